@@ -1,0 +1,12 @@
+//! What every part shares: PostgreSQL's kinds of number, a checked cursor over bytes, and a thread pool.
+
+mod cursor;
+mod numbers;
+
+pub(crate) use cursor::{Cursor, Malformed};
+pub use numbers::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
+
+/// A hash map for keys that PostgreSQL made, where speed matters more than resistance to chosen keys.
+pub(crate) type Map<K, V> = foldhash::HashMap<K, V>;
+/// The set that goes with [`Map`].
+pub(crate) type Set<K> = foldhash::HashSet<K>;

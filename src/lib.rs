@@ -1,0 +1,7 @@
+//! Logical decoding outside the server: PostgreSQL's write-ahead log in, committed row changes out.
+
+mod base;
+mod tuple;
+mod types;
+
+pub use base::{Lsn, Major, Oid, Timeline, Timestamp, Xid};

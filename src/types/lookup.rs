@@ -1,0 +1,79 @@
+//! What printing a value needs to ask of the catalog. Names are bytes in the database's encoding.
+
+use crate::base::Oid;
+use crate::tuple::Storage;
+
+/// The catalog as one change sees it.
+pub(crate) trait Lookup {
+    fn type_entry(&self, oid: Oid) -> Option<TypeEntry>;
+    /// The columns of a composite type's relation in order, dropped ones included.
+    fn fields(&self, relation: Oid) -> Vec<Field>;
+    /// Each value's OID and label.
+    fn enum_labels(&self, enum_type: Oid) -> Vec<(Oid, Vec<u8>)>;
+    fn range_subtype(&self, range: Oid) -> Option<Oid>;
+    fn range_of_multirange(&self, multirange: Oid) -> Option<Oid>;
+    fn object(&self, kind: ObjectKind, oid: Oid) -> Option<Object>;
+    /// Every object of that kind and name, in any schema.
+    fn objects_named(&self, kind: ObjectKind, name: &[u8]) -> Vec<Object>;
+}
+
+/// A row of `pg_type`. Its name comes from [`Lookup::object`].
+#[derive(Debug, Clone)]
+pub(crate) struct TypeEntry {
+    pub storage: Storage,
+    pub by_value: bool,
+    /// `typtype`.
+    pub kind: u8,
+    /// `typstorage`.
+    pub toast_strategy: u8,
+    pub delimiter: u8,
+    /// `typrelid`.
+    pub relation: Oid,
+    /// `typelem`.
+    pub element: Oid,
+    /// `typbasetype`.
+    pub base: Oid,
+    /// `typtypmod`.
+    pub base_modifier: i32,
+    /// The C symbol (`prosrc`) of `typoutput`, such as `int4out`.
+    pub output: Vec<u8>,
+    /// The C symbol of `typsend`; empty if the type has none.
+    pub send: Vec<u8>,
+    /// The C symbol of `typmodout`; empty if the type has none.
+    pub modifier_output: Vec<u8>,
+}
+
+/// A column of a composite type.
+#[derive(Debug, Clone)]
+pub(crate) struct Field {
+    pub name: Vec<u8>,
+    /// Invalid for a dropped column.
+    pub type_oid: Oid,
+    pub storage: Storage,
+}
+
+/// The catalogs whose names appear in values.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum ObjectKind {
+    Class,
+    Type,
+    Function,
+    Operator,
+    Collation,
+    TextSearchConfig,
+    TextSearchDictionary,
+    Namespace,
+    Role,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Object {
+    pub oid: Oid,
+    pub name: Vec<u8>,
+    /// Invalid for a namespace or a role.
+    pub namespace: Oid,
+    /// A function's `proargtypes`, or an operator's `oprleft` and `oprright`.
+    pub arguments: Vec<Oid>,
+    /// A collation's `collencoding`.
+    pub encoding: i32,
+}
