@@ -1,0 +1,152 @@
+//! SQL on an open session.
+//!
+//! Invariant: each call reads on to ReadyForQuery, after an error too, so the next call starts in step.
+
+use super::error::{Fault, Peer, report_field};
+use super::framing::{Wire, data_row, without_nul};
+use super::settings::Settings;
+use super::{ConnInfo, ConnectionError, startup};
+use crate::base::{Cursor, Map, Oid};
+
+/// The columns of a result row as the server sent them, which need not be UTF-8. `None` is NULL.
+pub(crate) type Row = Vec<Option<Vec<u8>>>;
+
+/// A value for `$1`, `$2` and so on.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Parameter<'a> {
+    pub type_oid: Oid,
+    pub binary: bool,
+    pub value: &'a [u8],
+}
+
+/// A session on a server.
+pub(crate) struct Connection {
+    pub(super) wire: Wire,
+    pub(super) peer: Peer,
+    parameters: Map<String, String>,
+}
+
+impl Connection {
+    pub fn open(info: &ConnInfo) -> Result<Self, ConnectionError> {
+        startup::connect(&Settings::resolve(info)?, false)
+    }
+
+    pub(super) fn new(wire: Wire, peer: Peer) -> Self {
+        Self { wire, peer, parameters: Map::default() }
+    }
+
+    /// The latest value of a setting that the server reports by itself, such as `server_version`.
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.get(name).map(String::as_str)
+    }
+
+    /// Runs one or more statements, and returns the rows of all of them in order.
+    pub fn query(&mut self, sql: &str) -> Result<Vec<Row>, ConnectionError> {
+        self.explained(|this| {
+            this.send_query(sql)?;
+            this.rows()
+        })
+    }
+
+    /// Runs one or more statements, and returns all the bytes of each `COPY ... TO STDOUT` among them.
+    pub fn copy_out(&mut self, sql: &str) -> Result<Vec<Vec<u8>>, ConnectionError> {
+        let mut copies: Vec<Vec<u8>> = Vec::new();
+        self.explained(|this| {
+            this.send_query(sql)?;
+            this.until_ready(|tag, body| {
+                match tag {
+                    b'H' => copies.push(Vec::new()),
+                    b'd' => copies.last_mut().ok_or_else(|| Fault::unexpected(tag))?.extend_from_slice(body),
+                    _ => {}
+                }
+                Ok(())
+            })
+        })?;
+        Ok(copies)
+    }
+
+    /// Runs one statement, ignores its rows, and returns the DETAIL of each notice that has one.
+    pub fn execute(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Vec<u8>>, ConnectionError> {
+        let mut details = Vec::new();
+        self.explained(|this| {
+            this.send_extended(sql, parameters)?;
+            this.until_ready(|tag, body| {
+                if tag == b'N' {
+                    details.extend(report_field(body, b'D').map(<[u8]>::to_vec));
+                }
+                Ok(())
+            })
+        })?;
+        Ok(details)
+    }
+
+    pub(super) fn explained<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> Result<T, Fault>,
+    ) -> Result<T, ConnectionError> {
+        work(self).map_err(|fault| self.peer.explain(fault))
+    }
+
+    pub(super) fn send_query(&mut self, sql: &str) -> std::io::Result<()> {
+        self.wire.send(b'Q', &[without_nul(sql.as_bytes())?, b"\0"])?;
+        self.wire.flush()
+    }
+
+    fn send_extended(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> std::io::Result<()> {
+        const UNNAMED: &[u8] = b"\0";
+        let count = u16::try_from(parameters.len()).map_err(std::io::Error::other)?.to_be_bytes();
+        let (mut types, mut formats, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        for parameter in parameters {
+            types.extend(parameter.type_oid.0.to_be_bytes());
+            formats.extend(u16::from(parameter.binary).to_be_bytes());
+            values.extend((parameter.value.len() as u32).to_be_bytes());
+            values.extend_from_slice(parameter.value);
+        }
+        self.wire.send(b'P', &[UNNAMED, without_nul(sql.as_bytes())?, b"\0", &count, &types])?;
+        self.wire.send(b'B', &[UNNAMED, UNNAMED, &count, &formats, &count, &values, &0u16.to_be_bytes()])?;
+        self.wire.send(b'E', &[UNNAMED, &0u32.to_be_bytes()])?;
+        self.wire.send(b'S', &[])?;
+        self.wire.flush()
+    }
+
+    pub(super) fn rows(&mut self) -> Result<Vec<Row>, Fault> {
+        let mut rows = Vec::new();
+        self.until_ready(|tag, body| {
+            if tag == b'D' {
+                rows.push(data_row(body)?);
+            }
+            Ok(())
+        })?;
+        Ok(rows)
+    }
+
+    /// Hands each message to `visit`, but for those that concern the session itself.
+    pub(super) fn until_ready(&mut self, mut visit: impl FnMut(u8, &[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
+        let mut reported = None;
+        loop {
+            match self.wire.receive() {
+                Ok((b'Z', _)) => return reported.map_or(Ok(()), Err),
+                Ok((b'E', body)) => reported = reported.or_else(|| Some(Fault::reported(body))),
+                Ok((b'S', body)) => {
+                    let mut body = Cursor::new(body);
+                    let mut text = || body.c_string().map(|text| String::from_utf8_lossy(text).into_owned());
+                    self.parameters.insert(text()?, text()?);
+                }
+                // The server now waits for data that we will never send.
+                Ok((tag @ (b'G' | b'W'), _)) => return Err(Fault::unexpected(tag)),
+                Ok((tag, body)) => visit(tag, body)?,
+                // After a FATAL the server hangs up, and its words say more than the broken socket.
+                Err(error) => return Err(reported.unwrap_or(Fault::Io(error))),
+            }
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // Terminate only spares the server's log a complaint, so a failure is of no interest.
+        if self.peer.logged_in {
+            _ = self.wire.send(b'X', &[]).and_then(|()| self.wire.flush());
+        }
+    }
+}

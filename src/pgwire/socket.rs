@@ -1,0 +1,62 @@
+//! A connected byte stream, whatever carries it.
+
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+/// A TCP or Unix socket, with or without TLS, on either side of a connection.
+pub(super) struct Socket {
+    raw: socket2::Socket,
+    tls: Option<Box<rustls::Connection>>,
+}
+
+impl Socket {
+    pub fn new(raw: socket2::Socket) -> Self {
+        Self { raw, tls: None }
+    }
+
+    /// Puts TLS under all later reads and writes. Returns when the handshake is complete.
+    pub fn start_tls(&mut self, session: rustls::Connection) -> io::Result<()> {
+        let session = self.tls.insert(Box::new(session));
+        while session.is_handshaking() {
+            session.complete_io(&mut self.raw)?;
+        }
+        Ok(())
+    }
+
+    pub fn tls(&self) -> Option<&rustls::Connection> {
+        self.tls.as_deref()
+    }
+
+    /// A read that waits longer fails with `WouldBlock`, and loses nothing.
+    pub fn set_read_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+        // To the kernel, zero means no limit.
+        self.raw.set_read_timeout(timeout.map(|timeout| timeout.max(Duration::from_micros(1))))
+    }
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.tls.as_deref_mut() {
+            None => self.raw.read(buffer),
+            Some(rustls::Connection::Client(tls)) => rustls::Stream::new(tls, &mut self.raw).read(buffer),
+            Some(rustls::Connection::Server(tls)) => rustls::Stream::new(tls, &mut self.raw).read(buffer),
+        }
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.tls.as_deref_mut() {
+            None => self.raw.write(bytes),
+            Some(rustls::Connection::Client(tls)) => rustls::Stream::new(tls, &mut self.raw).write(bytes),
+            Some(rustls::Connection::Server(tls)) => rustls::Stream::new(tls, &mut self.raw).write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        while let Some(tls) = self.tls.as_deref_mut().filter(|tls| tls.wants_write()) {
+            tls.write_tls(&mut self.raw)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,274 @@
+//! The client's side of TLS, with libpq's rules for which certificates to trust and to present.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{ResolvesClientCert, WebPkiServerVerifier};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::sign::CertifiedKey;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme, version};
+
+use super::ConnectionError;
+use super::certificate::Certificate;
+use super::error::Fault;
+use super::framing::Wire;
+use super::settings::{Settings, SslMode, Values};
+
+const SSL_REQUEST: u32 = 1234 << 16 | 5679;
+
+/// How to start TLS. Its files are read once, for all hosts.
+pub(super) struct Tls {
+    config: Arc<ClientConfig>,
+    /// Whether to skip the SSLRequest, as servers allow since 17.
+    direct: bool,
+}
+
+impl Tls {
+    pub fn new(settings: &Settings) -> Result<Self, ConnectionError> {
+        let values = &settings.values;
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let names = [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];
+        let least = values.choice("ssl_min_protocol_version", &names)?.unwrap_or(2);
+        let most = values.choice("ssl_max_protocol_version", &names[2..])?.unwrap_or(3);
+        let versions = [(2, &version::TLS12), (3, &version::TLS13)].into_iter();
+        let versions: Vec<_> = versions.filter(|(minor, _)| (least..=most).contains(minor)).map(|v| v.1).collect();
+        let no_version = |_| {
+            ConnectionError::settings("ssl_min_protocol_version is above ssl_max_protocol_version", "leave one out")
+        };
+        let mut config = ClientConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&versions)
+            .map_err(no_version)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Verifier::new(settings, &provider)?))
+            .with_client_cert_resolver(Arc::new(Identity::load(values, &provider)?));
+        config.alpn_protocols = vec![b"postgresql".to_vec()];
+        config.enable_sni = values.choice("sslsni", &[("0", false), ("1", true)])?.unwrap_or(true);
+        config.resumption = rustls::client::Resumption::disabled();
+        let direct = values.choice("sslnegotiation", &[("postgres", false), ("direct", true)])? == Some(true);
+        Ok(Self { config: Arc::new(config), direct })
+    }
+
+    /// Negotiates TLS on a new connection. False if the server does not offer it, which leaves the wire usable.
+    pub fn start(&self, wire: &mut Wire, host: &str) -> Result<bool, Fault> {
+        if !self.direct {
+            wire.send(None, &[&SSL_REQUEST.to_be_bytes()])?;
+            wire.flush()?;
+            match wire.receive_byte()? {
+                b'S' => {}
+                b'N' => return Ok(false),
+                other => return Err(Fault::unexpected(other)),
+            }
+        }
+        let remedy = "name the server in host by its DNS name or IP address";
+        let name =
+            ServerName::try_from(host.to_owned()).map_err(|error| Fault::handshake(error.to_string(), remedy))?;
+        let session = rustls::ClientConnection::new(self.config.clone(), name).map_err(|error| explain(&error))?;
+        wire.start_tls(session.into())?;
+        if self.direct && wire.tls().is_none_or(|session| session.alpn_protocol().is_none()) {
+            let cause = "the server does not confirm PostgreSQL's protocol for sslnegotiation=direct";
+            return Err(Fault::handshake(cause, "leave sslnegotiation out"));
+        }
+        Ok(true)
+    }
+}
+
+/// The hash of the server's certificate to which SCRAM binds, if the wire has TLS and the hash is defined.
+pub(super) fn end_point(wire: &Wire) -> Option<Vec<u8>> {
+    let der = wire.tls()?.peer_certificates()?.first()?;
+    Some(ring::digest::digest(Certificate::parse(der).ok()?.binding_hash()?, der).as_ref().to_vec())
+}
+
+pub(super) fn explain(error: &Error) -> Fault {
+    use CertificateError::{NotValidForName, NotValidForNameContext, Revoked, UnknownIssuer, UnknownRevocationStatus};
+    let remedy = match error {
+        Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            "put a name from the server's certificate in host (and its address in hostaddr, if need be)"
+        }
+        Error::InvalidCertificate(UnknownIssuer) => "name the authority that signed it in sslrootcert",
+        Error::InvalidCertificate(UnknownRevocationStatus) => "put a list from each authority of the chain in sslcrl",
+        Error::InvalidCertificate(Revoked) => "give the server a new certificate",
+        Error::InvalidCertificate(_) => "give the server a current X.509 version 3 certificate that is not a CA's",
+        _ => "check sslcert and sslkey, and the server's log; walrow speaks TLS 1.2 and 1.3",
+    };
+    Fault::handshake(format!("TLS failed: {error}"), remedy)
+}
+
+fn bad_file(keyword: &str, path: &Path, problem: impl std::fmt::Display) -> ConnectionError {
+    let cause = format!("{} ({keyword}) cannot be used: {problem}", path.display());
+    ConnectionError::settings(cause, format!("name a readable, unencrypted PEM file in {keyword}"))
+}
+
+/// A file that is named must exist; one in its usual place need not.
+fn optional_file(values: &Values, keyword: &str, in_home: &str) -> Option<PathBuf> {
+    values.path(keyword, in_home).filter(|path| values.text(keyword).is_some() || path.exists())
+}
+
+fn read_pem<T: PemObject>(keyword: &str, path: &Path) -> Result<Vec<T>, ConnectionError> {
+    match T::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<T>, _>>) {
+        Ok(items) if items.is_empty() => Err(bad_file(keyword, path, "it holds nothing of that kind")),
+        items => items.map_err(|error| bad_file(keyword, path, error)),
+    }
+}
+
+/// The client's certificate, if it has one.
+#[derive(Debug)]
+struct Identity(Option<Arc<CertifiedKey>>);
+
+impl Identity {
+    fn load(values: &Values, provider: &CryptoProvider) -> Result<Self, ConnectionError> {
+        let wanted = values.choice("sslcertmode", &[("disable", false), ("allow", true)])?.unwrap_or(true);
+        let Some(path) = optional_file(values, "sslcert", ".postgresql/postgresql.crt").filter(|_| wanted) else {
+            return Ok(Self(None));
+        };
+        let chain = read_pem("sslcert", &path)?;
+        let path = values.path("sslkey", ".postgresql/postgresql.key").unwrap_or_default();
+        let metadata = fs::metadata(&path).map_err(|error| bad_file("sslkey", &path, error))?;
+        // Root may share a key with a group, which is how system-wide keys are handed out.
+        if metadata.mode() & if metadata.uid() == 0 { 0o037 } else { 0o077 } != 0 {
+            let cause = format!("others have access to the private key {}", path.display());
+            return Err(ConnectionError::settings(cause, "chmod 600 it"));
+        }
+        // The parser's errors can quote the key's lines.
+        let key = PrivateKeyDer::from_pem_file(&path)
+            .map_err(|_| bad_file("sslkey", &path, "no private key in the clear can be read from it"))?;
+        let key = provider.key_provider.load_private_key(key).map_err(|error| bad_file("sslkey", &path, error))?;
+        Ok(Self(Some(Arc::new(CertifiedKey::new(chain, key)))))
+    }
+}
+
+impl ResolvesClientCert for Identity {
+    fn resolve(&self, _issuers: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.0.clone()
+    }
+
+    fn has_certs(&self) -> bool {
+        self.0.is_some()
+    }
+}
+
+/// Checks as much of the server's certificate as `sslmode` asks for.
+#[derive(Debug)]
+struct Verifier {
+    /// Present whenever there are roots: libpq then checks the chain in every mode.
+    chain: Option<Arc<WebPkiServerVerifier>>,
+    /// Certificates that are trusted as they are. A self-signed server's is its own root, which webpki refuses.
+    pinned: Vec<CertificateDer<'static>>,
+    check_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Verifier {
+    fn new(settings: &Settings, provider: &Arc<CryptoProvider>) -> Result<Self, ConnectionError> {
+        let values = &settings.values;
+        let roots = match optional_file(values, "sslrootcert", ".postgresql/root.crt") {
+            Some(path) if path == Path::new("system") => Some(rustls_native_certs::load_native_certs().certs),
+            Some(path) => Some(read_pem("sslrootcert", &path)?),
+            None if settings.ssl_mode < SslMode::VerifyCa => None,
+            None => {
+                return Err(ConnectionError::settings(
+                    "sslmode asks to verify the server, but there is no ~/.postgresql/root.crt",
+                    "name the authority's certificate in sslrootcert, or use sslrootcert=system",
+                ));
+            }
+        };
+        let (mut chain, mut pinned) = (None, Vec::new());
+        if let Some(roots) = roots {
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(roots.iter().cloned());
+            let lists = revocation_lists(values)?;
+            if lists.is_empty() {
+                pinned = roots;
+            }
+            let builder = WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone());
+            chain = Some(builder.with_crls(lists).enforce_revocation_expiration().build().map_err(|error| {
+                ConnectionError::settings(error.to_string(), "check the files in sslrootcert and sslcrl")
+            })?);
+        }
+        let check_name = settings.ssl_mode == SslMode::VerifyFull;
+        Ok(Self { chain, pinned, check_name, algorithms: provider.signature_verification_algorithms })
+    }
+}
+
+fn revocation_lists(values: &Values) -> Result<Vec<CertificateRevocationListDer<'static>>, ConnectionError> {
+    let mut lists = Vec::new();
+    if let Some(path) = optional_file(values, "sslcrl", ".postgresql/root.crl") {
+        lists = read_pem("sslcrl", &path)?;
+    }
+    if let Some(folder) = values.text("sslcrldir").map(Path::new) {
+        let unreadable = |error| bad_file("sslcrldir", folder, error);
+        for entry in fs::read_dir(folder).map_err(unreadable)? {
+            let path = entry.map_err(unreadable)?.path();
+            // `openssl rehash` names each list HASH.r0, HASH.r1 and so on.
+            let number = path.extension().and_then(|extension| extension.to_str()?.strip_prefix('r'));
+            if number.is_some_and(|number| number.parse::<u32>().is_ok()) {
+                lists.extend(read_pem("sslcrldir", &path)?);
+            }
+        }
+        if lists.is_empty() {
+            let cause = format!("{} (sslcrldir) has no revocation list", folder.display());
+            return Err(ConnectionError::settings(cause, "run `openssl rehash` on it"));
+        }
+    }
+    Ok(lists)
+}
+
+fn parse(der: &[u8]) -> Result<Certificate<'_>, Error> {
+    Certificate::parse(der).map_err(|_| CertificateError::BadEncoding.into())
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        der: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let Some(chain) = &self.chain else { return Ok(ServerCertVerified::assertion()) };
+        let certificate = parse(der)?;
+        if self.pinned.contains(der) {
+            if !certificate.validity.contains(&now.as_secs().cast_signed()) {
+                return Err(CertificateError::Expired.into());
+            }
+        } else {
+            match chain.verify_server_cert(der, intermediates, name, ocsp, now) {
+                // The name is checked last, so the chain is sound. libpq's rule for names is applied below.
+                Ok(_) | Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if self.check_name && !certificate.is_for(&name.to_str()) {
+            return Err(CertificateError::NotValidForName.into());
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        der: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        rustls::crypto::verify_tls12_signature(message, der, signature, &self.algorithms)
+    }
+
+    /// By the bare key, so that a version 1 certificate serves where no chain is checked.
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        der: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature_with_raw_key(message, &parse(der)?.public_key.into(), signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
