@@ -2,8 +2,11 @@
 
 mod base;
 mod pgwire;
+mod redo;
+mod source;
 mod tuple;
 mod types;
+mod wal;
 
 pub use base::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
 pub use pgwire::{ConnInfo, ConnectionError};

@@ -3,10 +3,8 @@
 //! Throughout walrow a *datum* is a value's payload: the `attlen` bytes of a fixed-width value, or what follows the
 //! header of a varlena once it is fetched and decompressed.
 
-mod compression;
 mod deform;
 mod varlena;
 
-pub(crate) use compression::Compression;
 pub(crate) use deform::{Deformer, Storage, Tuple};
 pub(crate) use varlena::{Compressed, Stored, ToastChunk, ToastPointer};

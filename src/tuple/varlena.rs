@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::{Compression, Deformer, Storage, Tuple};
-use crate::base::{Cursor, Malformed, Oid};
+use super::{Deformer, Storage, Tuple};
+use crate::base::{Compression, Cursor, Malformed, Oid};
 
 /// A value as a tuple holds it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

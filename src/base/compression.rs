@@ -1,6 +1,6 @@
 //! The block compression methods of datums and page images.
 
-use crate::base::Malformed;
+use super::Malformed;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Compression {

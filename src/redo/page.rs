@@ -1,0 +1,121 @@
+//! One heap page, as a map from offset to stored tuple.
+
+use std::ops::Range;
+
+use super::header;
+use crate::base::{Cursor, Lsn, Malformed};
+use crate::tuple::Tuple;
+use crate::wal::{BLOCK_SIZE, Image};
+
+/// `SizeOfPageHeaderData`.
+const PAGE_HEADER: usize = 24;
+/// `MaxOffsetNumber`.
+const MAX_OFFSET: usize = BLOCK_SIZE / 4;
+
+/// Where a tuple is in the page's bytes. An empty slot holds none; any other has at least a whole header.
+#[derive(Debug, Clone, Copy, Default)]
+struct Slot {
+    start: u32,
+    len: u32,
+}
+
+impl Slot {
+    fn range(self) -> Range<usize> {
+        self.start as usize..(self.start + self.len) as usize
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Page {
+    /// The last record that concerned it.
+    pub touched: Lsn,
+    bytes: Vec<u8>,
+    slots: Vec<Slot>,
+}
+
+impl Page {
+    fn slot(&self, offset: u16) -> Option<Slot> {
+        self.slots.get(usize::from(offset).checked_sub(1)?).copied().filter(|slot| slot.len > 0)
+    }
+
+    pub fn tuple(&self, offset: u16) -> Option<&[u8]> {
+        self.bytes.get(self.slot(offset)?.range())
+    }
+
+    pub fn tuple_mut(&mut self, offset: u16) -> Option<&mut [u8]> {
+        let range = self.slot(offset)?.range();
+        self.bytes.get_mut(range)
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.slots.clear();
+    }
+
+    pub fn forget(&mut self, offset: u16) {
+        if let Some(slot) = self.slots.get_mut(usize::from(offset).wrapping_sub(1)) {
+            *slot = Slot::default();
+        }
+    }
+
+    pub fn restore(&mut self, image: Image<'_>) -> Result<(), Malformed> {
+        const LP_NORMAL: u32 = 1;
+        self.slots.clear();
+        self.bytes.resize(BLOCK_SIZE, 0);
+        let page = self.bytes.first_chunk_mut().ok_or(Malformed::SHORT)?;
+        image.restore(page)?;
+        let (lower, special) = (Cursor::at(page, 12)?.u16()?, Cursor::at(page, 16)?.u16()?);
+        // An index or sequence page has a special area. Until the catalog says whose file it is, any may turn up.
+        if usize::from(special) != BLOCK_SIZE {
+            return Ok(());
+        }
+        let pointers = page.get(PAGE_HEADER..lower.into()).unwrap_or_default();
+        self.slots.extend(pointers.as_chunks().0.iter().map(|pointer| {
+            let pointer = u32::from_le_bytes(*pointer);
+            let slot = Slot { start: pointer & 0x7FFF, len: pointer >> 17 };
+            let is_tuple =
+                pointer >> 15 & 3 == LP_NORMAL && slot.len as usize >= header::SIZE && slot.range().end <= BLOCK_SIZE;
+            if is_tuple { slot } else { Slot::default() }
+        }));
+        Ok(())
+    }
+
+    pub fn put(&mut self, offset: u16, omitted: &[u8; Tuple::OMITTED], tuple: &[u8]) -> Result<(), Malformed> {
+        let (offset, len) = (usize::from(offset), omitted.len() + tuple.len());
+        if !(1..=MAX_OFFSET).contains(&offset) || !(header::SIZE..BLOCK_SIZE).contains(&len) {
+            return Err(Malformed("a tuple does not fit a page"));
+        }
+        if self.slots.len() < offset {
+            self.slots.resize(offset, Slot::default());
+        }
+        // A row that is updated again and again comes back to the same few offsets with the same length.
+        let mut slot = Slot { len: len as u32, ..self.slots[offset - 1] };
+        if self.slots[offset - 1].len < slot.len {
+            self.make_room(len);
+            slot.start = self.bytes.len() as u32;
+            self.bytes.extend_from_slice(omitted);
+            self.bytes.extend_from_slice(tuple);
+        } else {
+            let (header, rest) = self.bytes[slot.range()].split_at_mut(Tuple::OMITTED);
+            header.copy_from_slice(omitted);
+            rest.copy_from_slice(tuple);
+        }
+        self.slots[offset - 1] = slot;
+        Ok(())
+    }
+
+    /// Rather than grow around dead bytes, moves the tuples to a new buffer.
+    fn make_room(&mut self, len: usize) {
+        if self.bytes.len() + len <= self.bytes.capacity() {
+            return;
+        }
+        let live: usize = self.slots.iter().map(|slot| slot.len as usize).sum();
+        let mut bytes = Vec::with_capacity(((live + len) * 5 / 4).max(BLOCK_SIZE));
+        for slot in self.slots.iter_mut().filter(|slot| slot.len > 0) {
+            let start = bytes.len() as u32;
+            bytes.extend_from_slice(&self.bytes[slot.range()]);
+            slot.start = start;
+        }
+        self.bytes = bytes;
+    }
+}

@@ -1,0 +1,216 @@
+//! What follows a record's header: block references, their images and data, and the main data (`access/xlogrecord.h`).
+//!
+//! All headers come first, then each block's image and data in the same order, then the main data.
+
+use crate::base::{Compression, Cursor, Major, Malformed, Oid, Xid};
+
+/// `BLCKSZ`.
+pub(crate) const BLOCK_SIZE: usize = 8192;
+
+const XLR_MAX_BLOCK_ID: u8 = 32;
+const XLR_BLOCK_ID_TOPLEVEL_XID: u8 = 252;
+const XLR_BLOCK_ID_ORIGIN: u8 = 253;
+const XLR_BLOCK_ID_DATA_LONG: u8 = 254;
+const XLR_BLOCK_ID_DATA_SHORT: u8 = 255;
+
+const BKPBLOCK_FORK_MASK: u8 = 0x0F;
+const BKPBLOCK_HAS_IMAGE: u8 = 0x10;
+const BKPBLOCK_WILL_INIT: u8 = 0x40;
+const BKPBLOCK_SAME_REL: u8 = 0x80;
+
+/// `RelFileLocator`: which file a relation's pages are in.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Locator {
+    pub tablespace: Oid,
+    /// Invalid for a shared catalog.
+    pub database: Oid,
+    pub number: Oid,
+}
+
+impl Locator {
+    pub const SIZE: usize = 12;
+
+    #[inline]
+    pub fn parse(data: &mut Cursor<'_>) -> Result<Self, Malformed> {
+        let mut data = Cursor::new(data.take(Self::SIZE)?);
+        Ok(Self { tablespace: Oid(data.u32()?), database: Oid(data.u32()?), number: Oid(data.u32()?) })
+    }
+}
+
+/// A replication origin; 0 is none.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct OriginId(pub u16);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Body<'a> {
+    pub major: Major,
+    pub main: &'a [u8],
+    pub origin: OriginId,
+    /// On a subtransaction's first record, from 14 at `wal_level=logical`; otherwise invalid.
+    pub top_xid: Xid,
+    pub has_images: bool,
+    headers: &'a [u8],
+    payload: &'a [u8],
+}
+
+/// A reference to a page.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Block<'a> {
+    pub id: u8,
+    /// 0 is the main fork.
+    pub fork: u8,
+    pub file: Locator,
+    pub number: u32,
+    /// The record builds the page from nothing.
+    pub will_init: bool,
+    pub image: Option<Image<'a>>,
+    pub data: &'a [u8],
+}
+
+/// A page as it is *after* the record.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Image<'a> {
+    pub bytes: &'a [u8],
+    pub header: ImageHeader,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ImageHeader {
+    len: u16,
+    pub hole_offset: u16,
+    pub hole_len: u16,
+    pub compression: Option<Compression>,
+    /// False if the image is there only for `wal_consistency_checking`.
+    pub apply: bool,
+}
+
+impl ImageHeader {
+    #[inline]
+    fn parse(data: &mut Cursor<'_>, major: Major) -> Result<Self, Malformed> {
+        let (len, hole_offset, flags) = (data.u16()?, data.u16()?, data.u8()?);
+        let (apply, compression) = match (major.since(15), flags & !1) {
+            (false, bits) => (bits & 0x04 != 0, (bits & 0x02 != 0).then_some(Compression::Pglz)),
+            (true, bits) if bits & 0x04 != 0 => (bits & 0x02 != 0, Some(Compression::Pglz)),
+            (true, bits) if bits & 0x08 != 0 => (bits & 0x02 != 0, Some(Compression::Lz4)),
+            (true, bits) => (bits & 0x02 != 0, (bits & 0x10 != 0).then_some(Compression::Zstd)),
+        };
+        let hole_len = match compression {
+            Some(_) if flags & 1 != 0 => data.u16()?,
+            Some(_) => 0,
+            None => (BLOCK_SIZE as u16).saturating_sub(len),
+        };
+        Ok(Self { len, hole_offset, hole_len, compression, apply })
+    }
+}
+
+impl Image<'_> {
+    pub fn restore(self, page: &mut [u8; BLOCK_SIZE]) -> Result<(), Malformed> {
+        let hole_start = usize::from(self.header.hole_offset);
+        let hole_end = hole_start + usize::from(self.header.hole_len);
+        if hole_end > BLOCK_SIZE || self.bytes.len() > BLOCK_SIZE {
+            return Err(Malformed("a page image is larger than a page"));
+        }
+        let len = BLOCK_SIZE - (hole_end - hole_start);
+        if let Some(compression) = self.header.compression {
+            compression.decompress(self.bytes, &mut page[..len])?;
+            page.copy_within(hole_start..len, hole_end);
+        } else {
+            page[..hole_start].copy_from_slice(&self.bytes[..hole_start]);
+            page[hole_end..].copy_from_slice(&self.bytes[hole_start..]);
+        }
+        page[hole_start..hole_end].fill(0);
+        Ok(())
+    }
+}
+
+/// `XLogRecordBlockHeader` and what follows it, after the id.
+struct BlockHeader {
+    flags: u8,
+    data_len: u16,
+    image: Option<ImageHeader>,
+    /// `None` for the same file as the block before.
+    file: Option<Locator>,
+    number: u32,
+}
+
+impl BlockHeader {
+    #[inline(always)]
+    fn parse(data: &mut Cursor<'_>, major: Major) -> Result<Self, Malformed> {
+        let (flags, data_len) = (data.u8()?, data.u16()?);
+        let image = if flags & BKPBLOCK_HAS_IMAGE != 0 { Some(ImageHeader::parse(data, major)?) } else { None };
+        let file = if flags & BKPBLOCK_SAME_REL == 0 { Some(Locator::parse(data)?) } else { None };
+        Ok(Self { flags, data_len, image, file, number: data.u32()? })
+    }
+}
+
+impl<'a> Body<'a> {
+    #[inline]
+    pub(super) fn first_file(bytes: &[u8], major: Major) -> Option<Locator> {
+        let mut data = Cursor::new(bytes);
+        data.u8().ok().filter(|&id| id <= XLR_MAX_BLOCK_ID)?;
+        BlockHeader::parse(&mut data, major).ok()?.file
+    }
+
+    #[inline]
+    pub(super) fn parse(bytes: &'a [u8], major: Major) -> Result<Self, Malformed> {
+        let mut data = Cursor::new(bytes);
+        let (mut origin, mut top_xid, mut has_images) = (OriginId(0), Xid::INVALID, false);
+        let (mut blocks_len, mut main_len, mut has_file) = (0, 0, false);
+        while data.rest().len() > blocks_len + main_len {
+            match data.u8()? {
+                0..=XLR_MAX_BLOCK_ID => {
+                    let block = BlockHeader::parse(&mut data, major)?;
+                    has_file |= block.file.is_some();
+                    if !has_file {
+                        return Err(Malformed("a block reference names no file"));
+                    }
+                    has_images |= block.image.is_some();
+                    blocks_len += usize::from(block.data_len) + block.image.map_or(0, |image| usize::from(image.len));
+                }
+                XLR_BLOCK_ID_DATA_SHORT => main_len = data.u8()?.into(),
+                XLR_BLOCK_ID_DATA_LONG => main_len = data.u32()? as usize,
+                XLR_BLOCK_ID_ORIGIN => origin = OriginId(data.u16()?),
+                XLR_BLOCK_ID_TOPLEVEL_XID => top_xid = Xid(data.u32()?),
+                _ => return Err(Malformed("a block reference has an unknown id")),
+            }
+        }
+        let headers = &bytes[..bytes.len() - data.rest().len()];
+        let (payload, main) = (data.take(blocks_len)?, data.take(main_len)?);
+        Ok(Self { major, main, origin, top_xid, has_images, headers, payload })
+    }
+
+    #[inline]
+    pub fn blocks(&self) -> impl Iterator<Item = Block<'a>> + use<'a> {
+        let (mut headers, mut payload, major) = (Cursor::new(self.headers), Cursor::new(self.payload), self.major);
+        let mut file = Locator::default();
+        // `parse` has checked these bytes, so no step fails.
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let id = headers.u8().ok().filter(|&id| id <= XLR_MAX_BLOCK_ID)?;
+                let header = BlockHeader::parse(&mut headers, major).ok()?;
+                file = header.file.unwrap_or(file);
+                let image = match header.image {
+                    Some(header) => Some(Image { bytes: payload.take(header.len.into()).ok()?, header }),
+                    None => None,
+                };
+                let (fork, will_init) = (header.flags & BKPBLOCK_FORK_MASK, header.flags & BKPBLOCK_WILL_INIT != 0);
+                Some(Block {
+                    id,
+                    fork,
+                    file,
+                    number: header.number,
+                    will_init,
+                    image,
+                    data: payload.take(header.data_len.into()).ok()?,
+                })
+            },
+        )
+    }
+
+    /// The block with that id, if it is in the main fork: heap records may also refer to the visibility map.
+    #[inline]
+    pub fn block(&self, id: u8) -> Option<Block<'a>> {
+        self.blocks().find(|block| block.id == id).filter(|block| block.fork == 0)
+    }
+}

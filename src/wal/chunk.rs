@@ -1,0 +1,203 @@
+//! Finds and checks the records in a run of whole pages, knowing nothing of the pages before it.
+//!
+//! That independence is what lets chunks be checked in parallel. A record that spans pages is made contiguous in
+//! place, by moving its later pieces down over the page headers, so every record is borrowed from the chunk. What
+//! crosses the chunk's edges is left as `head` and `tail` for the reader to join.
+
+use std::ops::Range;
+
+use super::page::Opening;
+use super::{Fault, Geometry, PAGE_SIZE, Record, Sieve};
+use crate::base::{Cursor, Lsn};
+
+/// A checked record, by its offsets in the chunk.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Located {
+    start: u32,
+    len: u32,
+    /// The 8-aligned offset after its last piece.
+    end: u32,
+}
+
+/// How far a record's later pieces could be followed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Gathered {
+    /// To its end, which is at this 8-aligned offset.
+    Whole(usize),
+    /// To the chunk's end.
+    Unfinished,
+    /// To a page, at this offset, that cancels it.
+    Cancelled(usize),
+}
+
+/// The part of an earlier chunk's record with which this one begins. Its bytes are the chunk's first.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Head {
+    /// What the first page says is still to come.
+    pub remaining: usize,
+    pub len: usize,
+    pub gathered: Gathered,
+}
+
+/// How a chunk's records end.
+#[derive(Debug, Clone)]
+pub(super) enum Tail {
+    /// With the chunk.
+    Flush,
+    /// With the first bytes of one that goes on in the next chunk.
+    Unfinished(Range<usize>),
+    /// With a segment switch.
+    Switch,
+    Fault(Fault),
+}
+
+pub(super) struct Chunk {
+    pub start: Lsn,
+    /// The buffer, of which `len` bytes are WAL.
+    pub bytes: Vec<u8>,
+    pub len: usize,
+    pub head: Option<Head>,
+    /// Whether the first page cancels an unfinished record.
+    pub overwrites: bool,
+    /// The records that passed the sieve.
+    pub records: Vec<Located>,
+    /// The first record's position and back link, sieved or not.
+    pub first: Option<(Lsn, Lsn)>,
+    /// The last whole record, sieved or not.
+    pub last: Option<Range<Lsn>>,
+    pub tail: Tail,
+}
+
+impl Default for Chunk {
+    fn default() -> Self {
+        let (bytes, records) = Default::default();
+        Self {
+            start: Lsn(0),
+            bytes,
+            len: 0,
+            head: None,
+            overwrites: false,
+            records,
+            first: None,
+            last: None,
+            tail: Tail::Flush,
+        }
+    }
+}
+
+impl Chunk {
+    #[inline]
+    pub fn lsn(&self, offset: usize) -> Lsn {
+        Lsn(self.start.0 + offset as u64)
+    }
+
+    #[inline]
+    pub fn record(&self, located: Located) -> Record<'_> {
+        let start = located.start as usize;
+        Record::new(self.lsn(start), self.lsn(located.end as usize), &self.bytes[start..start + located.len as usize])
+    }
+
+    /// Scans the first `len` bytes of the buffer, which are the WAL from `start`.
+    pub fn scan(&mut self, start: Lsn, len: usize, geometry: Geometry, sieve: &Sieve) {
+        self.records.clear();
+        (self.start, self.len, self.head, self.overwrites, self.first, self.last) =
+            (start, len, None, false, None, None);
+        self.tail = self.scan_records(geometry, sieve).unwrap_or_else(Tail::Fault);
+    }
+
+    fn scan_records(&mut self, geometry: Geometry, sieve: &Sieve) -> Result<Tail, Fault> {
+        let mut at = 0;
+        match geometry.check_page(&self.bytes[..self.len], self.start)? {
+            Opening::Record => {}
+            Opening::Overwrite => self.overwrites = true,
+            Opening::Continuation(remaining) => {
+                let (len, gathered) = self.gather(geometry, 0, remaining)?;
+                self.head = Some(Head { remaining, len, gathered });
+                at = match gathered {
+                    Gathered::Whole(next) | Gathered::Cancelled(next) => next,
+                    Gathered::Unfinished => return Ok(Tail::Flush),
+                };
+            }
+        }
+        while at < self.len {
+            if at % PAGE_SIZE == 0 {
+                if let Opening::Continuation(_) = geometry.check_page(&self.bytes[at..self.len], self.lsn(at))? {
+                    return Err(Fault::Continuation);
+                }
+                at += geometry.header_size(self.lsn(at));
+            }
+            let len = Record::length(Cursor::new(&self.bytes[at..self.len]).u32().map_err(|_| Fault::Cut)?)?;
+            let page_end = (at + 1).next_multiple_of(PAGE_SIZE).min(self.len);
+            let end = if at + len <= page_end {
+                (at + len).next_multiple_of(8)
+            } else {
+                match self.gather(geometry, page_end, at + len - page_end)? {
+                    (_, Gathered::Whole(end)) => end,
+                    (gathered, Gathered::Unfinished) => return Ok(Tail::Unfinished(at..page_end + gathered)),
+                    (_, Gathered::Cancelled(next)) => {
+                        at = next;
+                        continue;
+                    }
+                }
+            };
+            let record = Record::new(self.lsn(at), self.lsn(end), &self.bytes[at..at + len]);
+            record.check(self.last.as_ref().map(|last| last.start))?;
+            self.first.get_or_insert((record.lsn, record.previous()));
+            self.last = Some(record.lsn..record.end);
+            if sieve(record) {
+                self.records.push(Located { start: at as u32, len: len as u32, end: end as u32 });
+            }
+            if record.is_switch() {
+                return Ok(Tail::Switch);
+            }
+            at = end;
+        }
+        Ok(Tail::Flush)
+    }
+
+    /// Moves the `remaining` bytes of a record down to `first_page`, and says how many there were.
+    fn gather(&mut self, geometry: Geometry, first_page: usize, remaining: usize) -> Result<(usize, Gathered), Fault> {
+        let mut gathered = 0;
+        for page in (first_page..self.len).step_by(PAGE_SIZE) {
+            match geometry.check_page(&self.bytes[page..self.len], self.lsn(page))? {
+                Opening::Continuation(announced) if announced == remaining - gathered => {}
+                Opening::Overwrite => return Ok((gathered, Gathered::Cancelled(page))),
+                _ => return Err(Fault::Continuation),
+            }
+            let start = page + geometry.header_size(self.lsn(page));
+            let end = (start + remaining - gathered).min(page + PAGE_SIZE).min(self.len);
+            self.bytes.copy_within(start..end, first_page + gathered);
+            gathered += end - start;
+            if gathered == remaining {
+                return Ok((gathered, Gathered::Whole(end.next_multiple_of(8))));
+            }
+        }
+        Ok((gathered, Gathered::Unfinished))
+    }
+}
+
+/// The first sound record past `after` that lies within one page of `bytes`, which are the WAL from `start`.
+///
+/// It trusts no length, so it finds good records beyond damaged ones. Its back link must not lead before
+/// `last_good`: that rules out what an earlier use of the segment left behind.
+pub(super) fn find_sound_record(
+    bytes: &[u8],
+    start: Lsn,
+    geometry: Geometry,
+    after: Lsn,
+    last_good: Lsn,
+) -> Option<Lsn> {
+    bytes.chunks(PAGE_SIZE).zip((start.0..).step_by(PAGE_SIZE)).find_map(|(page, address)| {
+        // A page whose header is the damage still has its records, but only the one at hand is worth that search.
+        let is_suspect = (after.0..after.0 + PAGE_SIZE as u64).contains(&address) || address <= after.0;
+        if address + PAGE_SIZE as u64 <= after.0 || !is_suspect && geometry.check_page(page, Lsn(address)).is_err() {
+            return None;
+        }
+        (0..page.len()).step_by(8).find_map(|at| {
+            let lsn = Lsn(address + at as u64);
+            let len = Record::length(Cursor::new(&page[at..]).u32().ok()?).ok()?;
+            let record = Record::new(lsn, lsn, page.get(at..at + len)?);
+            (lsn > after && (last_good..lsn).contains(&record.previous()) && record.check(None).is_ok()).then_some(lsn)
+        })
+    })
+}

@@ -1,0 +1,137 @@
+//! Records about the cluster rather than about a row: checkpoints, running transactions, files, and messages.
+
+use super::{Locator, Xids};
+use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Xid};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WalLevel {
+    Minimal,
+    Replica,
+    Logical,
+}
+
+impl WalLevel {
+    pub(super) fn parse(mut data: Cursor<'_>) -> Result<Self, Malformed> {
+        match data.u32()? {
+            0 => Ok(Self::Minimal),
+            1 => Ok(Self::Replica),
+            2 => Ok(Self::Logical),
+            _ => Err(Malformed("wal_level has an unknown value")),
+        }
+    }
+}
+
+/// `CheckPoint` (`catalog/pg_control.h`).
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Checkpoint {
+    /// From here on, the first write to each page logs the page's image.
+    pub redo: Lsn,
+    pub timeline: Timeline,
+    pub full_page_writes: bool,
+    /// Recorded from 17.
+    pub wal_level: Option<WalLevel>,
+    /// A transaction with this id or a later one has no record before `redo`.
+    pub next_xid: Xid,
+}
+
+impl Checkpoint {
+    pub fn parse(bytes: &[u8], major: Major) -> Result<Self, Malformed> {
+        let at = |offset| Cursor::at(bytes, offset);
+        Ok(Self {
+            redo: Lsn(at(0)?.u64()?),
+            timeline: Timeline(at(8)?.u32()?),
+            full_page_writes: at(16)?.u8()? != 0,
+            wal_level: if major.since(17) { Some(WalLevel::parse(at(20)?)?) } else { None },
+            next_xid: Xid(at(24)?.u32()?),
+        })
+    }
+}
+
+/// `xl_running_xacts`. It can list a transaction whose commit record is already written.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RunningXacts<'a> {
+    pub next_xid: Xid,
+    /// Any older transaction is over, even one that a crash left without an abort record.
+    pub oldest_running: Xid,
+    /// The top-level transactions.
+    pub xids: Xids<'a>,
+}
+
+impl<'a> RunningXacts<'a> {
+    pub(super) fn parse(mut data: Cursor<'a>) -> Result<Self, Malformed> {
+        let (count, _subxid_count, _overflow) = (data.u32()?, data.u32()?, data.u32()?);
+        let (next_xid, oldest_running, _latest_completed) = (Xid(data.u32()?), Xid(data.u32()?), data.u32()?);
+        Ok(Self { next_xid, oldest_running, xids: Xids(data.items(count as usize, 4)?) })
+    }
+}
+
+/// The new contents of a `pg_filenode.map`, which names the files of the catalogs that `pg_class` cannot.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RelationMap<'a> {
+    /// Invalid for the map of the shared catalogs.
+    pub database: Oid,
+    pairs: &'a [u8],
+}
+
+impl<'a> RelationMap<'a> {
+    pub(super) fn parse(mut data: Cursor<'a>) -> Result<Self, Malformed> {
+        let (database, _tablespace, _size) = (Oid(data.u32()?), data.u32()?, data.u32()?);
+        Self::from_file(database, data.rest())
+    }
+
+    pub fn from_file(database: Oid, file: &'a [u8]) -> Result<Self, Malformed> {
+        const RELMAPPER_FILEMAGIC: u32 = 0x0059_2717;
+        let mut data = Cursor::new(file);
+        if data.u32()? != RELMAPPER_FILEMAGIC {
+            return Err(Malformed("a relation map has the wrong magic number"));
+        }
+        let count = data.u32()?;
+        Ok(Self { database, pairs: data.items(count as usize, 8)? })
+    }
+
+    /// Each relation's OID and file number.
+    pub fn files(self) -> impl Iterator<Item = (Oid, Oid)> + use<'a> {
+        let mut data = Cursor::new(self.pairs);
+        std::iter::from_fn(move || Some((Oid(data.u32().ok()?), Oid(data.u32().ok()?))))
+    }
+}
+
+/// A change to a file's main fork as a whole.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum StorageChange {
+    Create(Locator),
+    Truncate { file: Locator, blocks: u32 },
+}
+
+pub(super) fn parse_storage(info: u8, mut data: Cursor<'_>) -> Result<Option<StorageChange>, Malformed> {
+    const SMGR_TRUNCATE_HEAP: u32 = 0x0001;
+    Ok(match info {
+        0x10 => {
+            let (file, fork) = (Locator::parse(&mut data)?, data.u32()?);
+            (fork == 0).then_some(StorageChange::Create(file))
+        }
+        0x20 => {
+            let (blocks, file, flags) = (data.u32()?, Locator::parse(&mut data)?, data.u32()?);
+            (flags & SMGR_TRUNCATE_HEAP != 0).then_some(StorageChange::Truncate { file, blocks })
+        }
+        _ => None,
+    })
+}
+
+/// `xl_logical_message` (`replication/message.h`).
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct LogicalMessage<'a> {
+    pub database: Oid,
+    pub transactional: bool,
+    pub prefix: &'a [u8],
+    pub content: &'a [u8],
+}
+
+impl<'a> LogicalMessage<'a> {
+    pub(super) fn parse(mut data: Cursor<'a>) -> Result<Self, Malformed> {
+        let (database, [transactional, ..]) = (Oid(data.u32()?), data.array::<4>()?);
+        let (prefix_len, content_len) = (data.u64()? as usize, data.u64()? as usize);
+        let prefix = Cursor::new(data.take(prefix_len)?).c_string()?;
+        Ok(Self { database, transactional: transactional != 0, prefix, content: data.take(content_len)? })
+    }
+}

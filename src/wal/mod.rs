@@ -1,0 +1,25 @@
+//! Pages to checked, borrowed, typed records. This is the only part that knows how majors differ in the log.
+//!
+//! Invariant: a [`Record`] exists only once its pages' addresses, its back link and its CRC have been checked.
+//!
+//! PostgreSQL's counterparts: access/transam/xlogreader.c and the `*_xlog.h` headers.
+
+mod body;
+mod chunk;
+mod control;
+mod crc;
+mod error;
+mod heap;
+mod page;
+mod reader;
+mod record;
+mod xact;
+
+pub(crate) use body::{BLOCK_SIZE, Block, Body, Image, Locator, OriginId};
+pub(crate) use control::{Checkpoint, LogicalMessage, RelationMap, RunningXacts, StorageChange, WalLevel};
+pub use error::{Fault, WalError};
+pub(crate) use heap::{Heap, Operation, Tid, Update, Xmax};
+pub(crate) use page::{Geometry, PAGE_SIZE, SegmentHeader};
+pub(crate) use reader::{Extent, Feed, Reader, Sieve};
+pub(crate) use record::{Content, Record, Rmgr};
+pub(crate) use xact::{Invalidation, Invalidations, Outcome, Verdict, Xids};

@@ -1,0 +1,388 @@
+//! Records in log order, from chunks that the pool reads and checks ahead.
+//!
+//! The log has no end marker: it ends where the bytes stop making sense. So on a fault the reader looks further on.
+//! If nothing sound follows, that is the end; if something does, and a second read of the fault gives the same, that
+//! is damage. The second read is for a live `pg_wal`, where the server may have been in the middle of a write.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use super::chunk::{Chunk, Gathered, Tail, find_sound_record};
+use super::{Fault, Geometry, PAGE_SIZE, Record, WalError};
+use crate::base::{Cursor, Lsn, Malformed, Pool, Task, Timeline};
+
+/// Re-readable WAL bytes along one timeline's history.
+pub(crate) trait Feed: Send {
+    fn geometry(&self) -> Geometry;
+
+    /// The timeline that `lsn` is on.
+    fn timeline_at(&self, lsn: Lsn) -> Timeline;
+
+    /// Some of the WAL from the page at `at`, within one segment; `None` if there is none there or later.
+    ///
+    /// A hole with WAL beyond it is [`WalError::Missing`].
+    fn extent(&mut self, at: Lsn) -> Result<Option<Extent>, WalError>;
+
+    /// The start of the first segment at hand at or after `lsn`.
+    fn segment_from(&self, lsn: Lsn) -> Option<Lsn>;
+
+    /// The name of the segment that holds `lsn`.
+    fn segment_name(&self, lsn: Lsn) -> String {
+        self.geometry().segment_name(self.timeline_at(lsn), lsn)
+    }
+
+    fn malformed(&self, lsn: Lsn, Malformed(what): Malformed) -> WalError {
+        WalError::Malformed { segment: self.segment_name(lsn), lsn, major: self.geometry().major, what }
+    }
+}
+
+/// A stretch of WAL, and the means to fetch it on another thread.
+pub(crate) struct Extent {
+    /// Whole pages, unless the WAL ends here.
+    pub len: usize,
+    /// Where it comes from, for messages.
+    pub file: Arc<str>,
+    pub fill: Fill,
+}
+
+/// Fills a buffer as far as there are bytes, and returns how many.
+type Fill = Box<dyn FnOnce(&mut [u8]) -> io::Result<usize> + Send>;
+
+impl Extent {
+    /// A size that stays in a core's own cache between being read and being checked.
+    pub const GOOD_SIZE: usize = 512 << 10;
+
+    fn read(self, at: Lsn, buffer: &mut Vec<u8>) -> Result<usize, WalError> {
+        if buffer.len() < self.len {
+            *buffer = vec![0; self.len];
+        }
+        (self.fill)(&mut buffer[..self.len]).map_err(|source| match source.kind() {
+            io::ErrorKind::NotFound => WalError::Recycled { file: self.file.to_string(), lsn: at },
+            _ => WalError::Io { file: self.file.to_string(), lsn: at, source },
+        })
+    }
+}
+
+/// Chooses, on the pool's threads, the records that the caller will see. All are checked either way.
+pub(crate) type Sieve = Arc<dyn Fn(Record<'_>) -> bool + Send + Sync>;
+
+struct Pending {
+    start: Lsn,
+    file: Arc<str>,
+    chunk: Task<Result<Chunk, WalError>>,
+}
+
+/// A record whose pieces lie in several chunks.
+#[derive(Default)]
+struct Joint {
+    lsn: Lsn,
+    end: Lsn,
+    bytes: Vec<u8>,
+    is_ready: bool,
+}
+
+pub(crate) struct Reader<'a> {
+    feed: &'a mut dyn Feed,
+    pool: &'a Pool,
+    geometry: Geometry,
+    sieve: Sieve,
+    /// Records that start before this are passed over.
+    from: Lsn,
+    until: Lsn,
+    /// The page to ask the feed for next.
+    requested: Lsn,
+    /// Where the next chunk has to start.
+    expected: Lsn,
+    pending: VecDeque<Pending>,
+    pending_bytes: u64,
+    spare: Vec<Chunk>,
+    chunk: Chunk,
+    file: Arc<str>,
+    next_in_chunk: usize,
+    joint: Joint,
+    /// The last whole record's start, unless none was read since the last seek.
+    previous: Option<Lsn>,
+    /// Where the record after it may start.
+    position: Lsn,
+    reread: Option<Lsn>,
+    ending: Option<Fault>,
+}
+
+impl<'a> Reader<'a> {
+    /// The read-ahead's limit when extents are large, as whole compressed segments are.
+    const MAX_PENDING_BYTES: u64 = 48 << 20;
+
+    /// Reads the records that start in `from..until`. `from` is a segment's start, or a record's start or end.
+    pub fn new(feed: &'a mut dyn Feed, pool: &'a Pool, from: Lsn, until: Lsn, sieve: Sieve) -> Self {
+        let mut reader = Self {
+            geometry: feed.geometry(),
+            file: feed.segment_name(from).into(),
+            feed,
+            pool,
+            sieve,
+            from,
+            until,
+            requested: from,
+            expected: from,
+            pending: VecDeque::new(),
+            pending_bytes: 0,
+            spare: Vec::new(),
+            chunk: Chunk::default(),
+            next_in_chunk: 0,
+            joint: Joint::default(),
+            previous: None,
+            position: from,
+            reread: None,
+            ending: None,
+        };
+        reader.seek(from);
+        reader
+    }
+
+    /// How far the log has been read and found sound. Once [`Self::next`] gives `None`, every record that starts
+    /// before this, and before `until`, has been seen.
+    pub fn position(&self) -> Lsn {
+        self.position
+    }
+
+    pub fn feed(&mut self) -> &mut dyn Feed {
+        self.feed
+    }
+
+    /// Reads afresh from [`Self::position`]: after the end of the log, whatever has been written since.
+    pub fn resume(&mut self) {
+        let (from, position) = (self.from.max(self.position), self.position);
+        self.pending.clear();
+        // Going back one record has the link to it checked again.
+        self.seek(self.previous.unwrap_or(position));
+        (self.from, self.position) = (from, position);
+    }
+
+    /// Goes on from a record's start or end, or a segment's start.
+    pub fn seek(&mut self, to: Lsn) {
+        let page = Lsn(to.0 - to.0 % PAGE_SIZE as u64);
+        (self.from, self.position, self.previous, self.ending) = (to, to, None, None);
+        self.joint = Joint::default();
+        self.chunk.records.clear();
+        (self.chunk.tail, self.next_in_chunk) = (Tail::Flush, 0);
+        self.restart_at(page);
+    }
+
+    fn restart_at(&mut self, page: Lsn) {
+        self.pending.retain(|pending| pending.start >= page);
+        if self.pending.front().is_none_or(|pending| pending.start != page) {
+            self.pending.clear();
+            self.requested = page;
+        }
+        self.expected = page;
+        self.pending_bytes = self.requested.0 - page.0;
+    }
+
+    /// Fails if the log ended before `until`.
+    pub fn require_until(&self) -> Result<(), WalError> {
+        let (lsn, wanted) = (self.position, self.until);
+        match self.ending {
+            Some(fault) if self.geometry.record_start(lsn) < wanted => {
+                let file = if fault == Fault::Cut { self.feed.segment_name(lsn) } else { self.file.to_string() };
+                Err(WalError::EndsEarly { file, lsn, wanted, fault })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The next record that passes the sieve; `None` at `until` or at the end of the log.
+    #[inline]
+    pub fn next(&mut self) -> Result<Option<Record<'_>>, WalError> {
+        while !self.joint.is_ready && self.next_in_chunk == self.chunk.records.len() {
+            if !self.advance()? {
+                return Ok(None);
+            }
+        }
+        if std::mem::take(&mut self.joint.is_ready) {
+            return Ok(Some(Record::new(self.joint.lsn, self.joint.end, &self.joint.bytes)));
+        }
+        self.next_in_chunk += 1;
+        Ok(Some(self.chunk.record(self.chunk.records[self.next_in_chunk - 1])))
+    }
+
+    /// Moves to the next chunk; false if there is none to read.
+    #[inline(never)]
+    fn advance(&mut self) -> Result<bool, WalError> {
+        if self.ending.is_some() || self.geometry.record_start(self.position) >= self.until {
+            return Ok(false);
+        }
+        if self.joint.end != Lsn::MAX {
+            self.joint = Joint::default();
+        }
+        match std::mem::replace(&mut self.chunk.tail, Tail::Flush) {
+            Tail::Flush => {}
+            Tail::Switch => self.restart_at(self.position),
+            Tail::Fault(fault) => return self.judge(fault),
+            Tail::Unfinished(piece) => {
+                let (lsn, bytes) = (self.chunk.lsn(piece.start), self.chunk.bytes[piece].to_vec());
+                self.joint = Joint { lsn, end: Lsn::MAX, bytes, is_ready: false };
+            }
+        }
+        self.read_ahead()?;
+        let Some(Pending { file, chunk, .. }) = self.pending.pop_front() else {
+            self.ending = Some(Fault::Cut);
+            return Ok(false);
+        };
+        let finished = std::mem::replace(&mut self.chunk, self.pool.wait(chunk)?);
+        self.spare.push(finished);
+        let next_start = self.pending.front().map_or(self.requested, |pending| pending.start);
+        self.pending_bytes -= next_start.0 - self.expected.0;
+        (self.file, self.expected, self.next_in_chunk) = (file, next_start, 0);
+
+        if let Err(fault) = self.join() {
+            self.chunk.records.clear();
+            self.chunk.tail = Tail::Fault(fault);
+        } else if self.chunk.lsn(self.chunk.len) < next_start
+            && matches!(self.chunk.tail, Tail::Flush | Tail::Unfinished(_))
+        {
+            self.chunk.tail = Tail::Fault(Fault::Cut);
+        }
+        let count_before = |lsn| self.chunk.records.partition_point(|&located| self.chunk.record(located).lsn < lsn);
+        let (first, end) = (count_before(self.from), count_before(self.until));
+        self.chunk.records.truncate(end);
+        self.next_in_chunk = first.min(end);
+        Ok(true)
+    }
+
+    fn read_ahead(&mut self) -> Result<(), WalError> {
+        while self.requested.0.is_multiple_of(PAGE_SIZE as u64) {
+            let is_needed = self.pending.is_empty();
+            let has_room = self.pending.len() < self.pool.depth() && self.pending_bytes < Self::MAX_PENDING_BYTES;
+            if !(is_needed || has_room && self.requested < self.until) {
+                break;
+            }
+            let extent = match self.feed.extent(self.requested) {
+                Ok(Some(extent)) => extent,
+                // It may lie past the end of the log. If not, it comes up again when it is needed.
+                Err(error) if is_needed => return Err(error),
+                _ => break,
+            };
+            let (start, len, file) = (self.requested, extent.len as u64, Arc::clone(&extent.file));
+            let (mut chunk, geometry, sieve) =
+                (self.spare.pop().unwrap_or_default(), self.geometry, Arc::clone(&self.sieve));
+            let chunk = self.pool.spawn(move || {
+                let len = extent.read(start, &mut chunk.bytes)?;
+                chunk.scan(start, len, geometry, &sieve);
+                Ok(chunk)
+            });
+            self.pending.push_back(Pending { start, file, chunk });
+            self.pending_bytes += len;
+            self.requested = Lsn(start.0.saturating_add(len));
+        }
+        Ok(())
+    }
+
+    /// Checks that the new chunk follows on from the one before, and completes the record that they share.
+    fn join(&mut self) -> Result<(), Fault> {
+        let is_awaited = self.joint.end == Lsn::MAX;
+        match self.chunk.head {
+            Some(head) if is_awaited => {
+                let len = Cursor::new(&self.joint.bytes).u32().map_err(|_| Fault::Cut)? as usize;
+                if head.remaining != len - self.joint.bytes.len() {
+                    return Err(Fault::Continuation);
+                }
+                self.joint.bytes.extend_from_slice(&self.chunk.bytes[..head.len]);
+                match head.gathered {
+                    Gathered::Unfinished => {}
+                    Gathered::Cancelled(_) => self.joint = Joint::default(),
+                    Gathered::Whole(end) => {
+                        let record = Record::new(self.joint.lsn, self.chunk.lsn(end), &self.joint.bytes);
+                        record.check(self.previous)?;
+                        self.joint.is_ready = (self.from..self.until).contains(&record.lsn) && (self.sieve)(record);
+                        (self.previous, self.joint.end) = (Some(record.lsn), record.end);
+                        self.position = self.position.max(record.end);
+                        if record.is_switch() {
+                            self.chunk.records.clear();
+                            (self.chunk.first, self.chunk.last, self.chunk.tail) = (None, None, Tail::Switch);
+                        }
+                    }
+                }
+            }
+            // After a seek, the first page may begin with the end of a record that is not wanted.
+            Some(head) if self.previous.is_none() => {
+                if let Gathered::Whole(end) | Gathered::Cancelled(end) = head.gathered {
+                    self.position = self.position.max(self.chunk.lsn(end));
+                }
+            }
+            Some(_) => return Err(Fault::Continuation),
+            None if self.chunk.overwrites => self.joint = Joint::default(),
+            None if is_awaited => {
+                return Err(if let Tail::Fault(fault) = self.chunk.tail { fault } else { Fault::Continuation });
+            }
+            None => {}
+        }
+        if let (Some((_, found)), Some(expected)) = (self.chunk.first, self.previous)
+            && found != expected
+        {
+            return Err(Fault::BackLink { found, expected });
+        }
+        if let Some(last) = &self.chunk.last {
+            (self.previous, self.position) = (Some(last.start), self.position.max(last.end));
+        }
+        if let Tail::Switch = self.chunk.tail {
+            self.position = self.geometry.segment_end(Lsn(self.position.0 - 1));
+        }
+        Ok(())
+    }
+
+    /// Decides whether a fault at the current position is the end of the log.
+    fn judge(&mut self, fault: Fault) -> Result<bool, WalError> {
+        let (file, lsn) = (self.file.to_string(), self.position);
+        match fault {
+            Fault::SystemId { found } => {
+                return Err(WalError::OtherCluster { file, lsn, found, expected: self.geometry.system_id });
+            }
+            Fault::Address { found, expected }
+                if found > expected && (found.0 - expected.0).is_multiple_of(self.geometry.segment_size) =>
+            {
+                return Err(WalError::Recycled { file, lsn });
+            }
+            _ => {}
+        }
+        let Some(resumes) = self.find_later_record()? else {
+            self.ending = Some(fault);
+            return Ok(false);
+        };
+        if self.reread.replace(lsn) == Some(lsn) {
+            return Err(WalError::Damaged { file, lsn, fault, resumes });
+        }
+        self.resume();
+        Ok(true)
+    }
+
+    /// Searches the rest of this segment, then the start of each later one.
+    fn find_later_record(&mut self) -> Result<Option<Lsn>, WalError> {
+        let after = self.geometry.record_start(self.position);
+        let last_good = self.previous.unwrap_or(self.geometry.segment_start(after));
+        let mut at = Lsn(after.0 - after.0 % PAGE_SIZE as u64);
+        let mut buffer = Vec::new();
+        loop {
+            let mut next = self.geometry.segment_end(at);
+            match self.feed.extent(at) {
+                Ok(Some(extent)) => {
+                    let len = extent.read(at, &mut buffer)?;
+                    if let Some(found) = find_sound_record(&buffer[..len], at, self.geometry, after, last_good) {
+                        return Ok(Some(found));
+                    }
+                    if at < self.geometry.segment_end(after) && len > 0 && len.is_multiple_of(PAGE_SIZE) {
+                        next = Lsn(at.0.saturating_add(len as u64));
+                    }
+                }
+                Ok(None) => return Ok(None),
+                Err(WalError::Missing { .. }) => {}
+                Err(error) => return Err(error),
+            }
+            let is_new_segment = self.geometry.segment_start(next) == next;
+            match if is_new_segment { self.feed.segment_from(next) } else { Some(next) } {
+                Some(next) if next > at => at = next,
+                _ => return Ok(None),
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! A record's fixed header (`XLogRecord`), and which typed content it has.
+
+use super::{
+    Body, Checkpoint, Fault, Heap, Invalidations, Locator, LogicalMessage, Outcome, RelationMap, RunningXacts,
+    StorageChange, Verdict, WalLevel, Xids, control, crc, heap,
+};
+use crate::base::{Cursor, Lsn, Major, Malformed, Xid};
+
+/// A resource manager's id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Rmgr(pub u8);
+
+impl Rmgr {
+    pub const XLOG: Self = Self(0);
+    pub const XACT: Self = Self(1);
+    pub const SMGR: Self = Self(2);
+    pub const RELMAP: Self = Self(7);
+    pub const STANDBY: Self = Self(8);
+    pub const HEAP2: Self = Self(9);
+    pub const HEAP: Self = Self(10);
+    pub const LOGICALMSG: Self = Self(21);
+
+    /// B-tree, hash, GIN, GiST, SP-GiST, BRIN and generic.
+    #[inline]
+    pub fn is_index(self) -> bool {
+        matches!(self.0, 11..=14 | 16 | 17 | 20)
+    }
+}
+
+/// A whole record.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub lsn: Lsn,
+    /// The 8-aligned position after it.
+    pub end: Lsn,
+    /// At least a header's worth.
+    bytes: &'a [u8],
+}
+
+/// What a record says, for the kinds that decoding needs.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Content<'a> {
+    Heap(Heap<'a>),
+    /// A catalog row's command ids: the sign of a catalog change at `wal_level=logical`.
+    NewCid,
+    Outcome(Outcome<'a>),
+    Assignment {
+        top: Xid,
+        subxids: Xids<'a>,
+    },
+    Invalidations(Invalidations<'a>),
+    RunningXacts(RunningXacts<'a>),
+    Checkpoint(Checkpoint),
+    WalLevel(WalLevel),
+    FullPageWrites(bool),
+    RelationMap(RelationMap<'a>),
+    Storage(StorageChange),
+    Message(LogicalMessage<'a>),
+    Other,
+}
+
+const XLOG_CHECKPOINT_SHUTDOWN: u8 = 0x00;
+const XLOG_CHECKPOINT_ONLINE: u8 = 0x10;
+const XLOG_SWITCH: u8 = 0x40;
+const XLOG_PARAMETER_CHANGE: u8 = 0x60;
+const XLOG_FPW_CHANGE: u8 = 0x80;
+const XLOG_RUNNING_XACTS: u8 = 0x10;
+
+impl<'a> Record<'a> {
+    pub const HEADER: usize = 24;
+    /// A record is assembled in one allocation, and PostgreSQL's are limited to 1 GB.
+    const MAX_LEN: u32 = 1 << 30;
+
+    #[inline]
+    pub(super) fn new(lsn: Lsn, end: Lsn, bytes: &'a [u8]) -> Self {
+        Self { lsn, end, bytes }
+    }
+
+    /// Checks `xl_tot_len`.
+    #[inline]
+    pub(super) fn length(found: u32) -> Result<usize, Fault> {
+        match found {
+            24..=Self::MAX_LEN => Ok(found as usize),
+            0 => Err(Fault::Blank),
+            _ => Err(Fault::Length { found }),
+        }
+    }
+
+    #[inline]
+    pub(super) fn check(self, previous: Option<Lsn>) -> Result<(), Fault> {
+        let (header, rest) = self.bytes.split_first_chunk().ok_or(Fault::Cut)?;
+        let (stored, body) = rest.split_first_chunk().ok_or(Fault::Cut)?;
+        let (computed, stored) = (crc::checksum(header, body), u32::from_le_bytes(*stored));
+        match previous {
+            _ if computed != stored => Err(Fault::Checksum { computed, stored }),
+            Some(expected) if expected != self.previous() => Err(Fault::BackLink { found: self.previous(), expected }),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn field<const N: usize>(self, offset: usize) -> [u8; N] {
+        Cursor::at(self.bytes, offset).and_then(|mut data| data.array()).unwrap_or([0; N])
+    }
+
+    #[inline]
+    pub fn xid(self) -> Xid {
+        Xid(u32::from_le_bytes(self.field(4)))
+    }
+
+    #[inline]
+    pub fn previous(self) -> Lsn {
+        Lsn(u64::from_le_bytes(self.field(8)))
+    }
+
+    /// The resource manager's four bits of `xl_info`.
+    #[inline]
+    pub fn info(self) -> u8 {
+        self.field::<1>(16)[0] & 0xF0
+    }
+
+    #[inline]
+    pub fn rmgr(self) -> Rmgr {
+        Rmgr(self.field::<1>(17)[0])
+    }
+
+    #[inline]
+    pub(super) fn is_switch(self) -> bool {
+        (self.rmgr(), self.info()) == (Rmgr::XLOG, XLOG_SWITCH)
+    }
+
+    pub fn is_checkpoint(self) -> bool {
+        matches!((self.rmgr(), self.info()), (Rmgr::XLOG, XLOG_CHECKPOINT_SHUTDOWN | XLOG_CHECKPOINT_ONLINE))
+    }
+
+    pub fn is_running_xacts(self) -> bool {
+        (self.rmgr(), self.info()) == (Rmgr::STANDBY, XLOG_RUNNING_XACTS)
+    }
+
+    /// The file of the first block that the record refers to, without parsing the rest.
+    #[inline]
+    pub fn first_file(self, major: Major) -> Option<Locator> {
+        Body::first_file(self.bytes.get(Self::HEADER..)?, major)
+    }
+
+    #[inline]
+    pub fn body(self, major: Major) -> Result<Body<'a>, Malformed> {
+        Body::parse(Cursor::at(self.bytes, Self::HEADER)?.rest(), major)
+    }
+
+    #[inline]
+    pub fn content(self, body: &Body<'a>) -> Result<Content<'a>, Malformed> {
+        let (info, mut main) = (self.info(), Cursor::new(body.main));
+        Ok(match (self.rmgr(), info) {
+            (Rmgr::HEAP, _) => Content::Heap(heap::parse(info, body)?),
+            (Rmgr::HEAP2, heap::XLOG_HEAP2_NEW_CID) => Content::NewCid,
+            (Rmgr::HEAP2, _) => heap::parse_heap2(info, body)?.map_or(Content::Other, Content::Heap),
+            (Rmgr::XACT, _) => match info & 0x70 {
+                0x00 => Content::Outcome(Outcome::parse(Verdict::Commit, self, body)?),
+                0x10 => Content::Outcome(Outcome::parse_prepare(body)?),
+                0x20 => Content::Outcome(Outcome::parse(Verdict::Abort, self, body)?),
+                0x30 => Content::Outcome(Outcome::parse(Verdict::CommitPrepared, self, body)?),
+                0x40 => Content::Outcome(Outcome::parse(Verdict::AbortPrepared, self, body)?),
+                0x50 => Content::Assignment { top: Xid(main.u32()?), subxids: Xids::counted(&mut main)? },
+                0x60 => Content::Invalidations(Invalidations::counted(&mut main)?),
+                _ => Content::Other,
+            },
+            (Rmgr::XLOG, XLOG_CHECKPOINT_SHUTDOWN | XLOG_CHECKPOINT_ONLINE) => {
+                Content::Checkpoint(Checkpoint::parse(body.main, body.major)?)
+            }
+            (Rmgr::XLOG, XLOG_PARAMETER_CHANGE) => Content::WalLevel(WalLevel::parse(Cursor::at(body.main, 20)?)?),
+            (Rmgr::XLOG, XLOG_FPW_CHANGE) => Content::FullPageWrites(main.u8()? != 0),
+            (Rmgr::STANDBY, XLOG_RUNNING_XACTS) => Content::RunningXacts(RunningXacts::parse(main)?),
+            (Rmgr::RELMAP, 0) => Content::RelationMap(RelationMap::parse(main)?),
+            (Rmgr::SMGR, _) => control::parse_storage(info, main)?.map_or(Content::Other, Content::Storage),
+            (Rmgr::LOGICALMSG, 0) => Content::Message(LogicalMessage::parse(main)?),
+            _ => Content::Other,
+        })
+    }
+}
