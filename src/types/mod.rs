@@ -1,5 +1,47 @@
 //! A datum's text, binary and JSON forms, given a type description.
+//!
+//! A [`Type`] is resolved once from the catalog, by the C symbols of its output and send functions rather than by
+//! its name. Printers append to the caller's buffer and fix up quoting in place, so nothing is allocated per value.
+//! When one fails, what it appended so far is garbage.
+//!
+//! A datum lacks its 4-byte varlena header, so what PostgreSQL aligns to 8 bytes inside one lies at offsets 4, 12...
 
+mod array;
+mod datetime;
+mod describe;
+mod digits;
+mod encoding;
+mod error;
+pub(crate) mod escape;
+mod float;
+mod interval;
+mod jsonb;
+mod keywords;
 mod lookup;
+mod money;
+mod names;
+mod network;
+mod numeric;
+mod range;
+mod record;
+mod scalar;
+mod send;
+mod session;
+mod settings;
+mod symbols;
+mod zone;
 
+pub use describe::Printers;
+pub(crate) use describe::Type;
+pub(crate) use encoding::Encoding;
+pub use error::SettingError;
+pub(crate) use error::ValueError;
 pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry};
+pub(crate) use names::type_name;
+pub(crate) use session::{Context, Session};
+pub use settings::Settings;
+
+/// What a printer returns.
+type Printed = Result<(), ValueError>;
+/// An output or send function that needs to know nothing more about its type.
+type Printer = fn(&[u8], &Context<'_>, &mut Vec<u8>) -> Printed;

@@ -1,0 +1,173 @@
+//! Arrays (`utils/array.h`), and `int2vector` and `oidvector`, which are stored as arrays.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::error::malformed;
+use super::symbols::Alphabet;
+use super::{Context, Printed, Type, ValueError, digits, escape, send};
+use crate::base::{Cursor, Malformed};
+use crate::tuple::Storage;
+
+const MAXDIM: usize = 6;
+
+/// An array datum, read as far as some element.
+struct Elements<'a> {
+    element_type: u32,
+    lengths: &'a [[u8; 4]],
+    lower_bounds: &'a [[u8; 4]],
+    count: usize,
+    /// Empty if the array has no bitmap.
+    not_null: &'a [u8],
+    data: &'a [u8],
+    offset: usize,
+}
+
+impl<'a> Elements<'a> {
+    #[inline]
+    fn parse(datum: &'a [u8]) -> Result<Self, ValueError> {
+        let mut header = Cursor::new(datum);
+        let (dimensions, data_offset, element_type) = (header.u32()? as usize, header.u32()? as usize, header.u32()?);
+        if dimensions > MAXDIM {
+            return malformed("an array has too many dimensions");
+        }
+        let lengths: &[[u8; 4]] = header.items(dimensions, 4)?.as_chunks().0;
+        let lower_bounds = header.items(dimensions, 4)?.as_chunks().0;
+        let sizes = lengths.iter().map(|&length| u32::from_le_bytes(length) as usize);
+        let count = sizes.reduce(usize::saturating_mul).unwrap_or(0);
+        let (not_null, data) = match data_offset {
+            0 => (&[][..], header.rest()),
+            _ => (header.take(count.div_ceil(8))?, Cursor::at(datum, data_offset.wrapping_sub(4))?.rest()),
+        };
+        if count / 8 > datum.len() {
+            return malformed("an array claims more elements than it has room for");
+        }
+        Ok(Self { element_type, lengths, lower_bounds, count, not_null, data, offset: 0 })
+    }
+
+    #[inline]
+    fn is_null(&self, index: usize) -> bool {
+        self.not_null.get(index / 8).is_some_and(|bits| bits & (1 << (index % 8)) == 0)
+    }
+
+    /// The next element that is not null.
+    #[inline]
+    fn next(&mut self, storage: Storage) -> Result<Cow<'a, [u8]>, Malformed> {
+        self.offset = storage.aligned(self.offset);
+        storage.read(self.data, &mut self.offset)?.inline()
+    }
+
+    /// Each dimension's length and lower bound.
+    fn dimensions(&self) -> impl Iterator<Item = (i32, i32)> {
+        let pairs = self.lengths.iter().zip(self.lower_bounds);
+        pairs.map(|(&length, &lower)| (i32::from_le_bytes(length), i32::from_le_bytes(lower)))
+    }
+
+    fn binary(mut self, storage: Storage, out: &mut Vec<u8>, send: impl Fn(&[u8], &mut Vec<u8>) -> Printed) -> Printed {
+        let header = [self.lengths.len() as u32, u32::from(!self.not_null.is_empty()), self.element_type];
+        out.extend_from_slice(header.map(u32::to_be_bytes).as_flattened());
+        for (length, lower) in self.dimensions() {
+            out.extend_from_slice([length, lower].map(i32::to_be_bytes).as_flattened());
+        }
+        for index in 0..self.count {
+            if self.is_null(index) {
+                out.extend_from_slice(&send::NULL);
+            } else {
+                let element = self.next(storage)?;
+                send::sized(out, |out| send(&element, out))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Array {
+    pub element: Arc<Type>,
+}
+
+impl Array {
+    pub fn text(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+        let (mut elements, element) = (Elements::parse(datum)?, &*self.element);
+        if elements.count == 0 {
+            out.extend_from_slice(b"{}");
+            return Ok(());
+        }
+        if elements.dimensions().any(|(_, lower)| lower != 1) {
+            for (length, lower) in elements.dimensions() {
+                out.push(b'[');
+                digits::signed(lower, out);
+                out.push(b':');
+                digits::signed(lower.wrapping_add(length).wrapping_sub(1), out);
+                out.push(b']');
+            }
+            out.push(b'=');
+        }
+        let may_need_quotes = element.alphabet != Alphabet::Word || element.delimiter != b',';
+        let (lengths, mut subscripts) = (elements.lengths, [0; MAXDIM]);
+        // How many braces the last element closed, and so the next one opens.
+        let mut braces = lengths.len();
+        for index in 0..elements.count {
+            if index > 0 {
+                out.push(element.delimiter);
+            }
+            (0..braces).for_each(|_| out.push(b'{'));
+            if elements.is_null(index) {
+                out.extend_from_slice(b"NULL");
+            } else {
+                let start = out.len();
+                element.text(&elements.next(element.storage)?, cx, out)?;
+                if may_need_quotes {
+                    quote(out, start, element.delimiter)?;
+                }
+            }
+            braces = 0;
+            for (subscript, &length) in subscripts.iter_mut().zip(lengths.iter().rev()) {
+                *subscript += 1;
+                if *subscript < u32::from_le_bytes(length) {
+                    break;
+                }
+                (*subscript, braces) = (0, braces + 1);
+                out.push(b'}');
+            }
+        }
+        Ok(())
+    }
+
+    pub fn binary(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+        if !self.element.has_binary() {
+            return Err(ValueError::NoBinary(self.element.oid()));
+        }
+        Elements::parse(datum)?.binary(self.element.storage, out, |element, out| self.element.binary(element, cx, out))
+    }
+}
+
+/// Quotes the element `out[start..]` if it could not be read back otherwise.
+#[inline]
+fn quote(out: &mut Vec<u8>, start: usize, delimiter: u8) -> Printed {
+    let text = &out[start..];
+    let is_special = |&byte: &u8| matches!(byte, b'"' | b'\\' | b'{' | b'}') || byte == delimiter || escape::is_space(byte);
+    if text.is_empty() || text.eq_ignore_ascii_case(b"NULL") || text.iter().any(is_special) {
+        super::record::check_size(text)?;
+        escape::backslash(out, start);
+        escape::enclose(out, start);
+    }
+    Ok(())
+}
+
+/// `int2vector` for a `WIDTH` of 2, and `oidvector` for 4.
+pub(super) fn vector_text<const WIDTH: u8>(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    let elements = Elements::parse(datum)?;
+    let mut data = Cursor::new(elements.data);
+    for index in 0..elements.count {
+        out.extend((index > 0).then_some(b' '));
+        digits::signed(if WIDTH == 2 { i64::from(data.i16()?) } else { data.u32()?.into() }, out);
+    }
+    Ok(())
+}
+
+pub(super) fn vector_binary<const WIDTH: u8>(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    Elements::parse(datum)?.binary(Storage { len: WIDTH.into(), align: WIDTH }, out, |element, out| {
+        out.extend(element.iter().rev());
+        Ok(())
+    })
+}

@@ -1,0 +1,100 @@
+//! Decimal digits without `fmt`.
+//!
+//! Short pieces are appended as a whole word and then cut to length: a copy of a fixed size is one store, and a copy
+//! of a variable size is a call.
+
+const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
+const E8: u64 = 100_000_000;
+
+/// The eight digits of `n < 10^8` as byte values, the most significant in the lowest byte.
+#[inline]
+fn spread(n: u32) -> u64 {
+    let fours = u64::from(n / 10_000) | u64::from(n % 10_000) << 32;
+    let high = ((fours * 10_486) >> 20) & 0x7F_0000_007F;
+    let twos = high | (fours - high * 100) << 16;
+    let high = ((twos * 103) >> 10) & 0x000F_000F_000F_000F;
+    high | (twos - high * 10) << 8
+}
+
+/// `n < 10^8` with leading zeros.
+#[inline]
+pub(super) fn eight(n: u32) -> [u8; 8] {
+    (spread(n) | ZEROS).to_le_bytes()
+}
+
+/// The last two digits of `n`.
+#[inline]
+pub(super) fn two(n: u32) -> [u8; 2] {
+    const PAIRS: [[u8; 2]; 100] = {
+        let (mut pairs, mut n) = ([[0; 2]; 100], 0);
+        while n < 100 {
+            pairs[n as usize] = [b'0' + n / 10, b'0' + n % 10];
+            n += 1;
+        }
+        pairs
+    };
+    PAIRS[(n % 100) as usize]
+}
+
+/// The last four digits of `n`.
+#[inline]
+pub(super) fn four(n: u32) -> [u8; 4] {
+    let ([a, b], [c, d]) = (two(n / 100), two(n));
+    [a, b, c, d]
+}
+
+/// Appends the first `len` of `bytes`.
+#[inline]
+pub(super) fn prefix<const N: usize>(bytes: [u8; N], len: usize, out: &mut Vec<u8>) {
+    let end = out.len() + len;
+    out.extend_from_slice(&bytes);
+    out.truncate(end);
+}
+
+#[inline]
+fn short(n: u32, out: &mut Vec<u8>) {
+    let digits = spread(n);
+    let zeros = (digits | 1 << 56).trailing_zeros() / 8;
+    prefix(((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 8 - zeros as usize, out);
+}
+
+#[inline]
+pub(super) fn unsigned(n: impl Into<u64>, out: &mut Vec<u8>) {
+    let n = n.into();
+    if n < E8 {
+        return short(n as u32, out);
+    }
+    let high = n / E8;
+    if high < E8 {
+        short(high as u32, out);
+    } else {
+        short((high / E8) as u32, out);
+        out.extend_from_slice(&eight((high % E8) as u32));
+    }
+    out.extend_from_slice(&eight((n % E8) as u32));
+}
+
+#[inline]
+pub(super) fn signed(n: impl Into<i64>, out: &mut Vec<u8>) {
+    let n = n.into();
+    if n < 0 {
+        out.push(b'-');
+    }
+    unsigned(n.unsigned_abs(), out);
+}
+
+/// At least two digits.
+#[inline]
+pub(super) fn padded(n: u64, out: &mut Vec<u8>) {
+    if n < 100 { out.extend_from_slice(&two(n as u32)) } else { unsigned(n, out) }
+}
+
+/// The point and digits of a fraction of a second, without trailing zeros; nothing for zero.
+#[inline]
+pub(super) fn micros(micros: u32, out: &mut Vec<u8>) {
+    if micros != 0 {
+        let digits = spread(micros) >> 8;
+        let len = 8 - digits.leading_zeros() as usize / 8;
+        prefix(((digits | ZEROS) & !0xFF | u64::from(b'.')).to_le_bytes(), len, out);
+    }
+}

@@ -1,0 +1,83 @@
+//! `jsonb` (`utils/jsonb.h`). A container is a header, an entry for each child, and the children end to end. An
+//! object has all its keys and then all its values.
+
+use super::error::malformed;
+use super::{Context, Printed, escape, numeric};
+use crate::base::{Cursor, Malformed};
+use crate::tuple::Stored;
+
+/// Deeper than PostgreSQL can parse with its default `max_stack_depth`.
+pub(super) const MAX_DEPTH: usize = 40_000;
+
+const LOW_BITS: u32 = 0x0FFF_FFFF;
+
+/// Where the child that starts at `start` ends: an entry holds either that or the child's length.
+#[inline]
+fn end_of(entry: [u8; 4], start: usize) -> usize {
+    const JENTRY_HAS_OFF: u32 = 0x8000_0000;
+    let entry = u32::from_le_bytes(entry);
+    (entry & LOW_BITS) as usize + if entry & JENTRY_HAS_OFF == 0 { start } else { 0 }
+}
+
+pub(super) fn text(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    container(datum, 0, cx, out)
+}
+
+fn container(bytes: &[u8], depth: usize, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    const JB_FSCALAR: u32 = 0x1000_0000;
+    const JB_FOBJECT: u32 = 0x2000_0000;
+    if depth > MAX_DEPTH {
+        return malformed("a jsonb value is nested too deeply");
+    }
+    let mut data = Cursor::new(bytes);
+    let header = data.u32()?;
+    let (count, is_object) = ((header & LOW_BITS) as usize, header & JB_FOBJECT != 0);
+    let keys: &[[u8; 4]] = data.items(if is_object { count } else { 0 }, 4)?.as_chunks().0;
+    let values: &[[u8; 4]] = data.items(count, 4)?.as_chunks().0;
+    let children = data.rest();
+    let (mut key_start, mut start) = (0, keys.iter().fold(0, |start, &entry| end_of(entry, start)));
+    let brackets = (header & JB_FSCALAR == 0).then_some(if is_object { *b"{}" } else { *b"[]" });
+    if let Some([open, _]) = brackets {
+        out.push(open);
+    }
+    for (index, &entry) in values.iter().enumerate() {
+        if index > 0 {
+            out.extend_from_slice(b", ");
+        }
+        if let Some(&key) = keys.get(index) {
+            let end = end_of(key, key_start);
+            escape::json_quoted(children.get(key_start..end).ok_or(Malformed::SHORT)?, out);
+            out.extend_from_slice(b": ");
+            key_start = end;
+        }
+        let end = end_of(entry, start);
+        let aligned = || children.get(start.next_multiple_of(4)..end).ok_or(Malformed::SHORT);
+        match entry[3] >> 4 & 7 {
+            0 => escape::json_quoted(children.get(start..end).ok_or(Malformed::SHORT)?, out),
+            1 => numeric::text(embedded_numeric(aligned()?)?, cx, out)?,
+            2 => out.extend_from_slice(b"false"),
+            3 => out.extend_from_slice(b"true"),
+            4 => out.extend_from_slice(b"null"),
+            5 => container(aligned()?, depth + 1, cx, out)?,
+            _ => return malformed("a jsonb value has an unknown kind of entry"),
+        }
+        // Children that overlapped could make the text grow exponentially.
+        if end < start {
+            return malformed("the entries of a jsonb value are out of order");
+        }
+        start = end;
+    }
+    if let Some([_, close]) = brackets {
+        out.push(close);
+    }
+    Ok(())
+}
+
+/// The datum of the whole `numeric` varlena that `bytes` starts with.
+#[inline]
+pub(super) fn embedded_numeric(bytes: &[u8]) -> Result<&[u8], Malformed> {
+    match Stored::varlena(bytes)?.0 {
+        Stored::Plain(datum) => Ok(datum),
+        _ => Err(Malformed("a number inside a value is toasted")),
+    }
+}

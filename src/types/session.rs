@@ -1,0 +1,162 @@
+//! What every value of one run is printed under: the server's major and encoding, and the settings.
+
+use super::encoding::Conversion;
+use super::{Encoding, Lookup, Printed, Printers, SettingError, Settings, datetime, escape, keywords};
+use crate::base::{Major, Timestamp};
+
+/// What a printer may consult.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub session: &'a Session,
+    pub lookup: &'a dyn Lookup,
+}
+
+/// The counterpart of the backend that would have done the decoding. It never changes, so threads share it.
+pub(crate) struct Session {
+    major: Major,
+    encoding: Encoding,
+    /// With the monetary symbols in the database's encoding.
+    pub(super) settings: Settings,
+    pub(super) printers: Printers,
+    /// The schemas to search, in the database's encoding, with the implicit `pg_catalog`.
+    pub(super) search_path: Vec<Vec<u8>>,
+    /// `None` where there is nothing to do.
+    to_client: Option<Conversion>,
+    to_utf8: Conversion,
+    from_utf8: Option<Conversion>,
+}
+
+fn conversion(from: Encoding, to: Encoding) -> Option<Conversion> {
+    (from != to && to != Encoding::SQL_ASCII).then(|| Conversion::new(from, to))
+}
+
+impl Session {
+    pub fn new(
+        major: Major,
+        encoding: Encoding,
+        settings: &Settings,
+        printers: &Printers,
+    ) -> Result<Self, SettingError> {
+        let client = settings.client_encoding.unwrap_or(encoding);
+        let to_client = conversion(encoding, client);
+        if to_client.as_ref().is_some_and(|conversion| !conversion.exists()) {
+            let remedy = format!("the database is in {}, which cannot be converted to it; use that", encoding.name());
+            return Err(SettingError::Invalid { name: "client_encoding", value: client.name().into(), remedy });
+        }
+        // Text that claims to be UTF-8 is checked like text that claims nothing: JSON must be valid even after damage.
+        let claimed = if encoding == Encoding::UTF8 { Encoding::SQL_ASCII } else { encoding };
+        let mut session = Self {
+            major,
+            encoding,
+            settings: settings.clone(),
+            printers: printers.clone(),
+            search_path: Vec::new(),
+            to_client,
+            to_utf8: Conversion::new(claimed, Encoding::UTF8),
+            from_utf8: conversion(Encoding::UTF8, encoding),
+        };
+        let schemas = settings.search_path.iter().filter_map(|name| match name.as_str() {
+            "$user" => settings.role.as_deref(),
+            name => Some(name),
+        });
+        let implicit = schemas.clone().all(|name| name != "pg_catalog").then_some("pg_catalog");
+        session.search_path = implicit.into_iter().chain(schemas).filter_map(|name| session.from_utf8(name)).collect();
+        session.convert_monetary_symbols()?;
+        Ok(session)
+    }
+
+    fn convert_monetary_symbols(&mut self) -> Result<(), SettingError> {
+        let monetary = &mut self.settings.monetary;
+        let [positive, negative] = &mut monetary.layouts;
+        for symbol in [&mut monetary.thousands, &mut monetary.currency, &mut positive.sign, &mut negative.sign] {
+            if !symbol.is_ascii()
+                && let Some(conversion) = conversion(monetary.encoding, self.encoding)
+            {
+                conversion.apply(symbol, 0).map_err(|error| SettingError::Invalid {
+                    name: "lc_monetary",
+                    value: String::from_utf8_lossy(symbol).into(),
+                    remedy: format!("{error}; use a locale whose symbols the database can hold"),
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn major(&self) -> Major {
+        self.major
+    }
+
+    /// The database's encoding.
+    #[inline]
+    pub fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+
+    pub fn client_encoding(&self) -> Encoding {
+        self.settings.client_encoding.unwrap_or(self.encoding)
+    }
+
+    /// Appends `name`, in double quotes unless this major would read it back without them.
+    pub fn quote_identifier(&self, name: &[u8], out: &mut Vec<u8>) {
+        let is_bare = !self.settings.quote_all_identifiers
+            && matches!(name.first(), Some(b'a'..=b'z' | b'_'))
+            && name.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+            && !keywords::needs_quotes(name, self.major);
+        let start = out.len();
+        out.extend_from_slice(name);
+        if !is_bare {
+            escape::double(out, start, b'"', b'"');
+            escape::enclose(out, start);
+        }
+    }
+
+    /// Converts `out[start..]` from the database's encoding to `client_encoding`.
+    #[inline]
+    pub fn to_client(&self, out: &mut Vec<u8>, start: usize) -> Printed {
+        self.to_client.as_ref().map_or(Ok(()), |conversion| conversion.apply(out, start))
+    }
+
+    /// Converts `out[start..]` from the database's encoding to UTF-8, or fails and leaves it as it was.
+    #[inline]
+    pub fn to_utf8(&self, out: &mut Vec<u8>, start: usize) -> Printed {
+        if out[start..].is_ascii() { Ok(()) } else { self.to_utf8.apply(out, start) }
+    }
+
+    /// `text` in the database's encoding, if it can be written in it.
+    #[expect(clippy::wrong_self_convention, reason = "it is the inverse of `to_utf8`")]
+    pub fn from_utf8(&self, text: &str) -> Option<Vec<u8>> {
+        let mut bytes = text.as_bytes().to_vec();
+        self.from_utf8.as_ref().is_none_or(|conversion| conversion.apply(&mut bytes, 0).is_ok()).then_some(bytes)
+    }
+
+    /// `timestamptz_to_str`: in the ISO style whatever `DateStyle` is, and in `TimeZone`.
+    pub fn timestamptz_iso(&self, time: Timestamp, out: &mut Vec<u8>) {
+        datetime::iso_in_zone(time.0, &self.settings.zone, out);
+    }
+
+    /// Appends text of the database's encoding as a JSON string, or as `{"hex":"..."}` if it has no UTF-8 form.
+    #[inline]
+    pub fn json_string(&self, text: &[u8], out: &mut Vec<u8>) {
+        if text.is_ascii() {
+            return escape::json_quoted(text, out);
+        }
+        let start = out.len();
+        out.push(b'"');
+        out.extend_from_slice(text);
+        self.close_json_string(out, start);
+    }
+
+    /// Finishes [`Self::json_string`] for the opening quote at `start` and the text after it.
+    #[inline]
+    pub(super) fn close_json_string(&self, out: &mut Vec<u8>, start: usize) {
+        if self.to_utf8(out, start + 1).is_ok() {
+            escape::json(out, start + 1);
+            return out.push(b'"');
+        }
+        let text = out.split_off(start);
+        out.extend_from_slice(br#"{"hex":""#);
+        escape::hex(&text[1..], out);
+        out.extend_from_slice(br#""}"#);
+    }
+}

@@ -1,0 +1,191 @@
+//! The settings that shape values, parsed as `SET` parses them. None of them is in the log.
+
+use super::money::Monetary;
+use super::zone::Zone;
+use super::{Encoding, SettingError};
+
+pub(super) const NAMES: [&str; 10] = [
+    "DateStyle",
+    "TimeZone",
+    "IntervalStyle",
+    "extra_float_digits",
+    "bytea_output",
+    "lc_monetary",
+    "search_path",
+    "quote_all_identifiers",
+    "client_encoding",
+    "role",
+];
+
+/// The settings of the session that values are printed for.
+///
+/// The defaults are PostgreSQL's own, with the time zone UTC and the locale C.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub(super) date_style: DateStyle,
+    pub(super) date_order: DateOrder,
+    pub(super) zone: Zone,
+    pub(super) interval_style: IntervalStyle,
+    pub(super) extra_float_digits: i8,
+    pub(super) bytea_hex: bool,
+    pub(super) monetary: Monetary,
+    pub(super) search_path: Vec<String>,
+    pub(super) quote_all_identifiers: bool,
+    pub(super) client_encoding: Option<Encoding>,
+    /// What `$user` in the search path stands for.
+    pub(super) role: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum DateStyle {
+    Iso,
+    Sql,
+    Postgres,
+    German,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum DateOrder {
+    Ymd,
+    Dmy,
+    Mdy,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum IntervalStyle {
+    Postgres,
+    PostgresVerbose,
+    SqlStandard,
+    Iso8601,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            date_style: DateStyle::Iso,
+            date_order: DateOrder::Mdy,
+            zone: Zone::utc(),
+            interval_style: IntervalStyle::Postgres,
+            extra_float_digits: 1,
+            bytea_hex: true,
+            monetary: Monetary::default(),
+            search_path: vec!["$user".into(), "public".into()],
+            quote_all_identifiers: false,
+            client_encoding: None,
+            role: None,
+        }
+    }
+}
+
+impl Settings {
+    /// Changes one setting. The name is in any case, and the value is what `set_config` would take.
+    ///
+    /// The settings are `DateStyle`, `TimeZone`, `IntervalStyle`, `extra_float_digits`, `bytea_output`, `lc_monetary`,
+    /// `search_path`, `quote_all_identifiers`, `client_encoding`, and `role` for what `$user` in the path stands for.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
+        let Some(name) = NAMES.into_iter().find(|known| known.eq_ignore_ascii_case(name)) else {
+            return Err(SettingError::Unknown { name: name.into() });
+        };
+        let unquoted = value.strip_prefix('\'').and_then(|value| value.strip_suffix('\''));
+        self.apply(name, unquoted.unwrap_or(value))
+            .map_err(|remedy| SettingError::Invalid { name, value: value.into(), remedy })
+    }
+
+    fn apply(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let lower = value.to_ascii_lowercase();
+        match name {
+            "DateStyle" => {
+                (self.date_style, self.date_order) = self
+                    .parse_date_style(value)
+                    .ok_or("give one of ISO, SQL, Postgres and German, one of MDY, DMY and YMD, or one of each")?;
+            }
+            "TimeZone" => self.zone = Zone::parse(value)?,
+            "IntervalStyle" => {
+                self.interval_style = match lower.as_str() {
+                    "postgres" => IntervalStyle::Postgres,
+                    "postgres_verbose" => IntervalStyle::PostgresVerbose,
+                    "sql_standard" => IntervalStyle::SqlStandard,
+                    "iso_8601" => IntervalStyle::Iso8601,
+                    _ => return Err("use postgres, postgres_verbose, sql_standard or iso_8601".into()),
+                }
+            }
+            "extra_float_digits" => {
+                let digits = value.trim().parse().ok().filter(|digits| (-15..=3).contains(digits));
+                self.extra_float_digits = digits.ok_or("use a whole number from -15 to 3")?;
+            }
+            "bytea_output" if lower == "hex" || lower == "escape" => self.bytea_hex = lower == "hex",
+            "bytea_output" => return Err("use hex or escape".into()),
+            "lc_monetary" => self.monetary = Monetary::of_locale(value)?,
+            "search_path" => self.search_path = identifiers(value).ok_or("list schemas with commas between them")?,
+            "quote_all_identifiers" => self.quote_all_identifiers = boolean(&lower).ok_or("use on or off")?,
+            "client_encoding" => {
+                let encoding = Encoding::from_name(value).ok_or("use a name that PostgreSQL knows, such as UTF8")?;
+                self.client_encoding = Some(encoding);
+            }
+            _ => self.role = (value != "none").then(|| value.into()),
+        }
+        Ok(())
+    }
+
+    /// What is not named stays as it is, except that German implies DMY.
+    fn parse_date_style(&self, value: &str) -> Option<(DateStyle, DateOrder)> {
+        fn once<T: PartialEq + Copy>(slot: &mut Option<T>, value: T) -> Option<()> {
+            (*slot.get_or_insert(value) == value).then_some(())
+        }
+        let (mut style, mut order, mut otherwise) = (None, None, (self.date_style, self.date_order));
+        for word in identifiers(value)? {
+            match word.to_ascii_lowercase().as_str() {
+                "iso" => once(&mut style, DateStyle::Iso)?,
+                "sql" => once(&mut style, DateStyle::Sql)?,
+                "german" => once(&mut style, DateStyle::German)?,
+                "ymd" => once(&mut order, DateOrder::Ymd)?,
+                "dmy" => once(&mut order, DateOrder::Dmy)?,
+                "mdy" | "us" => once(&mut order, DateOrder::Mdy)?,
+                "default" => otherwise = (DateStyle::Iso, DateOrder::Mdy),
+                word if word.starts_with("postgres") => once(&mut style, DateStyle::Postgres)?,
+                word if word.starts_with("euro") => once(&mut order, DateOrder::Dmy)?,
+                word if word.starts_with("noneuro") => once(&mut order, DateOrder::Mdy)?,
+                _ => return None,
+            }
+        }
+        let implied = (style == Some(DateStyle::German)).then_some(DateOrder::Dmy);
+        Some((style.unwrap_or(otherwise.0), order.or(implied).unwrap_or(otherwise.1)))
+    }
+}
+
+fn boolean(lower: &str) -> Option<bool> {
+    let abbreviates = |word: &str| !lower.is_empty() && word.starts_with(lower);
+    match lower {
+        "on" | "1" => Some(true),
+        "of" | "off" | "0" => Some(false),
+        _ if abbreviates("true") || abbreviates("yes") => Some(true),
+        _ if abbreviates("false") || abbreviates("no") => Some(false),
+        _ => None,
+    }
+}
+
+/// Splits a list of identifiers at its commas, folding those that are not in double quotes to lower case.
+fn identifiers(list: &str) -> Option<Vec<String>> {
+    let (mut names, mut rest) = (Vec::new(), list.trim_ascii());
+    while !rest.is_empty() {
+        if !names.is_empty() {
+            rest = rest.strip_prefix(',')?.trim_ascii_start();
+        }
+        let mut name = String::new();
+        if rest.starts_with('"') {
+            while let Some(quoted) = rest.strip_prefix('"') {
+                let (part, after) = quoted.split_once('"')?;
+                name.push_str(part);
+                name.extend(after.starts_with('"').then_some('"'));
+                rest = after;
+            }
+        } else {
+            let end = rest.find(|c: char| c == ',' || c.is_ascii_whitespace()).unwrap_or(rest.len());
+            name = Some(rest[..end].to_ascii_lowercase()).filter(|name| !name.is_empty())?;
+            rest = &rest[end..];
+        }
+        names.push(name);
+        rest = rest.trim_ascii_start();
+    }
+    Some(names)
+}
