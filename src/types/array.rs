@@ -145,7 +145,8 @@ impl Array {
 #[inline]
 fn quote(out: &mut Vec<u8>, start: usize, delimiter: u8) -> Printed {
     let text = &out[start..];
-    let is_special = |&byte: &u8| matches!(byte, b'"' | b'\\' | b'{' | b'}') || byte == delimiter || escape::is_space(byte);
+    let is_special =
+        |&byte: &u8| matches!(byte, b'"' | b'\\' | b'{' | b'}') || byte == delimiter || escape::is_space(byte);
     if text.is_empty() || text.eq_ignore_ascii_case(b"NULL") || text.iter().any(is_special) {
         super::record::check_size(text)?;
         escape::backslash(out, start);

@@ -38,7 +38,11 @@ impl Date {
 
     #[inline]
     fn year(self, out: &mut Vec<u8>) {
-        if self.year < 10_000 { out.extend_from_slice(&digits::four(self.year)) } else { digits::unsigned(self.year, out) }
+        if self.year < 10_000 {
+            out.extend_from_slice(&digits::four(self.year))
+        } else {
+            digits::unsigned(self.year, out)
+        }
     }
 
     #[inline]

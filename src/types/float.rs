@@ -61,7 +61,8 @@ fn shortest(mantissa: u64, power: i32, lopsided: bool) -> (u64, i32) {
         let product = (factor >> 64) * quarters + ((u128::from(factor as u64) * quarters) >> 64);
         (product >> 64) as u64 | u64::from(product as u64 > 1)
     };
-    let (low, value, high) = (scale(4 * mantissa - 2 + u64::from(lopsided)), scale(4 * mantissa), scale(4 * mantissa + 2));
+    let (low, value, high) =
+        (scale(4 * mantissa - 2 + u64::from(lopsided)), scale(4 * mantissa), scale(4 * mantissa + 2));
     let (floor, tens) = (value / 4, value / 40);
     let (below, above) = (low < 40 * tens, 40 * tens + 40 < high);
     if floor >= 10 && below != above {
@@ -137,7 +138,12 @@ pub(super) fn general(value: f64, precision: i32, out: &mut Vec<u8>) {
 
 /// For an IEEE format with `FRACTION` stored bits, whose smallest value is `2^LEAST`, that holds `DIGITS` digits.
 #[inline]
-fn print<const FRACTION: u32, const LEAST: i32, const DIGITS: i32>(value: f64, bits: u64, extra: i8, out: &mut Vec<u8>) {
+fn print<const FRACTION: u32, const LEAST: i32, const DIGITS: i32>(
+    value: f64,
+    bits: u64,
+    extra: i8,
+    out: &mut Vec<u8>,
+) {
     if extra < SHORTEST {
         general(value, DIGITS + i32::from(extra), out);
     } else if begin(value, out) {

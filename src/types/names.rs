@@ -17,7 +17,8 @@ pub(super) fn on_path(kind: ObjectKind, name: &[u8], cx: &Context<'_>) -> Vec<Ob
     let ranked = cx.lookup.objects_named(kind, name).into_iter().filter_map(|object| {
         let schema = cx.lookup.object(ObjectKind::Namespace, object.namespace)?;
         let rank = cx.session.search_path.iter().position(|name| *name == schema.name)?;
-        let fits = kind != ObjectKind::Collation || [ANY_ENCODING, cx.session.encoding().id()].contains(&object.encoding);
+        let fits =
+            kind != ObjectKind::Collation || [ANY_ENCODING, cx.session.encoding().id()].contains(&object.encoding);
         fits.then_some((rank, object))
     });
     let mut ranked: Vec<_> = ranked.collect();

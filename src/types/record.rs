@@ -69,7 +69,8 @@ pub(super) fn member(of: &Type, datum: &[u8], brackets: &[u8], cx: &Context<'_>,
     let start = out.len();
     of.text(datum, cx, out)?;
     let text = &out[start..];
-    let is_special = |byte: &u8| matches!(byte, b'"' | b'\\' | b',') || brackets.contains(byte) || escape::is_space(*byte);
+    let is_special =
+        |byte: &u8| matches!(byte, b'"' | b'\\' | b',') || brackets.contains(byte) || escape::is_space(*byte);
     if of.alphabet != Alphabet::Word && (text.is_empty() || text.iter().any(is_special)) {
         check_size(text)?;
         escape::double(out, start, b'"', b'\\');

@@ -27,7 +27,11 @@ pub(super) fn swap<const WIDTH: usize>(numbers: &[u8], out: &mut Vec<u8>) {
 }
 
 /// A number of `FIRST` bytes, and then any count of numbers of `REST` bytes.
-pub(super) fn numbers<const FIRST: usize, const REST: usize>(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+pub(super) fn numbers<const FIRST: usize, const REST: usize>(
+    datum: &[u8],
+    _: &Context<'_>,
+    out: &mut Vec<u8>,
+) -> Printed {
     let mut data = Cursor::new(datum);
     swap::<FIRST>(data.take(FIRST)?, out);
     swap::<REST>(data.rest(), out);

@@ -87,8 +87,11 @@ impl Settings {
             return Err(SettingError::Unknown { name: name.into() });
         };
         let unquoted = value.strip_prefix('\'').and_then(|value| value.strip_suffix('\''));
-        self.apply(name, unquoted.unwrap_or(value))
-            .map_err(|remedy| SettingError::Invalid { name, value: value.into(), remedy })
+        self.apply(name, unquoted.unwrap_or(value)).map_err(|remedy| SettingError::Invalid {
+            name,
+            value: value.into(),
+            remedy,
+        })
     }
 
     fn apply(&mut self, name: &str, value: &str) -> Result<(), String> {
