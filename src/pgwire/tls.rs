@@ -31,6 +31,7 @@ pub(super) struct Tls {
 impl Tls {
     pub fn new(settings: &Settings) -> Result<Self, ConnectionError> {
         let values = &settings.values;
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let names = [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];
         let least = values.choice("ssl_min_protocol_version", &names)?.unwrap_or(2);

@@ -1,0 +1,3 @@
+//! The `walrow` command.
+
+fn main() {}

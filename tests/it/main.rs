@@ -1,0 +1,9 @@
+//! The integration tests: one binary, so that all of them share one running cluster a major.
+//!
+//! A test that needs an optional part has `needs_PART` in its name or its module's, such as `needs_wal2json`. It
+//! fails without that part; `scripts/test` leaves it out by that name, and says so, where the part cannot be had.
+
+#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+mod harness;
+mod support;

@@ -1,0 +1,126 @@
+//! Child processes, and the one folder that holds all that the tests write.
+//!
+//! Invariant: no server or file outlives the test process, however it ends. A watchdog waits on a pipe whose other
+//! end only this process holds, then stops every cluster in the folder and deletes it.
+
+use std::ffi::OsStr;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{env, fs};
+
+const WATCHDOG: &str = r#"
+    trap '' HUP INT TERM
+    read -r _
+    for attempt in 1 2 3 4 5 6 7 8 9 10; do
+        for file in "$1"/cluster*/data/postmaster.pid; do
+            read -r pid <"$file" && kill -QUIT "$pid" && stopping=$attempt
+        done
+        [ "$stopping" = "$attempt" ] || { rm -rf "$1" && exit; }
+        sleep 0.3
+    done
+    rm -rf "$1"
+"#;
+
+static ROOT: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
+    let root = tempfile::Builder::new().prefix("walrow-test-").tempdir().unwrap().keep();
+    fs::set_permissions(&root, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    give_to_server(&root);
+    let mut watchdog = Command::new("sh");
+    watchdog.args(["-c", WATCHDOG, "watchdog"]).arg(&root).process_group(0);
+    (root, watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+});
+
+/// The user and group that servers run as, if not our own: PostgreSQL refuses to run as root.
+static SERVER_ACCOUNT: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
+    let id = |flag, name| String::from_utf8(Command::new("id").args([flag, name]).output().ok()?.stdout).ok();
+    let ids = |name| Some((id("-u", name)?.trim().parse().ok()?, id("-g", name)?.trim().parse().ok()?));
+    let account = || ids("postgres").or_else(|| ids("nobody")).expect("root needs an account postgres or nobody");
+    rustix::process::geteuid().is_root().then(account)
+});
+
+/// A number that this process has not used before.
+pub fn unique() -> u32 {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// A new empty folder that servers can write to. It is deleted when the test process ends.
+pub fn scratch(name: &str) -> PathBuf {
+    let folder = ROOT.0.join(format!("{name}{}", unique()));
+    fs::create_dir(&folder).unwrap();
+    give_to_server(&folder);
+    folder
+}
+
+pub fn give_to_server(path: &Path) {
+    if let Some((user, group)) = *SERVER_ACCOUNT {
+        chown(path, Some(user), Some(group)).unwrap();
+    }
+}
+
+/// A command that sees none of the developer's own `PG*` variables, password file or time zone.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
+        command.env_remove(name);
+    }
+    command.env("HOME", &ROOT.0).env("TZ", "UTC").env("LC_ALL", "C").stdin(Stdio::null());
+    command
+}
+
+/// The binary under test.
+pub fn walrow() -> Command {
+    command(env!("CARGO_BIN_EXE_walrow"))
+}
+
+/// Ways to run a command to its end.
+pub trait Run {
+    /// Makes it run under the servers' account.
+    fn under_server_account(&mut self) -> &mut Self;
+    /// Its stdout and stderr, after it has exited with `status`.
+    fn exits(&mut self, status: i32) -> (Vec<u8>, String);
+
+    /// Its stdout, after it has succeeded.
+    #[track_caller]
+    fn bytes(&mut self) -> Vec<u8> {
+        self.exits(0).0
+    }
+
+    /// The same as text, without the last newline.
+    #[track_caller]
+    fn text(&mut self) -> String {
+        let text = String::from_utf8(self.bytes()).unwrap();
+        text.strip_suffix('\n').unwrap_or(&text).into()
+    }
+
+    /// Its stderr, after it has exited with `status` and said each of `words` there.
+    #[track_caller]
+    fn fails(&mut self, status: i32, words: &[&str]) -> String {
+        let stderr = self.exits(status).1;
+        for word in words {
+            assert!(stderr.contains(word), "{word:?} is not in:\n{stderr}");
+        }
+        stderr
+    }
+}
+
+impl Run for Command {
+    fn under_server_account(&mut self) -> &mut Self {
+        if let Some((user, group)) = *SERVER_ACCOUNT {
+            self.uid(user).gid(group);
+        }
+        self.current_dir(&ROOT.0)
+    }
+
+    #[track_caller]
+    fn exits(&mut self, status: i32) -> (Vec<u8>, String) {
+        let output = self.output().unwrap_or_else(|error| panic!("{self:?}: {error}"));
+        let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert_eq!(output.status.code(), Some(status), "{self:?}\n{stderr}");
+        (output.stdout, stderr)
+    }
+}
