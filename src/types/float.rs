@@ -95,9 +95,14 @@ fn layout(significand: u64, exponent: i32, fixed_below: i32, out: &mut Vec<u8>) 
         out.resize(start + whole, b'0');
     }
     if !is_fixed {
-        out.extend_from_slice(if magnitude < 0 { b"e-" } else { b"e+" });
-        digits::padded(magnitude.unsigned_abs().into(), out);
+        self::exponent(magnitude, out);
     }
+}
+
+/// The end of C's `%e`.
+pub(super) fn exponent(magnitude: i32, out: &mut Vec<u8>) {
+    out.extend_from_slice(if magnitude < 0 { b"e-" } else { b"e+" });
+    digits::padded(magnitude.unsigned_abs().into(), out);
 }
 
 /// Writes the sign, or all of a value that has no digits to compute. Returns whether digits must follow.
@@ -117,7 +122,7 @@ fn begin(value: f64, out: &mut Vec<u8>) -> bool {
     false
 }
 
-/// `value`, which is finite and not zero, rounded to `precision <= 19` digits: `(digits, exponent)`.
+/// `value`, which is finite, rounded to `precision <= 19` digits: `(digits, exponent)`.
 pub(super) fn round(value: f64, precision: i32) -> (u64, i32) {
     let mut text = [0; 32];
     // The buffer is long enough.
@@ -129,7 +134,7 @@ pub(super) fn round(value: f64, precision: i32) -> (u64, i32) {
 }
 
 /// C's `%.*g`.
-pub(super) fn general(value: f64, precision: i32, out: &mut Vec<u8>) {
+fn general(value: f64, precision: i32, out: &mut Vec<u8>) {
     if begin(value, out) {
         let (significand, exponent) = round(value, precision.max(1));
         layout(significand, exponent, precision.max(1), out);

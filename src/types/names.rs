@@ -2,6 +2,7 @@
 //!
 //! PostgreSQL's counterparts: `format_type.c`, and the `IsVisible` functions of `namespace.c`.
 
+use super::extension::postgis;
 use super::{Context, Object, ObjectKind, Printed, ValueError, digits};
 use crate::base::Oid;
 
@@ -122,6 +123,7 @@ fn type_modifier(symbol: &[u8], modifier: i32, out: &mut Vec<u8>) {
                 list(&[modifier & 0xFFFF], out);
             }
         }
+        b"postgis_typmod_out" => postgis::modifier(modifier, out),
         _ => list(&[modifier], out),
     }
 }

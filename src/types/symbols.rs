@@ -1,6 +1,8 @@
 //! Which printer stands for which C function. `describe` adds the commonest types and the containers.
 
+use super::extension::{cube, hstore, intarray, ltree, pgvector, postgis, seg};
 use super::settings::DateStyle;
+use super::{ObjectKind, geometry, jsonpath, reference, statistics, text_search, xml};
 use super::{Printer, Settings, array, datetime, interval, jsonb, money, network, numeric, scalar, send};
 
 /// What a type's text can hold, and so how much quoting it may need.
@@ -16,7 +18,7 @@ pub(super) enum Alphabet {
 }
 
 pub(super) fn output(symbol: &[u8], settings: &Settings) -> Option<(Printer, Alphabet)> {
-    use Alphabet::{Any, Plain, Word};
+    use Alphabet::{Any, Names, Plain, Word};
     Some(match str::from_utf8(symbol).ok()? {
         "numeric_out" => (numeric::text, Word),
         "cash_out" => (money::text, Any),
@@ -28,7 +30,7 @@ pub(super) fn output(symbol: &[u8], settings: &Settings) -> Option<(Printer, Alp
         "uuid_out" => (scalar::uuid, Word),
         "charout" => (scalar::char, Any),
         "nameout" | "cstring_out" | "unknownout" | "pg_node_tree_out" => (scalar::name, Any),
-        "byteaout" => (scalar::bytea, Any),
+        "byteaout" | "pg_mcv_list_out" => (scalar::bytea, Any),
         "bit_out" | "varbit_out" => (scalar::bits, Plain),
         "int2vectorout" => (array::vector_text::<2>, Plain),
         "oidvectorout" => (array::vector_text::<4>, Plain),
@@ -44,6 +46,44 @@ pub(super) fn output(symbol: &[u8], settings: &Settings) -> Option<(Printer, Alp
         "macaddr_out" => (network::mac::<6>, Word),
         "macaddr8_out" => (network::mac::<8>, Word),
         "jsonb_out" => (jsonb::text, Any),
+        "point_out" => (|datum, cx, out| geometry::shape("(#,#)", datum, cx, out), Plain),
+        "lseg_out" => (|datum, cx, out| geometry::shape("[(#,#),(#,#)]", datum, cx, out), Plain),
+        "box_out" => (|datum, cx, out| geometry::shape("(#,#),(#,#)", datum, cx, out), Plain),
+        "line_out" => (|datum, cx, out| geometry::shape("{#,#,#}", datum, cx, out), Plain),
+        "circle_out" => (|datum, cx, out| geometry::shape("<(#,#),#>", datum, cx, out), Plain),
+        "path_out" => (geometry::path, Plain),
+        "poly_out" => (geometry::polygon, Plain),
+        "regclassout" => (|datum, cx, out| reference::named(ObjectKind::Class, datum, cx, out), Names),
+        "regtypeout" => (|datum, cx, out| reference::named(ObjectKind::Type, datum, cx, out), Names),
+        "regcollationout" => (|datum, cx, out| reference::named(ObjectKind::Collation, datum, cx, out), Names),
+        "regconfigout" => (|datum, cx, out| reference::named(ObjectKind::TextSearchConfig, datum, cx, out), Names),
+        "regdictionaryout" => {
+            (|datum, cx, out| reference::named(ObjectKind::TextSearchDictionary, datum, cx, out), Names)
+        }
+        "regnamespaceout" => (|datum, cx, out| reference::named(ObjectKind::Namespace, datum, cx, out), Names),
+        "regroleout" => (|datum, cx, out| reference::named(ObjectKind::Role, datum, cx, out), Names),
+        "regprocout" => (|datum, cx, out| reference::routine(ObjectKind::Function, datum, cx, out), Names),
+        "regoperout" => (|datum, cx, out| reference::routine(ObjectKind::Operator, datum, cx, out), Names),
+        "regprocedureout" => (|datum, cx, out| reference::signature(ObjectKind::Function, datum, cx, out), Names),
+        "regoperatorout" => (|datum, cx, out| reference::signature(ObjectKind::Operator, datum, cx, out), Names),
+        "aclitemout" => (reference::aclitem, Names),
+        "jsonpath_out" => (jsonpath::text, Any),
+        "xml_out" => (xml::text, Any),
+        "tsvectorout" => (text_search::vector, Any),
+        "tsqueryout" => (text_search::query, Any),
+        "pg_ndistinct_out" => (statistics::text::<false>, Any),
+        "pg_dependencies_out" => (statistics::text::<true>, Any),
+        "hstore_out" => (hstore::text, Any),
+        "ltree_out" => (ltree::path, Any),
+        "lquery_out" => (ltree::pattern, Any),
+        "ltxtq_out" => (ltree::text_query, Any),
+        "bqarr_out" => (intarray::query, Plain),
+        "cube_out" => (cube::text, Plain),
+        "seg_out" => (seg::text, Plain),
+        "vector_out" => (pgvector::vector, Plain),
+        "halfvec_out" => (pgvector::halfvec, Plain),
+        "sparsevec_out" => (pgvector::sparsevec, Plain),
+        "LWGEOM_out" | "geography_out" => (postgis::text, Word),
         _ => return None,
     })
 }
@@ -72,6 +112,22 @@ pub(super) fn send(symbol: &[u8]) -> Option<Printer> {
         "inet_send" => network::binary::<false>,
         "cidr_send" => network::binary::<true>,
         "jsonb_send" => |datum, cx, out| send::versioned(jsonb::text, datum, cx, out),
+        "jsonpath_send" => |datum, cx, out| send::versioned(jsonpath::text, datum, cx, out),
+        "path_send" => geometry::path_binary,
+        "poly_send" => geometry::polygon_binary,
+        "xml_send" => xml::binary,
+        "tsvectorsend" => text_search::vector_binary,
+        "tsquerysend" => text_search::query_binary,
+        "pg_ndistinct_send" | "pg_dependencies_send" | "pg_mcv_list_send" => send::bytes,
+        "hstore_send" => hstore::binary,
+        "ltree_send" => |datum, cx, out| send::versioned(ltree::path, datum, cx, out),
+        "lquery_send" => |datum, cx, out| send::versioned(ltree::pattern, datum, cx, out),
+        "ltxtq_send" => |datum, cx, out| send::versioned(ltree::text_query, datum, cx, out),
+        "cube_send" => send::numbers::<4, 8>,
+        "vector_send" => pgvector::vector_binary,
+        "halfvec_send" => send::numbers::<2, 2>,
+        "sparsevec_send" => send::numbers::<4, 4>,
+        "LWGEOM_send" | "geography_send" => postgis::binary,
         _ => return None,
     })
 }
