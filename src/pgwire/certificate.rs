@@ -1,11 +1,13 @@
 //! The few fields of an X.509 certificate that libpq's rules need and rustls does not expose.
 //!
-//! Nothing here establishes trust: it reads certificates whose chain has been checked, or need not be.
+//! Chains are webpki's job. It refuses version 1 certificates, which are what `openssl x509 -req` long made by
+//! default, so one link, from such a certificate straight to a root, can be checked here.
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use ring::digest;
+use rustls::pki_types::SignatureVerificationAlgorithm;
 
 use crate::base::{Cursor, Malformed};
 
@@ -18,20 +20,27 @@ const COMMON_NAME: &[u8] = &[0x55, 4, 3];
 const SUBJECT_ALT_NAME: &[u8] = &[0x55, 29, 17];
 
 pub(super) struct Certificate<'a> {
-    /// The whole SubjectPublicKeyInfo.
-    pub public_key: &'a [u8],
+    pub is_version_1: bool,
     /// In seconds since 1970.
     pub validity: RangeInclusive<i64>,
-    signature_algorithm: Vec<Element<'a>>,
+    signed: &'a [u8],
+    signature: &'a [u8],
+    signature_algorithm: Element<'a>,
+    key: &'a [u8],
+    key_algorithm: &'a [u8],
+    issuer: &'a [u8],
+    subject: &'a [u8],
     common_name: Option<&'a [u8]>,
     alternative_names: Vec<Element<'a>>,
 }
 
 impl<'a> Certificate<'a> {
     pub fn parse(der: &'a [u8]) -> Result<Self, Malformed> {
-        let signed = Element::read(&mut Cursor::new(der))?.child(0)?.children()?;
-        let fields = &signed[usize::from(signed.first().is_some_and(|field| field.tag == VERSION))..];
-        let [_serial, algorithm, _issuer, validity, subject, public_key, optional @ ..] = fields else {
+        let whole = Element::read(&mut Cursor::new(der))?;
+        let signed = whole.child(0)?;
+        let has_version = signed.child(0)?.tag == VERSION;
+        let fields = &signed.children()?[usize::from(has_version)..];
+        let [_serial, algorithm, issuer, validity, subject, public_key, optional @ ..] = fields else {
             return Err(Malformed::SHORT);
         };
         let mut common_name = None;
@@ -45,12 +54,30 @@ impl<'a> Certificate<'a> {
             alternative_names = names.child(0)?.children()?;
         }
         Ok(Self {
-            public_key: public_key.whole,
+            is_version_1: !has_version && optional.is_empty(),
             validity: validity.child(0)?.time()?..=validity.child(1)?.time()?,
-            signature_algorithm: algorithm.children()?,
+            signed: signed.whole,
+            signature: whole.child(2)?.bits()?,
+            signature_algorithm: *algorithm,
+            key: public_key.child(1)?.bits()?,
+            key_algorithm: public_key.child(0)?.content,
+            issuer: issuer.content,
+            subject: subject.content,
             common_name,
             alternative_names,
         })
+    }
+
+    /// Whether this certificate's key made `signature`, by one of `algorithms`.
+    pub fn signed(&self, message: &[u8], signature: &[u8], algorithms: &[&dyn SignatureVerificationAlgorithm]) -> bool {
+        let mut fitting = algorithms.iter().filter(|algorithm| *algorithm.public_key_alg_id() == *self.key_algorithm);
+        fitting.any(|algorithm| algorithm.verify_signature(self.key, message, signature).is_ok())
+    }
+
+    pub fn is_issued_by(&self, root: &Certificate<'_>, algorithms: &[&dyn SignatureVerificationAlgorithm]) -> bool {
+        let mut named = algorithms.to_vec();
+        named.retain(|algorithm| *algorithm.signature_alg_id() == *self.signature_algorithm.content);
+        self.issuer == root.subject && root.signed(self.signed, self.signature, &named)
     }
 
     /// libpq's rule: any alternative name, or the common name if none of them is of the host's kind.
@@ -70,7 +97,7 @@ impl<'a> Certificate<'a> {
     pub fn binding_hash(&self) -> Option<&'static digest::Algorithm> {
         const RSA: &[u8] = &[0x2A, 0x86, 0x48, 0x86, 0xF7, 0x0D, 1, 1];
         const ECDSA: &[u8] = &[0x2A, 0x86, 0x48, 0xCE, 0x3D, 4];
-        let oid = self.signature_algorithm.first()?.content;
+        let oid = self.signature_algorithm.child(0).ok()?.content;
         match (oid.strip_prefix(RSA), oid.strip_prefix(ECDSA)) {
             (Some([4 | 5 | 11]), _) | (_, Some([1] | [3, 2])) => Some(&digest::SHA256),
             (Some([12]), _) | (_, Some([3, 3])) => Some(&digest::SHA384),
@@ -132,6 +159,10 @@ impl<'a> Element<'a> {
             }
         }
         Ok(None)
+    }
+
+    fn bits(self) -> Result<&'a [u8], Malformed> {
+        self.content.strip_prefix(&[0]).ok_or(Malformed("a bit string does not fill its bytes"))
     }
 
     fn time(self) -> Result<i64, Malformed> {

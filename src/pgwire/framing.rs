@@ -53,7 +53,7 @@ impl Wire {
         self.apply_deadline()
     }
 
-    fn apply_deadline(&self) -> io::Result<()> {
+    fn apply_deadline(&mut self) -> io::Result<()> {
         self.socket.set_read_timeout(self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())))
     }
 
@@ -86,6 +86,15 @@ impl Wire {
     #[inline]
     pub fn peek(&mut self) -> io::Result<u8> {
         self.fill_message().map(|_| self.input[self.start])
+    }
+
+    /// The next message, left for [`Wire::receive`], if all of it comes before `deadline`.
+    pub fn peek_until(&mut self, deadline: Option<Instant>) -> io::Result<(u8, &[u8])> {
+        let usual = std::mem::replace(&mut self.deadline, deadline);
+        let len = self.fill_message();
+        self.deadline = usual;
+        let message = &self.input[self.start..self.start + len?];
+        Ok((message[0], &message[HEADER..]))
     }
 
     /// The tag and body of the next message.
@@ -124,9 +133,7 @@ impl Wire {
         if self.end == self.input.len() {
             self.input.resize(2 * self.end, 0);
         }
-        if self.deadline.is_some() {
-            self.apply_deadline()?;
-        }
+        self.apply_deadline()?;
         match self.socket.read(&mut self.input[self.end..]) {
             Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the other side closed the connection")),
             Ok(read) => self.end += read,

@@ -7,11 +7,12 @@ use std::time::Duration;
 pub(super) struct Socket {
     raw: socket2::Socket,
     tls: Option<Box<rustls::Connection>>,
+    read_timeout: Option<Duration>,
 }
 
 impl Socket {
     pub fn new(raw: socket2::Socket) -> Self {
-        Self { raw, tls: None }
+        Self { raw, tls: None, read_timeout: None }
     }
 
     /// Puts TLS under all later reads and writes. Returns when the handshake is complete.
@@ -28,7 +29,10 @@ impl Socket {
     }
 
     /// A read that waits longer fails with `WouldBlock`, and loses nothing.
-    pub fn set_read_timeout(&self, timeout: Option<Duration>) -> io::Result<()> {
+    pub fn set_read_timeout(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        if std::mem::replace(&mut self.read_timeout, timeout) == timeout {
+            return Ok(());
+        }
         // To the kernel, zero means no limit.
         self.raw.set_read_timeout(timeout.map(|timeout| timeout.max(Duration::from_micros(1))))
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, WebPkiServerVerifier};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
@@ -93,7 +93,9 @@ pub(super) fn explain(error: &Error) -> Fault {
         Error::InvalidCertificate(UnknownIssuer) => "name the authority that signed it in sslrootcert",
         Error::InvalidCertificate(UnknownRevocationStatus) => "put a list from each authority of the chain in sslcrl",
         Error::InvalidCertificate(Revoked) => "give the server a new certificate",
-        Error::InvalidCertificate(_) => "give the server a current X.509 version 3 certificate that is not a CA's",
+        Error::InvalidCertificate(_) => {
+            "check sslrootcert, and that the server's certificate is current and of version 3"
+        }
         _ => "check sslcert and sslkey, and the server's log; walrow speaks TLS 1.2 and 1.3",
     };
     Fault::handshake(format!("TLS failed: {error}"), remedy)
@@ -157,8 +159,9 @@ impl ResolvesClientCert for Identity {
 struct Verifier {
     /// Present whenever there are roots: libpq then checks the chain in every mode.
     chain: Option<Arc<WebPkiServerVerifier>>,
-    /// Certificates that are trusted as they are. A self-signed server's is its own root, which webpki refuses.
-    pinned: Vec<CertificateDer<'static>>,
+    /// For what webpki refuses and libpq accepts: a server's certificate that is itself a root, or is of version 1.
+    /// Empty if there are revocation lists, which only webpki applies.
+    roots: Vec<CertificateDer<'static>>,
     check_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -177,13 +180,13 @@ impl Verifier {
                 ));
             }
         };
-        let (mut chain, mut pinned) = (None, Vec::new());
+        let (mut chain, mut unrevoked) = (None, Vec::new());
         if let Some(roots) = roots {
             let mut store = RootCertStore::empty();
             store.add_parsable_certificates(roots.iter().cloned());
             let lists = revocation_lists(values)?;
             if lists.is_empty() {
-                pinned = roots;
+                unrevoked = roots;
             }
             let builder = WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone());
             chain = Some(builder.with_crls(lists).enforce_revocation_expiration().build().map_err(|error| {
@@ -191,7 +194,19 @@ impl Verifier {
             })?);
         }
         let check_name = settings.ssl_mode == SslMode::VerifyFull;
-        Ok(Self { chain, pinned, check_name, algorithms: provider.signature_verification_algorithms })
+        Ok(Self { chain, roots: unrevoked, check_name, algorithms: provider.signature_verification_algorithms })
+    }
+
+    /// Checks the handshake's signature by the bare key, whatever the certificate's version.
+    fn verify_signature(
+        &self,
+        message: &[u8],
+        der: &[u8],
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let algorithms = self.algorithms.mapping.iter().find(|(scheme, _)| *scheme == signature.scheme);
+        let valid = parse(der)?.signed(message, signature.signature(), algorithms.map_or(&[], |found| found.1));
+        valid.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
     }
 }
 
@@ -233,7 +248,10 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let Some(chain) = &self.chain else { return Ok(ServerCertVerified::assertion()) };
         let certificate = parse(der)?;
-        if self.pinned.contains(der) {
+        let issued = |root: &CertificateDer<'_>| {
+            parse(root).is_ok_and(|root| certificate.is_issued_by(&root, self.algorithms.all))
+        };
+        if self.roots.contains(der) || (certificate.is_version_1 && self.roots.iter().any(issued)) {
             if !certificate.validity.contains(&now.as_secs().cast_signed()) {
                 return Err(CertificateError::Expired.into());
             }
@@ -256,17 +274,19 @@ impl ServerCertVerifier for Verifier {
         der: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        rustls::crypto::verify_tls12_signature(message, der, signature, &self.algorithms)
+        self.verify_signature(message, der, signature)
     }
 
-    /// By the bare key, so that a version 1 certificate serves where no chain is checked.
     fn verify_tls13_signature(
         &self,
         message: &[u8],
         der: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature_with_raw_key(message, &parse(der)?.public_key.into(), signature, &self.algorithms)
+        if parse(der)?.is_version_1 {
+            return self.verify_signature(message, der, signature);
+        }
+        rustls::crypto::verify_tls13_signature(message, der, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
