@@ -1,6 +1,7 @@
 //! Logical decoding outside the server: PostgreSQL's write-ahead log in, committed row changes out.
 
 mod base;
+mod catalog;
 mod pgwire;
 mod redo;
 mod source;

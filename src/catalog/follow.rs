@@ -1,0 +1,160 @@
+//! Follows the catalog forward through the log.
+
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use super::rows::{Class, Row};
+use super::tracker::{Tracker, Write};
+use super::{Files, Seed, Store};
+use crate::base::{Lsn, Malformed, Oid, Set, Xid};
+use crate::wal::{Body, Content, Outcome, Record};
+
+/// The store, for the threads that print names in values. What they can see of it never changes.
+#[derive(Clone)]
+pub(crate) struct SharedStore(Arc<RwLock<Store>>);
+
+impl SharedStore {
+    pub fn read(&self) -> RwLockReadGuard<'_, Store> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Store> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Something whose definition a record may have changed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Touched {
+    Relation(Oid),
+    Schema(Oid),
+}
+
+impl Touched {
+    fn by(row: &Row) -> Option<Self> {
+        match row {
+            Row::Class(Class { oid, relkind: b'r' | b'p' | b'm', relpersistence: b'p' | b'u', .. }) => {
+                Some(Self::Relation(*oid))
+            }
+            Row::Attribute(attribute) => Some(Self::Relation(attribute.attrelid)),
+            Row::Index(index) => Some(Self::Relation(index.indrelid)),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) struct Catalog {
+    store: SharedStore,
+    tracker: Tracker,
+    /// The store starts out with every commit before this.
+    start: Lsn,
+    /// Transactions that wrote something that could not be read.
+    blind: Set<Xid>,
+    has_open_writes: bool,
+}
+
+impl Catalog {
+    /// Starts with the rows as of `start`. The records shown to it begin at a redo point before that, and before the
+    /// first record of each transaction that changes the catalog and commits from `start` on.
+    pub fn new(seed: Seed, start: Lsn) -> Self {
+        let tracker = Tracker::new(&seed);
+        let store = SharedStore(Arc::new(RwLock::new(seed.into_store(start))));
+        Self { store, tracker, start, blind: Set::default(), has_open_writes: false }
+    }
+
+    pub fn store(&self) -> &SharedStore {
+        &self.store
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.tracker.files
+    }
+
+    /// Whether every transaction sees the same catalog just now.
+    pub fn is_settled(&self) -> bool {
+        !self.has_open_writes
+    }
+
+    /// `owner` is the record's top-level transaction, as far as that is known.
+    #[inline]
+    pub fn observe(
+        &mut self,
+        record: Record<'_>,
+        body: &Body<'_>,
+        content: &Content<'_>,
+        owner: Xid,
+        touched: &mut Vec<Touched>,
+    ) -> Result<(), Malformed> {
+        let Self { store, tracker, start, blind, has_open_writes } = self;
+        let (lsn, xid) = (record.lsn, record.xid());
+        tracker.observe(record, body, content, &mut |write| {
+            let (row, is_deleted) = match write {
+                Write::Update { old, new } if old == new => return,
+                Write::Update { new: Row::Namespace(schema), .. } => {
+                    touched.push(Touched::Schema(schema.oid));
+                    (Row::Namespace(schema), false)
+                }
+                Write::Insert(new) | Write::Update { new, .. } | Write::Blind(Some(new)) => (new, false),
+                Write::Delete(old) => (old, true),
+                Write::Blind(None) => return drop(blind.insert(xid)),
+                Write::Inplace { .. } if lsn < *start => return,
+                Write::Inplace { new, .. } => {
+                    let mut store = store.write();
+                    store.write(new.key(), Some(new), lsn, Xid::INVALID, Xid::INVALID);
+                    return store.commit(Xid::INVALID, lsn);
+                }
+            };
+            touched.extend(Touched::by(&row).filter(|new| touched.last() != Some(new)));
+            store.write().write(row.key(), (!is_deleted).then_some(row), lsn, xid, owner);
+            *has_open_writes = true;
+        })
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut Store)) {
+        if self.has_open_writes {
+            let mut store = self.store.write();
+            change(&mut store);
+            self.has_open_writes = store.has_open_writes();
+        }
+    }
+
+    /// Lets a transaction that is about to be replayed see its subtransactions' writes. False if one of its writes
+    /// could not be read.
+    #[inline]
+    pub fn assemble(&mut self, outcome: &Outcome<'_>) -> bool {
+        self.change(|store| store.adopt(outcome.xid, outcome.subxids.iter()));
+        self.blind.is_empty() || !outcome.xids().any(|xid| self.blind.contains(&xid))
+    }
+
+    /// Makes an assembled transaction's writes visible to all, once it has been replayed.
+    #[inline]
+    pub fn commit(&mut self, xid: Xid, lsn: Lsn) {
+        let is_known = lsn < self.start;
+        self.change(|store| if is_known { store.abort(xid, xid) } else { store.commit(xid, lsn) });
+    }
+
+    /// `owner` is the top-level transaction of the one that aborts, as far as that is known.
+    pub fn abort(&mut self, outcome: &Outcome<'_>, owner: Xid) {
+        self.change(|store| {
+            store.abort(owner, outcome.xid);
+            outcome.xids().for_each(|xid| store.abort(xid, xid));
+        });
+    }
+
+    /// Takes back the writes of transactions that a crash left without an abort record.
+    pub fn abort_before(&mut self, oldest_running: Xid) {
+        self.blind.retain(|xid| !xid.precedes(oldest_running));
+        self.change(|store| {
+            let lost: Vec<_> = store.open_owners().filter(|xid| xid.precedes(oldest_running)).collect();
+            lost.into_iter().for_each(|xid| store.abort(xid, xid));
+        });
+    }
+
+    pub fn can_prune(&self, horizon: Lsn) -> bool {
+        self.store.read().can_prune(horizon)
+    }
+
+    /// Frees what no change at or after `horizon` sees.
+    pub fn prune(&mut self, horizon: Lsn) {
+        self.store.write().prune(horizon);
+    }
+}

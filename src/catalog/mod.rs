@@ -1,0 +1,34 @@
+//! What table, columns and types a file number meant at an LSN, to a given transaction.
+//!
+//! walrow keeps a versioned copy of the few catalogs that it needs. A [`Seed`] gives their rows at one moment, usually
+//! a later one than the WAL. A first pass over the log collects the committed changes in between, with which the seed
+//! is rewound to where decoding starts. From there a [`Catalog`] follows the log forward.
+//!
+//! Invariant: a change at LSN L sees the rows committed before L, and those that its own transaction wrote before L in
+//! subtransactions that did not abort. That one rule stands in for PostgreSQL's historic snapshots, command ids and
+//! rewrite mappings (replication/logical/snapbuild.c).
+
+mod cache;
+mod error;
+mod field;
+mod files;
+mod follow;
+mod layout;
+mod relation;
+mod rewind;
+pub(crate) mod rows;
+mod seed;
+mod store;
+mod tracker;
+mod view;
+
+pub(crate) use cache::Cache;
+pub use error::CatalogError;
+pub(crate) use field::{Name, Var};
+pub(crate) use files::Files;
+pub(crate) use follow::{Catalog, SharedStore, Touched};
+pub use relation::{Column, Relation};
+pub(crate) use rewind::Collector;
+pub(crate) use seed::Seed;
+pub(crate) use store::{Moment, Store};
+pub(crate) use view::View;

@@ -1,0 +1,180 @@
+//! A table's description at one moment: all that is needed to read and name its rows.
+
+use std::sync::Arc;
+
+use super::field::ARRAY_HEADER;
+use super::rows::{Attribute, Class, Index, Inherits};
+use super::{Name, Var, View};
+use crate::base::{Malformed, Map, Oid};
+use crate::tuple::Storage;
+use crate::types::{Session, Type, ValueError};
+
+/// A table as a change saw it.
+///
+/// Names are bytes in the database's encoding.
+pub struct Relation {
+    pub(crate) class: Class,
+    pub(crate) schema: Name,
+    /// The columns that are not dropped.
+    pub(crate) columns: Vec<Column>,
+    /// Every column that a tuple may hold, dropped ones too.
+    pub(crate) layout: Vec<Slot>,
+    /// Indexes into `columns`, in the key's order.
+    pub(crate) primary_key: Vec<usize>,
+    /// The same for the index that is the replica identity; empty under FULL and NOTHING.
+    pub(crate) identity_key: Vec<usize>,
+    /// Whether a value has to look up names in the catalog to be printed.
+    pub(crate) needs_lookup: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Slot {
+    pub storage: Storage,
+    pub is_dropped: bool,
+}
+
+/// A column of a [`Relation`].
+pub struct Column {
+    pub(crate) attribute: Attribute,
+    pub(crate) data_type: Arc<Type>,
+    /// Its value in rows that were written before it was added.
+    pub(crate) missing: Var,
+    /// Whether an old row that was logged has it: under REPLICA IDENTITY FULL, every column.
+    pub(crate) is_identity: bool,
+}
+
+impl Column {
+    /// Its name.
+    pub fn name(&self) -> &[u8] {
+        &self.attribute.attname
+    }
+
+    /// Its type.
+    pub fn type_oid(&self) -> Oid {
+        self.attribute.atttypid
+    }
+
+    /// `atttypmod`: the length or precision as the type encodes it, or -1.
+    pub fn type_modifier(&self) -> i32 {
+        self.attribute.atttypmod
+    }
+
+    /// Whether it is a generated column, stored or virtual.
+    pub fn is_generated(&self) -> bool {
+        self.attribute.attgenerated != 0
+    }
+}
+
+impl Relation {
+    pub(crate) fn new(class: &Class, view: &View<'_>, session: &Session) -> Result<Self, ValueError> {
+        let attributes = view.members::<Attribute>(class.oid);
+        if attributes.iter().zip(1..).any(|(attribute, number)| attribute.attnum != number) {
+            return Err(Malformed("the catalog lacks one of the table's columns").into());
+        }
+        let slot = |attribute: &&Attribute| Slot {
+            storage: Storage::new(attribute.attlen, attribute.attalign),
+            is_dropped: attribute.attisdropped,
+        };
+        let layout = attributes.iter().map(slot).collect();
+        let (mut columns, mut types) = (Vec::with_capacity(attributes.len()), Map::<Oid, Arc<Type>>::default());
+        for attribute in attributes.into_iter().filter(|attribute| !attribute.attisdropped) {
+            let data_type = match types.get(&attribute.atttypid) {
+                Some(known) => Arc::clone(known),
+                None => Arc::new(Type::resolve(attribute.atttypid, view, session)?),
+            };
+            types.insert(attribute.atttypid, Arc::clone(&data_type));
+            columns.push(Column {
+                attribute: attribute.clone(),
+                data_type,
+                missing: missing_value(attribute)?,
+                is_identity: false,
+            });
+        }
+
+        let indexes = view.members::<Index>(class.oid);
+        let key = |is_chosen: &dyn Fn(&Index) -> bool| -> Vec<usize> {
+            let index = indexes.iter().find(|index| index.indisvalid && is_chosen(index));
+            let numbers = index.into_iter().flat_map(|index| index.indkey.iter().take(index.indnkeyatts as usize));
+            numbers.filter_map(|&number| columns.iter().position(|column| column.attribute.attnum == number)).collect()
+        };
+        let primary_key = key(&|index| index.indisprimary);
+        // A deferrable key does not identify a row.
+        let identity_key = key(&|index| match class.relreplident {
+            b'd' => index.indisprimary && index.indimmediate,
+            b'i' => index.indisreplident && index.indimmediate,
+            _ => false,
+        });
+        for (index, column) in columns.iter_mut().enumerate() {
+            column.is_identity = class.relreplident == b'f' || identity_key.contains(&index);
+        }
+        let schema =
+            view.schema_name(class.relnamespace).ok_or(Malformed("the catalog lacks the table's schema"))?.clone();
+        let needs_lookup = types.values().any(|data_type| data_type.needs_lookup());
+        Ok(Self { class: class.clone(), schema, columns, layout, primary_key, identity_key, needs_lookup })
+    }
+
+    /// Its OID, which a rename or a rewrite does not change.
+    pub fn oid(&self) -> Oid {
+        self.class.oid
+    }
+
+    /// Its schema's name.
+    pub fn schema(&self) -> &[u8] {
+        &self.schema
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &[u8] {
+        &self.class.relname
+    }
+
+    /// Its columns in order, without dropped ones.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// The indexes into [`Self::columns`] of the replica identity's index, or else of the primary key.
+    pub fn key(&self) -> &[usize] {
+        if self.identity_key.is_empty() { &self.primary_key } else { &self.identity_key }
+    }
+
+    pub(crate) fn has_full_identity(&self) -> bool {
+        self.class.relreplident == b'f'
+    }
+}
+
+/// `schema.name`, for messages.
+impl std::fmt::Display for Relation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.schema, self.class.relname)
+    }
+}
+
+/// `attmissingval` is an array of one element.
+fn missing_value(attribute: &Attribute) -> Result<Var, Malformed> {
+    match &attribute.attmissingval {
+        _ if !attribute.atthasmissing => Ok(Var::Null),
+        Var::Datum(array) => {
+            let element = array.get(ARRAY_HEADER..).ok_or(Malformed::SHORT)?;
+            Ok(Var::Datum(Storage::new(attribute.attlen, attribute.attalign).read(element, &mut 0)?.inline()?.into()))
+        }
+        other => Ok(other.clone()),
+    }
+}
+
+impl<'a> View<'a> {
+    /// The partitioned tables above a partition, nearest first.
+    pub fn ancestors(&self, class: &'a Class) -> Vec<&'a Class> {
+        /// Only a damaged catalog could have a cycle.
+        const MAX_DEPTH: usize = 1000;
+        let parent = |class: &&'a Class| {
+            let link = class
+                .relispartition
+                .then(|| self.members::<Inherits>(class.oid))?
+                .into_iter()
+                .find(|link| !link.inhdetachpending)?;
+            self.get::<Class>(link.inhparent)
+        };
+        std::iter::successors(Some(class), parent).skip(1).take(MAX_DEPTH).collect()
+    }
+}

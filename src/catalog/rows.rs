@@ -1,0 +1,187 @@
+//! The catalogs that walrow follows, and the columns of each that it keeps.
+//!
+//! Columns go by name, and where they lie in a tuple is learnt from `pg_attribute`, so nothing here depends on the
+//! major. A column or a catalog that a major lacks is read as its default or as empty.
+
+use super::field::{Cell, Field, Name, Var};
+use crate::base::{Malformed, Oid};
+
+/// A row's identity, which no update changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub group: Group,
+    pub member: u32,
+}
+
+/// Rows that are looked up together, such as one table's columns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Group(pub Kind, pub Oid);
+
+/// The rows of one catalog.
+pub(crate) trait CatalogRow {
+    const KIND: Kind;
+
+    fn of(row: &Row) -> Option<&Self>;
+}
+
+macro_rules! catalogs {
+    ($($kind:ident = $name:literal $oid:literal, |$row:pat_param| ($group:expr, $member:expr) { $($field:ident: $type:ty),* $(,)? })*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub(crate) enum Kind { $($kind),* }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$kind => $name),* }
+            }
+
+            pub fn oid(self) -> Oid {
+                match self { $(Self::$kind => Oid($oid)),* }
+            }
+
+            /// The kept columns, each with its [`Field::CAST`].
+            pub fn columns(self) -> &'static [(&'static str, &'static str)] {
+                match self { $(Self::$kind => &[$((stringify!($field), <$type>::CAST)),*]),* }
+            }
+        }
+
+        #[derive(Debug, Clone, PartialEq, Eq)]
+        pub(crate) enum Row { $($kind($kind)),* }
+
+        impl Row {
+            /// `cell` gives the value of each of [`Kind::columns`] by its index, in order.
+            #[inline]
+            pub fn read<'a>(kind: Kind, mut cell: impl FnMut(usize) -> Result<Cell<'a>, Malformed>) -> Result<Self, Malformed> {
+                let mut index = 0;
+                let mut next = || { index += 1; cell(index - 1) };
+                Ok(match kind { $(Kind::$kind => Self::$kind($kind { $($field: <$type>::from_cell(next()?)?),* })),* })
+            }
+
+            /// Gives each of [`Kind::columns`] in its portable form.
+            pub fn write(&self, each: &mut dyn FnMut(Cell<'_>)) {
+                match self { $(Self::$kind(row) => { $(row.$field.to_portable(each);)* }),* }
+            }
+
+            pub fn for_each_var(&mut self, mut each: impl FnMut(&mut Var)) {
+                match self { $(Self::$kind(row) => { $(row.$field.as_var().map(&mut each);)* }),* }
+            }
+
+            pub fn key(&self) -> Key {
+                match self { $(Self::$kind($row) => Key { group: Group(Kind::$kind, $group), member: $member }),* }
+            }
+        }
+
+        $(
+            #[doc = concat!("A row of `", $name, "`.")]
+            #[derive(Debug, Clone, PartialEq, Eq)]
+            pub(crate) struct $kind { $(pub $field: $type),* }
+
+            impl CatalogRow for $kind {
+                const KIND: Kind = Kind::$kind;
+
+                fn of(row: &Row) -> Option<&Self> {
+                    if let Row::$kind(row) = row { Some(row) } else { None }
+                }
+            }
+        )*
+    };
+}
+
+catalogs! {
+    Class = "pg_class" 1259, |row| (row.oid, 0) {
+        oid: Oid, relname: Name, relnamespace: Oid, relfilenode: Oid, reltablespace: Oid, reltoastrelid: Oid,
+        relpersistence: u8, relkind: u8, relreplident: u8, relispartition: bool, relrewrite: Oid,
+    }
+    Attribute = "pg_attribute" 1249, |row| (row.attrelid, row.attnum as u32) {
+        attrelid: Oid, attname: Name, atttypid: Oid, attlen: i16, attnum: i16, atttypmod: i32, attalign: u8,
+        attnotnull: bool, atthasdef: bool, atthasmissing: bool, attidentity: u8, attgenerated: u8, attisdropped: bool,
+        attcollation: Oid, attmissingval: Var,
+    }
+    Type = "pg_type" 1247, |row| (row.oid, 0) {
+        oid: Oid, typname: Name, typnamespace: Oid, typlen: i16, typbyval: bool, typtype: u8, typdelim: u8, typrelid: Oid,
+        typelem: Oid, typoutput: Oid, typsend: Oid, typmodout: Oid, typalign: u8, typstorage: u8, typbasetype: Oid,
+        typtypmod: i32,
+    }
+    Namespace = "pg_namespace" 2615, |row| (row.oid, 0) { oid: Oid, nspname: Name }
+    Index = "pg_index" 2610, |row| (row.indrelid, row.indexrelid.0) {
+        indexrelid: Oid, indrelid: Oid, indnkeyatts: i16, indisunique: bool, indisprimary: bool, indimmediate: bool,
+        indisvalid: bool, indisreplident: bool, indkey: Vec<i16>,
+    }
+    Inherits = "pg_inherits" 2611, |row| (row.inhrelid, row.inhparent.0) { inhrelid: Oid, inhparent: Oid, inhdetachpending: bool }
+    Enum = "pg_enum" 3501, |row| (row.enumtypid, row.oid.0) { oid: Oid, enumtypid: Oid, enumlabel: Name }
+    Range = "pg_range" 3541, |row| (row.rngtypid, 0) { rngtypid: Oid, rngsubtype: Oid, rngmultitypid: Oid }
+    Proc = "pg_proc" 1255, |row| (row.oid, 0) {
+        oid: Oid, proname: Name, pronamespace: Oid, prolang: Oid, proargtypes: Vec<Oid>, prosrc: Var,
+    }
+    Operator = "pg_operator" 2617, |row| (row.oid, 0) { oid: Oid, oprname: Name, oprnamespace: Oid, oprleft: Oid, oprright: Oid }
+    Collation = "pg_collation" 3456, |row| (row.oid, 0) {
+        oid: Oid, collname: Name, collnamespace: Oid, collisdeterministic: bool, collencoding: i32,
+    }
+    TsConfig = "pg_ts_config" 3602, |row| (row.oid, 0) { oid: Oid, cfgname: Name, cfgnamespace: Oid }
+    TsDict = "pg_ts_dict" 3600, |row| (row.oid, 0) { oid: Oid, dictname: Name, dictnamespace: Oid }
+    Publication = "pg_publication" 6104, |row| (Oid::INVALID, row.oid.0) {
+        oid: Oid, pubname: Name, puballtables: bool, pubinsert: bool, pubupdate: bool, pubdelete: bool, pubtruncate: bool,
+        pubviaroot: bool, pubgencols: u8,
+    }
+    PublicationRel = "pg_publication_rel" 6106, |row| (row.prrelid, row.prpubid.0) {
+        prpubid: Oid, prrelid: Oid, prqual: Var, prattrs: Vec<i16>,
+    }
+    PublicationNamespace = "pg_publication_namespace" 6237, |row| (row.pnnspid, row.pnpubid.0) { pnpubid: Oid, pnnspid: Oid }
+    Role = "pg_authid" 1260, |row| (row.oid, 0) { oid: Oid, rolname: Name }
+    Database = "pg_database" 1262, |row| (row.oid, 0) { oid: Oid, datname: Name, encoding: i32, dattablespace: Oid, datctype: Name }
+    Origin = "pg_replication_origin" 6000, |row| (row.roident, 0) { roident: Oid, roname: Var }
+}
+
+impl Kind {
+    pub fn is_shared(self) -> bool {
+        matches!(self, Self::Role | Self::Database | Self::Origin)
+    }
+
+    /// Whether the relation map names its file, where `pg_class` has 0.
+    pub fn is_mapped(self) -> bool {
+        self.is_shared() || matches!(self, Self::Class | Self::Attribute | Self::Type | Self::Proc)
+    }
+
+    /// Whether a value that walrow needs can be in its TOAST table.
+    pub fn needs_toast(self) -> bool {
+        self == Self::PublicationRel
+    }
+}
+
+impl Proc {
+    /// The languages `internal` and `c`, whose `prosrc` is a symbol. Other source code is not kept.
+    pub const C_LANGUAGES: [Oid; 2] = [Oid(12), Oid(13)];
+}
+
+impl Row {
+    pub fn kind(&self) -> Kind {
+        self.key().group.0
+    }
+
+    /// The name and schema of an object that values can refer to.
+    pub fn name(&self) -> Option<(&Name, Oid)> {
+        Some(match self {
+            Self::Class(row) => (&row.relname, row.relnamespace),
+            Self::Type(row) => (&row.typname, row.typnamespace),
+            Self::Proc(row) => (&row.proname, row.pronamespace),
+            Self::Operator(row) => (&row.oprname, row.oprnamespace),
+            Self::Collation(row) => (&row.collname, row.collnamespace),
+            Self::TsConfig(row) => (&row.cfgname, row.cfgnamespace),
+            Self::TsDict(row) => (&row.dictname, row.dictnamespace),
+            Self::Namespace(row) => (&row.nspname, Oid::INVALID),
+            Self::Role(row) => (&row.rolname, Oid::INVALID),
+            _ => return None,
+        })
+    }
+
+    /// The part of a row read from a tuple that is worth keeping: the same that a seed by SQL asks for.
+    pub fn kept(mut self) -> Option<Self> {
+        match &mut self {
+            Self::Attribute(attribute) if attribute.attnum < 1 => return None,
+            Self::Proc(function) if !Proc::C_LANGUAGES.contains(&function.prolang) => function.prosrc = Var::Null,
+            _ => {}
+        }
+        Some(self)
+    }
+}

@@ -1,0 +1,111 @@
+//! The catalog's rows at one moment, and as much of their history as is known.
+
+mod missing;
+mod saved;
+mod server;
+
+use super::layout::Layouts;
+use super::rewind::{Change, Findings};
+use super::rows::{Attribute, CatalogRow, Class, Database, Row};
+use super::{Files, Store};
+use crate::base::{Lsn, Major, Map, Oid, Timeline, Xid};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Seed {
+    /// Where it came from, for messages.
+    pub origin: String,
+    pub system_id: u64,
+    pub major: Major,
+    pub timeline: Timeline,
+    pub database: Oid,
+    /// Every transaction that the rows reflect committed before this.
+    pub lsn: Lsn,
+    snapshot: Snapshot,
+    /// Each row with its `xmin`.
+    rows: Vec<(Row, Xid)>,
+    pub files: Files,
+    /// `changes` has all that were committed from here up to `lsn`.
+    pub since: Lsn,
+    /// In commit order.
+    changes: Vec<Change>,
+    /// Set if part of the log up to `lsn` is missing: rows of this transaction and later ones may be too new.
+    doubt_from: Option<Xid>,
+}
+
+/// Transactions become visible a little after their commit records, and not in the same order.
+#[derive(Debug, Clone, Default)]
+struct Snapshot {
+    /// Earlier transactions are visible, but for those in `running`.
+    visible_before: Xid,
+    running: Vec<Xid>,
+    /// No visible transaction has this id or a later one.
+    xmax: Xid,
+}
+
+impl Seed {
+    pub fn rows<T: CatalogRow + 'static>(&self) -> impl Iterator<Item = &T> + Clone {
+        self.rows.iter().filter_map(|(row, _)| T::of(row))
+    }
+
+    pub fn database_row(&self) -> Option<&Database> {
+        self.rows::<Database>().find(|row| row.oid == self.database)
+    }
+
+    pub(super) fn layouts(&self) -> Layouts {
+        Layouts::new(self.rows::<Attribute>())
+    }
+
+    fn notice_own_files(&mut self) {
+        self.files.notice_classes(self.rows.iter().filter_map(|(row, _)| Class::of(row)));
+    }
+
+    /// Whether the rows are sure to reflect a commit.
+    pub(super) fn includes(&self, xid: Xid, commit: Lsn) -> bool {
+        commit < self.lsn && xid.precedes(self.snapshot.visible_before) && !self.snapshot.running.contains(&xid)
+    }
+
+    pub(super) fn history_covers(&self, commit: Lsn) -> bool {
+        (self.since..self.lsn).contains(&commit)
+    }
+
+    pub fn has_gap(&self) -> bool {
+        self.doubt_from.is_some()
+    }
+
+    /// Records that the log up to the seed is not all there, and that no older transaction committed in what was read
+    /// or after it.
+    pub fn note_gap(&mut self, oldest: Xid) {
+        self.doubt_from = Some(self.doubt_from.filter(|known| known.precedes(oldest)).unwrap_or(oldest));
+    }
+
+    /// Takes in the changes found in the log. They are complete from `since` on.
+    pub fn learn(&mut self, findings: Findings, since: Lsn) {
+        self.changes.extend(findings.changes);
+        self.changes.sort_by_key(|change| change.commit);
+        if let Some(barrier) = findings.barrier.filter(|barrier| barrier.end <= since) {
+            // What came before may have been overwritten by it, and the rows reflect all that anyway.
+            self.changes.retain(|change| change.commit >= barrier.end);
+        }
+        self.since = self.since.min(since);
+    }
+
+    /// The rows as of all commits before `lsn`.
+    pub(super) fn into_store(self, lsn: Lsn) -> Store {
+        // A row that the log shows changing is known from the log alone, whether or not the seed saw the change.
+        let mut known = Map::default();
+        let (mut before, mut after): (Vec<_>, Vec<_>) =
+            self.changes.into_iter().partition(|change| change.commit < lsn);
+        known.extend(before.drain(..).filter_map(|change| Some((change.key()?, change.new))));
+        known.extend(after.drain(..).rev().filter_map(|change| Some((change.key()?, change.old))));
+
+        let is_doubtful = |xmin: Xid| {
+            self.doubt_from.is_some_and(|oldest| !xmin.precedes(oldest) && xmin.precedes(self.snapshot.xmax))
+        };
+        let mut store = Store::with_capacity(self.rows.len());
+        for (row, xmin) in self.rows.into_iter().filter(|(row, _)| !known.contains_key(&row.key())) {
+            store.seed(row, is_doubtful(xmin));
+        }
+        known.into_values().flatten().for_each(|row| store.seed(row, false));
+        store
+    }
+}

@@ -1,0 +1,201 @@
+//! A seed by plain SQL from a live server or standby, in one snapshot, as any role.
+
+use std::fmt::Write;
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use super::{Seed, Snapshot, missing};
+use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Xid};
+use crate::catalog::field::{Cell, Field};
+use crate::catalog::rows::{Kind, Proc, Row};
+use crate::catalog::{CatalogError, Files};
+use crate::pgwire::{ConnInfo, Connection};
+use crate::wal::PAGE_SIZE;
+
+/// The lock comes before the snapshot so that the mapped catalogs, whose files are not versioned, stay where they are.
+/// SQL_ASCII asks for names as they are stored.
+const BEGIN: &str = "
+    SET search_path = pg_catalog; SET client_encoding = SQL_ASCII; SET statement_timeout = 0; SET jit = off;
+    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    LOCK pg_class, pg_attribute, pg_type, pg_proc IN ACCESS SHARE MODE;
+    SELECT txid_current_snapshot(), pg_is_in_recovery(),
+           CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END,
+           CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END,
+           current_setting('server_version_num'), current_setting('block_size'), current_setting('wal_writer_delay'),
+           (SELECT system_identifier FROM pg_control_system()),
+           CASE WHEN pg_is_in_recovery()
+                THEN greatest((SELECT timeline_id FROM pg_control_checkpoint()),
+                              (SELECT min_recovery_end_timeline FROM pg_control_recovery()),
+                              (SELECT received_tli FROM pg_stat_get_wal_receiver()))
+                ELSE ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int END,
+           (SELECT oid FROM pg_database WHERE datname = current_database())";
+
+const UNEXPECTED: Malformed = Malformed("the answer to a query has an unexpected form");
+
+pub(super) type TextRow = Vec<Option<Vec<u8>>>;
+
+fn parsed<T: FromStr>(row: &TextRow, index: usize) -> Result<T, Malformed> {
+    row.get(index).and_then(|cell| str::from_utf8(cell.as_deref()?).ok()?.parse().ok()).ok_or(UNEXPECTED)
+}
+
+impl Seed {
+    pub fn from_server(server: &ConnInfo) -> Result<Self, CatalogError> {
+        let origin = format!("the server ({server})");
+        let malformed = |Malformed(what)| CatalogError::Unreadable { origin: origin.clone(), what };
+        let mut connection = Connection::open(server)?;
+
+        let oids = Kind::ALL.iter().map(|kind| kind.oid().to_string()).collect::<Vec<_>>().join(",");
+        let answer = connection.query(&format!(
+            "{BEGIN}; SELECT attrelid, attname FROM pg_attribute WHERE attrelid = ANY ('{{{oids}}}') AND attnum > 0"
+        ))?;
+        let (facts, columns) = answer.split_first().ok_or(UNEXPECTED).map_err(malformed)?;
+        let (mut seed, mut flush) = read_facts(facts, &origin).map_err(malformed)?;
+        if !(12..=18).contains(&seed.major.0) || parsed(facts, 5) != Ok(PAGE_SIZE) {
+            return Err(CatalogError::UnsupportedServer { origin, major: seed.major });
+        }
+
+        let has = |kind: Kind, name: &str| {
+            columns.iter().any(|row| row[1].as_deref() == Some(name.as_bytes()) && parsed(row, 0) == Ok(kind.oid().0))
+        };
+        let kinds: Vec<Kind> = Kind::ALL.iter().copied().filter(|&kind| has(kind, kind.columns()[0].0)).collect();
+        let mut sql: String = kinds.iter().map(|&kind| copy_statement(kind, |name| has(kind, name))).collect();
+        sql.push_str("COPY (SELECT relisshared, oid, pg_relation_filenode(oid) FROM pg_class WHERE relfilenode = 0 AND relkind IN ('r', 't')) TO STDOUT (FORMAT binary)");
+        let tables = connection.copy_out(&sql)?;
+        seed.read_tables(&kinds, &tables).map_err(malformed)?;
+        missing::fetch(&mut connection, &mut seed.rows)?;
+        connection.query("ROLLBACK")?;
+
+        flush.await_async_commits(&mut connection)?;
+        (seed.lsn, seed.since) = (flush.sound_end(), flush.sound_end());
+        Ok(seed)
+    }
+
+    fn read_tables(&mut self, kinds: &[Kind], tables: &[Vec<u8>]) -> Result<(), Malformed> {
+        let (mapped, tables) =
+            tables.split_last().filter(|(_, tables)| tables.len() == kinds.len()).ok_or(UNEXPECTED)?;
+        for (&kind, table) in kinds.iter().zip(tables) {
+            let mut copy = BinaryCopy::new(table)?;
+            while copy.next_row()? {
+                self.rows.push((Row::read(kind, |_| copy.cell())?, Xid(Oid::from_cell(copy.cell()?)?.0)));
+            }
+        }
+        let mut copy = BinaryCopy::new(mapped)?;
+        while copy.next_row()? {
+            let (shared, relation) = (bool::from_cell(copy.cell()?)?, Oid::from_cell(copy.cell()?)?);
+            self.files.notice_mapping(shared, relation, Oid::from_cell(copy.cell()?)?);
+        }
+        self.notice_own_files();
+        Ok(())
+    }
+}
+
+fn read_facts(row: &TextRow, origin: &str) -> Result<(Seed, Flush), Malformed> {
+    let snapshot: String = parsed(row, 0)?;
+    let xids = snapshot
+        .split([':', ','])
+        .filter(|xid| !xid.is_empty())
+        .map(|xid| xid.parse::<u64>().map(|xid| Xid(xid as u32)));
+    let xids = xids.collect::<Result<Vec<_>, _>>().map_err(|_| UNEXPECTED)?;
+    let (&[xmin, xmax], running) = xids.split_first_chunk().ok_or(UNEXPECTED)?;
+    // A standby's snapshot does not list what is running.
+    let visible_before = if parsed(row, 1) == Ok('t') { xmin } else { xmax };
+    let delay: String = parsed(row, 6)?;
+    let delay = delay.parse::<jiff::SignedDuration>().map_err(|_| UNEXPECTED)?.unsigned_abs();
+    let flush = Flush {
+        inserted: parsed(row, 2)?,
+        flushed: parsed(row, 3)?,
+        deadline: Instant::now() + 3 * delay + Duration::from_millis(20),
+    };
+    let database = Oid(parsed(row, 9)?);
+    let seed = Seed {
+        origin: origin.to_owned(),
+        system_id: parsed::<i64>(row, 7)?.cast_unsigned(),
+        major: Major((parsed::<u32>(row, 4)? / 10_000) as u8),
+        timeline: Timeline(parsed(row, 8)?),
+        database,
+        lsn: flush.inserted,
+        snapshot: Snapshot { visible_before, running: running.to_vec(), xmax },
+        rows: Vec::new(),
+        files: Files::new(database),
+        since: flush.inserted,
+        changes: Vec::new(),
+        doubt_from: None,
+    };
+    Ok((seed, flush))
+}
+
+/// Selects the kept columns, then `xmin`.
+fn copy_statement(kind: Kind, has: impl Fn(&str) -> bool) -> String {
+    let mut columns = String::new();
+    for &(name, cast) in kind.columns() {
+        let [internal, c] = Proc::C_LANGUAGES;
+        let _ = match name {
+            "prosrc" => write!(columns, "CASE WHEN prolang IN ({internal}, {c}) THEN prosrc END, "),
+            "attmissingval" => write!(columns, "NULL, "),
+            _ if has(name) => write!(columns, "{name}{cast}, "),
+            _ => write!(columns, "NULL, "),
+        };
+    }
+    let rest = match kind {
+        // Only superusers may read pg_authid itself.
+        Kind::Role => "'2'::xid FROM pg_roles".to_owned(),
+        Kind::Attribute => "xmin FROM pg_attribute WHERE attnum > 0".to_owned(),
+        _ => format!("xmin FROM {}", kind.name()),
+    };
+    format!("COPY (SELECT {columns}{rest}) TO STDOUT (FORMAT binary);")
+}
+
+/// How much of the WAL that was inserted when the snapshot was taken is on disk.
+struct Flush {
+    inserted: Lsn,
+    flushed: Lsn,
+    deadline: Instant,
+}
+
+impl Flush {
+    fn is_done(&self) -> bool {
+        // At a page's edge, the insert position is past a header that is not yet written.
+        let is_at_header = self.flushed.0.is_multiple_of(PAGE_SIZE as u64) && self.inserted.0 <= self.flushed.0 + 40;
+        self.flushed >= self.inserted || is_at_header
+    }
+
+    /// An asynchronous commit is visible before it is on disk, but for at most three times `wal_writer_delay`. Other
+    /// records can stay unflushed for much longer, and do not matter.
+    fn await_async_commits(&mut self, connection: &mut Connection) -> Result<(), CatalogError> {
+        while !self.is_done() {
+            let is_last_try = Instant::now() >= self.deadline;
+            let answer = connection.query("SELECT pg_current_wal_flush_lsn()")?;
+            self.flushed = answer.first().and_then(|row| parsed(row, 0).ok()).unwrap_or(self.flushed);
+            if is_last_try || self.is_done() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
+    }
+
+    fn sound_end(&self) -> Lsn {
+        self.inserted.min(self.flushed)
+    }
+}
+
+/// The output of `COPY ... (FORMAT binary)`.
+struct BinaryCopy<'a>(Cursor<'a>);
+
+impl<'a> BinaryCopy<'a> {
+    fn new(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        const HEADER: usize = 19;
+        Cursor::at(bytes, HEADER).map(Self)
+    }
+
+    fn next_row(&mut self) -> Result<bool, Malformed> {
+        Ok(self.0.i16()? != -1)
+    }
+
+    fn cell(&mut self) -> Result<Cell<'a>, Malformed> {
+        match usize::try_from(self.0.i32()?.swap_bytes()) {
+            Ok(len) => self.0.take(len).map(Cell::Portable),
+            Err(_) => Ok(Cell::Absent),
+        }
+    }
+}

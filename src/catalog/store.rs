@@ -1,0 +1,258 @@
+//! Every version of the followed rows that some change may still need to see.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+
+use super::rows::{Group, Key, Kind, Row};
+use crate::base::{Lsn, Map, Oid, Xid};
+
+#[derive(Debug)]
+pub(super) struct Version {
+    pub member: u32,
+    /// `None` once deleted.
+    pub row: Option<Row>,
+    /// 0 for a row of the seed.
+    pub written: Lsn,
+    /// [`Lsn::MAX`] while its transaction is open.
+    committed: Lsn,
+    /// The top-level transaction, as far as that is known.
+    owner: Xid,
+    /// The seed may show it as it became in WAL that is missing.
+    pub is_doubtful: bool,
+}
+
+impl Version {
+    #[inline]
+    pub fn is_visible(&self, xid: Xid, lsn: Lsn) -> bool {
+        self.committed < lsn || self.owner == xid && self.written < lsn
+    }
+}
+
+/// Another way to find a row than by its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Alias {
+    Name(Kind, u32),
+    File(Oid),
+    /// A table, by the OID of its TOAST table.
+    Toast(Oid),
+    Multirange(Oid),
+}
+
+impl Alias {
+    pub fn name(kind: Kind, name: &[u8]) -> Self {
+        Self::Name(kind, foldhash::fast::FixedState::default().hash_one(name) as u32)
+    }
+
+    fn of(row: &Row) -> impl Iterator<Item = Self> + use<> {
+        let others = match row {
+            Row::Class(class) => [Self::File(class.relfilenode), Self::Toast(class.reltoastrelid)].map(Some),
+            Row::Range(range) => [Some(Self::Multirange(range.rngmultitypid)), None],
+            _ => [None, None],
+        };
+        let is_set = |alias: &Self| {
+            !matches!(alias, Self::File(Oid::INVALID) | Self::Toast(Oid::INVALID) | Self::Multirange(Oid::INVALID))
+        };
+        row.name()
+            .map(|(name, _)| Self::name(row.kind(), name))
+            .into_iter()
+            .chain(others.into_iter().flatten().filter(is_set))
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+struct OpenWrite {
+    lsn: Lsn,
+    /// The subtransaction.
+    xid: Xid,
+    group: Group,
+}
+
+/// A stretch of the log in which one transaction's view of the catalog does not change.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Moment {
+    pub(super) xid: Xid,
+    pub(super) lsn: Lsn,
+    /// The last commit and the last own write before it. Moments that agree in these have the same view.
+    pub(super) id: (Lsn, Lsn),
+    /// The last LSN that is within it.
+    pub until: Lsn,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Store {
+    /// In the order of writing.
+    groups: Map<Group, Vec<Version>>,
+    /// The OIDs of the rows that have that alias in any version.
+    aliases: Map<Alias, Vec<Oid>>,
+    commits: Vec<Lsn>,
+    /// By owner, in the order of writing.
+    open: Map<Xid, Vec<OpenWrite>>,
+    /// Groups that have had a change committed, and when.
+    dirty: VecDeque<(Lsn, Group)>,
+}
+
+impl Store {
+    pub(super) fn with_capacity(rows: usize) -> Self {
+        let mut store = Self::default();
+        store.groups.reserve(rows);
+        store.aliases.reserve(rows);
+        store
+    }
+
+    pub(super) fn versions(&self, group: Group) -> &[Version] {
+        self.groups.get(&group).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn groups(&self, kind: Kind) -> impl Iterator<Item = Group> {
+        self.groups.keys().copied().filter(move |group| group.0 == kind)
+    }
+
+    pub(super) fn candidates(&self, alias: Alias) -> &[Oid] {
+        self.aliases.get(&alias).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn seed(&mut self, row: Row, is_doubtful: bool) {
+        let Key { group, member } = row.key();
+        self.push(
+            group,
+            Version { member, row: Some(row), written: Lsn(0), committed: Lsn(0), owner: Xid::INVALID, is_doubtful },
+        );
+    }
+
+    fn push(&mut self, group: Group, version: Version) {
+        for alias in version.row.iter().flat_map(Alias::of) {
+            let candidates = self.aliases.entry(alias).or_default();
+            // A name that many schemas use has many candidates; a repeat among the older ones is harmless.
+            if !candidates.iter().rev().take(8).any(|&known| known == group.1) {
+                candidates.push(group.1);
+            }
+        }
+        self.groups.entry(group).or_insert_with(|| Vec::with_capacity(1)).push(version);
+    }
+
+    /// Adds a version, or with no `row` a deletion, that only `owner` sees for now.
+    pub(super) fn write(&mut self, Key { group, member }: Key, row: Option<Row>, lsn: Lsn, xid: Xid, owner: Xid) {
+        self.push(group, Version { member, row, written: lsn, committed: Lsn::MAX, owner, is_doubtful: false });
+        self.open.entry(owner).or_default().push(OpenWrite { lsn, xid, group });
+    }
+
+    /// The versions that a write made, and any others of the same record in that group.
+    fn written_by(&mut self, write: OpenWrite) -> Option<(&mut Vec<Version>, std::ops::Range<usize>)> {
+        let versions = self.groups.get_mut(&write.group)?;
+        let range = versions.partition_point(|version| version.written < write.lsn)
+            ..versions.partition_point(|version| version.written <= write.lsn);
+        Some((versions, range))
+    }
+
+    fn update(&mut self, writes: &[OpenWrite], change: impl Fn(&mut Version)) {
+        for same in writes.chunk_by(|a, b| (a.lsn, a.group) == (b.lsn, b.group)) {
+            if let Some((versions, range)) = self.written_by(same[0]) {
+                versions[range].iter_mut().for_each(&change);
+            }
+        }
+    }
+
+    /// Gives `top` the writes of subtransactions whose parent was not known until now.
+    pub(super) fn adopt(&mut self, top: Xid, subxids: impl Iterator<Item = Xid>) {
+        let mut adopted: Vec<_> = subxids.filter_map(|xid| self.open.remove(&xid)).flatten().collect();
+        if !adopted.is_empty() {
+            self.update(&adopted, |version| version.owner = top);
+            let writes = self.open.entry(top).or_default();
+            writes.append(&mut adopted);
+            writes.sort_by_key(|write| write.lsn);
+        }
+    }
+
+    pub(super) fn commit(&mut self, owner: Xid, lsn: Lsn) {
+        if let Some(writes) = self.open.remove(&owner) {
+            self.update(&writes, |version| version.committed = lsn);
+            self.commits.push(lsn);
+            self.dirty.extend(writes.chunk_by(|a, b| a.group == b.group).map(|same| (lsn, same[0].group)));
+        }
+    }
+
+    /// Takes back what `owner` wrote in `xid` and in later subtransactions, which can only be its children.
+    pub(super) fn abort(&mut self, owner: Xid, xid: Xid) {
+        let Some(mut writes) = self.open.remove(&owner) else { return };
+        while let Some(write) = writes.pop_if(|write| !write.xid.precedes(xid)) {
+            if let Some((versions, range)) = self.written_by(write) {
+                let removed: Vec<_> = versions.drain(range).collect();
+                self.forget(write.group, &removed);
+            }
+        }
+        if !writes.is_empty() {
+            self.open.insert(owner, writes);
+        }
+    }
+
+    /// Drops the aliases that only `removed` had, and the group if it is empty.
+    fn forget(&mut self, group: Group, removed: &[Version]) {
+        let aliases = |version: &Version| version.row.as_ref().map(Alias::of).into_iter().flatten();
+        let kept = self.groups.get(&group).map_or(&[][..], Vec::as_slice);
+        for alias in removed
+            .iter()
+            .flat_map(aliases)
+            .filter(|alias| !kept.iter().rev().flat_map(aliases).any(|other| other == *alias))
+        {
+            if let Some(candidates) = self.aliases.get_mut(&alias) {
+                candidates.retain(|&oid| oid != group.1);
+                if candidates.is_empty() {
+                    self.aliases.remove(&alias);
+                }
+            }
+        }
+        if kept.is_empty() {
+            self.groups.remove(&group);
+        }
+    }
+
+    pub(super) fn open_owners(&self) -> impl Iterator<Item = Xid> {
+        self.open.keys().copied()
+    }
+
+    pub(super) fn has_open_writes(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub(super) fn can_prune(&self, horizon: Lsn) -> bool {
+        self.dirty.front().is_some_and(|(commit, _)| *commit < horizon)
+    }
+
+    /// Drops the versions that no change at or after `horizon` sees.
+    pub(super) fn prune(&mut self, horizon: Lsn) {
+        self.commits.retain(|&commit| commit >= horizon);
+        let mut latest = Map::default();
+        while let Some((_, group)) = self.dirty.pop_front_if(|(commit, _)| *commit < horizon) {
+            let Some(versions) = self.groups.get_mut(&group) else { continue };
+            latest.clear();
+            latest.extend(
+                versions
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, version)| version.committed < horizon)
+                    .map(|(at, version)| (version.member, at)),
+            );
+            let mut at = 0;
+            let is_dead = |version: &mut Version| {
+                at += 1;
+                version.committed < horizon && (version.row.is_none() || latest.get(&version.member) != Some(&(at - 1)))
+            };
+            let removed: Vec<_> = versions.extract_if(.., is_dead).collect();
+            self.forget(group, &removed);
+        }
+    }
+
+    pub fn moment(&self, xid: Xid, lsn: Lsn) -> Moment {
+        fn around<T>(points: &[T], lsn: Lsn, of: impl Fn(&T) -> Lsn) -> (Lsn, Lsn) {
+            let at = if points.last().is_none_or(|last| of(last) < lsn) {
+                points.len()
+            } else {
+                points.partition_point(|point| of(point) < lsn)
+            };
+            (points[..at].last().map_or(Lsn(0), &of), points.get(at).map_or(Lsn::MAX, &of))
+        }
+        let commits = around(&self.commits, lsn, |commit| *commit);
+        let own = around(self.open.get(&xid).map_or(&[], Vec::as_slice), lsn, |write| write.lsn);
+        Moment { xid, lsn, id: (commits.0, own.0), until: commits.1.min(own.1) }
+    }
+}
