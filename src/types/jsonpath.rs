@@ -56,6 +56,8 @@ impl Kind {
 struct Writer<'a> {
     cx: &'a Context<'a>,
     out: &'a mut Vec<u8>,
+    /// Of the whole datum, of which every item is a tail.
+    len: usize,
     /// How many more items there is room for: damaged offsets could otherwise reach one item any number of times.
     items_left: usize,
     depth: usize,
@@ -67,7 +69,7 @@ pub(super) fn text(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed
     if data.u32()? & JSONPATH_LAX == 0 {
         out.extend_from_slice(b"strict ");
     }
-    Writer { cx, out, items_left: datum.len() / 8, depth: 0 }.chain(data.rest(), 0, Some(u8::MAX))
+    Writer { cx, out, len: datum.len(), items_left: datum.len() / 4, depth: 0 }.chain(data.rest(), 0, Some(u8::MAX))
 }
 
 impl Writer<'_> {
@@ -92,7 +94,10 @@ impl Writer<'_> {
             }
             self.items_left -= 1;
             let mut fields = Cursor::new(item);
-            let (kind, next) = (self.kind(fields.array::<4>()?[0])?, fields.u32()?);
+            let kind = self.kind(fields.u8()?)?;
+            // An item starts anywhere, and its fields at the next multiple of 4.
+            fields.take(fields.rest().len().wrapping_sub(self.len) % 4)?;
+            let next = fields.u32()?;
             let is_enclosed = match kind {
                 Infix(..) | Kind::Sign(_) | Kind::LikeRegex => outer.is_some_and(|outer| kind.priority() <= outer),
                 Kind::Numeric => next != 0 && self.cx.session.major().since(15),

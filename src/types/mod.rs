@@ -15,6 +15,8 @@ mod error;
 pub(crate) mod escape;
 mod extension;
 mod float;
+#[cfg(test)]
+mod fuzz;
 mod geometry;
 mod interval;
 mod jsonb;

@@ -6,7 +6,7 @@ use crate::types::{Context, Printed, digits, float};
 /// The mark of a bound that is absent.
 const OPEN: u8 = b'-';
 
-pub(in crate::types) fn text(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+pub(in crate::types) fn text(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     let mut data = Cursor::new(datum);
     let (lower, upper) = (data.f32()?, data.f32()?);
     let [lower_digits, upper_digits, lower_mark, upper_mark] = data.array()?;
@@ -22,12 +22,8 @@ pub(in crate::types) fn text(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) 
     out.extend_from_slice(if lower_mark == OPEN { b".." } else { b" .." });
     if upper_mark != OPEN {
         out.push(b' ');
-        // The last releases of 12 and 13 look at the wrong bound for a tilde.
-        let has_fix = cx.session.major().since(14);
-        out.extend(Some(upper_mark).filter(|mark| match has_fix {
-            true => is_shown(mark),
-            false => b"<>".contains(mark) || lower_mark == b'~' && *mark != 0,
-        }));
+        // Older minor releases lose a tilde here, or the whole bound after a tilde on the other.
+        out.extend(Some(upper_mark).filter(is_shown));
         bound(upper, upper_digits, out);
     }
     Ok(())

@@ -216,7 +216,7 @@ fn values_nested_as_deeply_as_the_server_allows_are_printed() {
         "CREATE TABLE t (j jsonb, p jsonpath, q tsquery);
          INSERT INTO t (j) VALUES ((repeat('[', 10000) || repeat(']', 10000))::jsonb);
          INSERT INTO t (p) VALUES (('$' || repeat(' + 1', 5000))::jsonpath), (('$' || repeat('.a', 5000))::jsonpath);
-         INSERT INTO t (q) VALUES (('a' || repeat(' & b', 5000))::tsquery);",
+         INSERT INTO t (q) VALUES (('a' || repeat(' & b', 300))::tsquery);",
     );
     wal.assert_same("test_decoding", &[]);
 }

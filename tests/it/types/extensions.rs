@@ -14,7 +14,19 @@ fn the_types_of_contrib_match_the_server() {
         ("ltxtquery", 12, &["`ltxtquery`"]),
         ("query_int", 12, &["`query_int`"]),
         ("cube", 12, &["(`float8*,`)", "`point`,`point`", "=cube(cube(`0..1`, 1), 0, '`0|-0|NaN`')"]),
-        ("seg", 12, &["`bound`", "`bound` .. `bound`", ".. `bound`", "`bound` ..", "`1..99`.5(+-)0.`1..9`"]),
+        (
+            "seg",
+            12,
+            &[
+                "`bound`",
+                "~`1..9`.5 .. ~`9..99`",
+                "~`1..9`",
+                "`bound` .. `bound`",
+                ".. `bound`",
+                "`bound` ..",
+                "`1..99`.5(+-)0.`1..9`",
+            ],
+        ),
         ("lo", 12, &["`uint4`"]),
     ];
     let setup = extensions.map(|name| format!("CREATE EXTENSION {name};")).concat();

@@ -57,7 +57,7 @@ const RULES: &[(&str, &[&str])] = &[
     ("level", &["*`repeat`", "`|!``variant`", "`|!``variant`|`variant`", "`variant``repeat`"]),
     ("ltxtquery", &["`variant`", "!`ltxtquery`", "(`ltxtquery`)", "`ltxtquery` | `ltxtquery`", "`ltxtquery` & `ltxtquery`"]),
     ("query_int", &["`0..99999`", "!`query_int`", "(`query_int`)", "`query_int` | `query_int`", "`query_int` & `query_int`"]),
-    ("bound", &["`||<|>|~``|-``0..99``|.0|.25|.1250``|||e1|e3|e-2|e-5|e7`"]),
+    ("bound", &["`||<|>``|-``0..99``|.0|.25|.1250``|||e1|e3|e-2|e-5|e7`"]),
     ("xy", &["`float` `float`"]),
     ("ring", &["(0 0,`xy+,`,1 1,2 0,0 0)"]),
     ("shape", &["POINT(`xy`)", "LINESTRING(0 0,`xy+,`)", "POLYGON(`ring+,`)", "MULTIPOINT(`xy+,`)", "MULTIPOLYGON((`ring+,`),(`ring`))",

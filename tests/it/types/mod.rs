@@ -28,8 +28,10 @@ BEGIN
         END;
     END LOOP;
     ASSERT accepted > cardinality(expressions) / 4, format('%s: %s', type, problem);
-    EXECUTE format('INSERT INTO %1$s_nested SELECT array_agg(t), %2$s FROM (SELECT * FROM %1$s LIMIT 20) t', target,
-                   CASE WHEN type LIKE '%[]' THEN 'NULL' ELSE 'array_agg(v) || NULL::' || type END);
+    EXECUTE format('INSERT INTO %1$s_nested (r) SELECT ARRAY[t, t] FROM %1$s t LIMIT 20', target);
+    IF type NOT LIKE '%[]' THEN
+        EXECUTE format('INSERT INTO %1$s_nested (a[1], a[3]) SELECT v, v FROM %1$s LIMIT 20', target);
+    END IF;
 END $$;
 ";
 

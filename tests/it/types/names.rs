@@ -6,7 +6,7 @@ use crate::support::Cluster;
 #[test]
 fn object_references_are_qualified_and_quoted_as_on_the_server() {
     let script = r#"
-        CREATE SCHEMA "Other"; CREATE SCHEMA postgres;
+        SET search_path = public; CREATE SCHEMA "Other"; CREATE SCHEMA postgres;
         CREATE TABLE twin (); CREATE TABLE "Other".twin (); CREATE TABLE postgres.mine (); CREATE TABLE public.pg_class ();
         CREATE TYPE "Other".int4 AS ENUM (); CREATE DOMAIN public.text AS int; CREATE DOMAIN "select" AS int;
         CREATE FUNCTION public.f(int) RETURNS int LANGUAGE sql AS 'SELECT 1';
@@ -33,7 +33,7 @@ fn object_references_are_qualified_and_quoted_as_on_the_server() {
         INSERT INTO acl VALUES (makeaclitem(0, 10, 'SELECT', false)), (makeaclitem(4000000000, 10, 'UPDATE', true));
         SELECT current_setting('server_version_num')::int >= 130000 AS has_regcollation \gset
         \if :has_regcollation
-            CREATE TABLE collations (c regcollation); INSERT INTO collations SELECT oid FROM oids;
+            CREATE TABLE public.collations (c regcollation); INSERT INTO collations SELECT oid FROM oids;
         \endif"#;
     for pg in Cluster::each_major() {
         let wal = pg.record(script);

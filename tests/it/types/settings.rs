@@ -31,7 +31,7 @@ fn each_date_style_matches_the_server() {
 #[test]
 fn each_way_to_write_a_time_zone_matches_the_server() {
     let wal = record(&Cluster::newest(), "", &TIMES[4..], 600);
-    let zones = "America/Los_Angeles Australia/Lord_Howe Europe/Dublin Africa/Casablanca Etc/GMT+5 GMT utc 0 5.75 -11 \
+    let zones = "America/Los_Angeles Australia/Lord_Howe Europe/Dublin Asia/Kolkata Etc/GMT+5 GMT utc 0 5.75 -11 \
                  utc+3 +05:30 <+07>-7 abc5def AAA-1BBB-3,M3.5.0,M10.5.0/3 x3y,J300/1:30,60 INTERVAL'-08:30'";
     for zone in zones.split(' ') {
         for style in ["DateStyle=ISO", "DateStyle=SQL"] {
