@@ -11,3 +11,4 @@ mod wal;
 
 pub use base::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
 pub use pgwire::{ConnInfo, ConnectionError};
+pub use types::{Printers, SettingError, Settings};
