@@ -1,13 +1,13 @@
 //! Arrays (`utils/array.h`), and `int2vector` and `oidvector`, which are stored as arrays.
 
-use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::error::malformed;
 use super::symbols::Alphabet;
 use super::{Context, Printed, Type, ValueError, digits, escape, send};
 use crate::base::{Cursor, Malformed};
-use crate::tuple::Storage;
+use crate::tuple::{Storage, Stored};
 
 const MAXDIM: usize = 6;
 
@@ -52,9 +52,12 @@ impl<'a> Elements<'a> {
 
     /// The next element that is not null.
     #[inline]
-    fn next(&mut self, storage: Storage) -> Result<Cow<'a, [u8]>, Malformed> {
+    fn next(&mut self, storage: Storage) -> Result<&'a [u8], Malformed> {
         self.offset = storage.aligned(self.offset);
-        storage.read(self.data, &mut self.offset)?.inline()
+        match storage.read(self.data, &mut self.offset)? {
+            Stored::Plain(datum) => Ok(datum),
+            _ => Err(Malformed("an element of an array is toasted")),
+        }
     }
 
     /// Each dimension's length and lower bound.
@@ -74,7 +77,7 @@ impl<'a> Elements<'a> {
                 out.extend_from_slice(&send::NULL);
             } else {
                 let element = self.next(storage)?;
-                send::sized(out, |out| send(&element, out))?;
+                send::sized(out, |out| send(element, out))?;
             }
         }
         Ok(())
@@ -102,33 +105,45 @@ impl Array {
             }
             out.push(b'=');
         }
-        let may_need_quotes = element.alphabet != Alphabet::Word || element.delimiter != b',';
-        let (lengths, mut subscripts) = (elements.lengths, [0; MAXDIM]);
-        // How many braces the last element closed, and so the next one opens.
-        let mut braces = lengths.len();
-        for index in 0..elements.count {
-            if index > 0 {
-                out.push(element.delimiter);
-            }
-            (0..braces).for_each(|_| out.push(b'{'));
-            if elements.is_null(index) {
-                out.extend_from_slice(b"NULL");
-            } else {
-                let start = out.len();
-                element.text(&elements.next(element.storage)?, cx, out)?;
-                if may_need_quotes {
-                    quote(out, start, element.delimiter)?;
-                }
-            }
-            braces = 0;
-            for (subscript, &length) in subscripts.iter_mut().zip(lengths.iter().rev()) {
+        // The innermost lists, each with the braces of the outer dimensions that begin and end with it.
+        let Some((&row, outer)) = elements.lengths.split_last() else { return Ok(()) };
+        let (row, mut subscripts, mut braces) = (u32::from_le_bytes(row) as usize, [0; MAXDIM], outer.len());
+        let mut first = 0;
+        while first < elements.count {
+            digits::prefix([b'{'; 8], braces + 1, out);
+            self.row(&mut elements, first..first + row, cx, out)?;
+            (first, braces) = (first + row, 0);
+            for (subscript, &length) in subscripts.iter_mut().zip(outer.iter().rev()) {
                 *subscript += 1;
                 if *subscript < u32::from_le_bytes(length) {
                     break;
                 }
                 (*subscript, braces) = (0, braces + 1);
-                out.push(b'}');
             }
+            out.pop();
+            digits::prefix([b'}'; 8], braces + 1, out);
+            out.push(element.delimiter);
+        }
+        out.pop();
+        Ok(())
+    }
+
+    /// Appends the next elements, each with a delimiter after it.
+    #[inline]
+    fn row(&self, elements: &mut Elements<'_>, indexes: Range<usize>, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+        let element = &*self.element;
+        let may_need_quotes = element.alphabet != Alphabet::Word || element.delimiter != b',';
+        for index in indexes {
+            if elements.is_null(index) {
+                out.extend_from_slice(b"NULL");
+            } else {
+                let start = out.len();
+                element.text(elements.next(element.storage)?, cx, out)?;
+                if may_need_quotes {
+                    quote(out, start, element.delimiter)?;
+                }
+            }
+            out.push(element.delimiter);
         }
         Ok(())
     }
@@ -144,12 +159,27 @@ impl Array {
 /// Quotes the element `out[start..]` if it could not be read back otherwise.
 #[inline]
 fn quote(out: &mut Vec<u8>, start: usize, delimiter: u8) -> Printed {
+    const QUOTED: u8 = 1;
+    const ESCAPED: u8 = 2;
+    const NEEDS: [u8; 256] = {
+        let (mut needs, mut byte) = ([0; 256], 0);
+        while byte < 128 {
+            needs[byte as usize] = match byte {
+                b'"' | b'\\' => ESCAPED,
+                _ if byte == b'{' || byte == b'}' || escape::is_space(byte) => QUOTED,
+                _ => 0,
+            };
+            byte += 1;
+        }
+        needs
+    };
     let text = &out[start..];
-    let is_special =
-        |&byte: &u8| matches!(byte, b'"' | b'\\' | b'{' | b'}') || byte == delimiter || escape::is_space(byte);
-    if text.is_empty() || text.eq_ignore_ascii_case(b"NULL") || text.iter().any(is_special) {
-        super::record::check_size(text)?;
-        escape::backslash(out, start);
+    let needs = text.iter().fold(0, |needs, &byte| needs | NEEDS[usize::from(byte)] | u8::from(byte == delimiter));
+    if needs != 0 || text.is_empty() || text.eq_ignore_ascii_case(b"NULL") {
+        if needs & ESCAPED != 0 {
+            super::record::check_size(text)?;
+            escape::backslash(out, start);
+        }
         escape::enclose(out, start);
     }
     Ok(())

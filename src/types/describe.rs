@@ -213,7 +213,7 @@ impl Type {
     }
 
     /// Appends what the output function returns, in the database's encoding.
-    #[inline]
+    #[inline(always)]
     pub fn text(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
         let mut data = Cursor::new(datum);
         match &self.output {
@@ -226,6 +226,7 @@ impl Type {
         Ok(())
     }
 
+    #[inline(never)]
     fn any_text(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
         let mut data = Cursor::new(datum);
         match &self.output {

@@ -1,5 +1,7 @@
 //! Quoting, done in place on the end of an output buffer. Most text needs none, and then it is only scanned.
 
+use super::digits;
+
 /// Replaces each byte of `out[start..]` that `find` stops at with what `replace` appends for it.
 #[inline]
 fn rewrite(out: &mut Vec<u8>, start: usize, find: impl Fn(&[u8]) -> Option<usize>, replace: impl Fn(u8, &mut Vec<u8>)) {
@@ -39,22 +41,24 @@ pub(super) fn enclose(out: &mut Vec<u8>, start: usize) {
 
 /// C's `isspace`, which unlike Rust's counts the vertical tab.
 #[inline]
-pub(super) fn is_space(byte: u8) -> bool {
+pub(super) const fn is_space(byte: u8) -> bool {
     (byte == b' ') | (byte.wrapping_sub(b'\t') < 5)
 }
 
-/// The first byte that a JSON string cannot hold as it is, looking at eight at a time.
+/// The place of the first of eight bytes that a JSON string cannot hold as it is; 8 if there is none.
 #[inline]
-fn find_json_special(text: &[u8]) -> Option<usize> {
+fn first_json_special(word: [u8; 8]) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     // A borrow can mark bytes after the first match, but never one before it.
-    let first_in = |word: &[u8; 8]| {
-        let word = u64::from_le_bytes(*word);
-        let control_or_quote = (word ^ (ONES * 2)).wrapping_sub(ONES * 0x21);
-        let backslash = (word ^ (ONES * 0x5C)).wrapping_sub(ONES);
-        let marks = (control_or_quote | backslash) & !word & (ONES * 0x80);
-        (marks != 0).then(|| marks.trailing_zeros() as usize / 8)
-    };
+    let word = u64::from_le_bytes(word);
+    let control_or_quote = (word ^ (ONES * 2)).wrapping_sub(ONES * 0x21);
+    let backslash = (word ^ (ONES * 0x5C)).wrapping_sub(ONES);
+    ((control_or_quote | backslash) & !word & (ONES * 0x80)).trailing_zeros() as usize / 8
+}
+
+#[inline]
+fn find_json_special(text: &[u8]) -> Option<usize> {
+    let first_in = |word: &[u8; 8]| Some(first_json_special(*word)).filter(|&place| place < 8);
     let Some(last) = text.last_chunk() else {
         return text.iter().position(|&byte| byte < 0x20 || byte == b'"' || byte == b'\\');
     };
@@ -65,18 +69,36 @@ fn find_json_special(text: &[u8]) -> Option<usize> {
 /// Escapes `out[start..]` as PostgreSQL's `escape_json` does, without adding the enclosing quotes.
 #[inline]
 pub(crate) fn json(out: &mut Vec<u8>, start: usize) {
-    rewrite(out, start, find_json_special, |byte, out| {
-        let letter = match byte {
-            b'"' | b'\\' => byte,
-            0x08 => b'b',
-            0x0C => b'f',
-            b'\n' => b'n',
-            b'\r' => b'r',
-            b'\t' => b't',
-            _ => return out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex_digit(byte >> 4), hex_digit(byte & 15)]),
-        };
-        out.extend_from_slice(&[b'\\', letter]);
-    });
+    if let Some(first) = find_json_special(&out[start..]) {
+        json_from(out, start + first);
+    }
+}
+
+/// Copies a word at a time, because in nested JSON the quotes are too close together for a search and a copy each.
+fn json_from(out: &mut Vec<u8>, first: usize) {
+    let (mut at, end) = (first, out.len());
+    // These stop the loop at the end, and let it read whole words up to there.
+    out.extend_from_slice(&[0; 8]);
+    while let Some(&word) = out[at..].first_chunk() {
+        let clean = first_json_special(word);
+        if clean == 8 {
+            out.extend_from_slice(&word);
+            at += 8;
+            continue;
+        }
+        digits::prefix(word, clean, out);
+        at += clean;
+        if at == end {
+            break;
+        }
+        match out[at] {
+            byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),
+            byte @ (0x08..=0x0A | 0x0C | 0x0D) => out.extend_from_slice(&[b'\\', b"btn fr"[usize::from(byte) - 8]]),
+            byte => out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex_digit(byte >> 4), hex_digit(byte & 15)]),
+        }
+        at += 1;
+    }
+    out.drain(first..end + 8);
 }
 
 /// Appends `text` as a JSON string, in whatever encoding it has.
@@ -87,7 +109,7 @@ pub(super) fn json_quoted(text: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(text);
     // Scanning the source rather than the copy spares the processor from waiting for its own stores.
     if let Some(first) = find_json_special(text) {
-        json(out, start + first);
+        json_from(out, start + first);
     }
     out.push(b'"');
 }

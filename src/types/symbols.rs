@@ -1,6 +1,6 @@
 //! Which printer stands for which C function. `describe` adds the commonest types and the containers.
 
-use super::extension::{cube, hstore, intarray, ltree, pgvector, postgis, seg};
+use super::extension::{cube, hstore, intarray, isn, ltree, pgvector, postgis, seg};
 use super::settings::DateStyle;
 use super::{ObjectKind, geometry, jsonpath, reference, statistics, text_search, xml};
 use super::{Printer, Settings, array, datetime, interval, jsonb, money, network, numeric, scalar, send};
@@ -79,6 +79,8 @@ pub(super) fn output(symbol: &[u8], settings: &Settings) -> Option<(Printer, Alp
         "ltxtq_out" => (ltree::text_query, Any),
         "bqarr_out" => (intarray::query, Plain),
         "cube_out" => (cube::text, Plain),
+        "ean13_out" => (isn::long, Plain),
+        "isn_out" => (isn::short, Plain),
         "seg_out" => (seg::text, Plain),
         "vector_out" => (pgvector::vector, Plain),
         "halfvec_out" => (pgvector::halfvec, Plain),

@@ -3,6 +3,7 @@
 pub(super) mod cube;
 pub(super) mod hstore;
 pub(super) mod intarray;
+pub(super) mod isn;
 pub(super) mod ltree;
 pub(super) mod pgvector;
 pub(super) mod postgis;

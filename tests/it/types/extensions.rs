@@ -40,6 +40,25 @@ fn the_types_of_contrib_match_the_server() {
 }
 
 #[test]
+fn product_numbers_are_hyphenated_as_on_the_server_at_both_ends_of_every_range() {
+    let firsts = include_str!("../../../src/types/extension/isn_ranges.txt").replace('-', "").trim().replace('\n', ",");
+    let short = |name: &str, pattern: &str| format!("CASE WHEN digits ~ '^{pattern}' THEN e::{name} END");
+    let shorts = [("isbn", "97(8|9[1-9])"), ("ismn", "9790"), ("issn", "977"), ("upc", "0")];
+    let shorts = shorts.map(|(name, pattern)| short(name, pattern)).join(",");
+    for pg in Cluster::each_major() {
+        let wal = pg.record(&format!(
+            "CREATE EXTENSION isn; CREATE TABLE t (e ean13, b isbn, m ismn, s issn, u upc);
+             -- start
+             INSERT INTO t SELECT e, {shorts}
+             FROM unnest('{{{firsts}}}'::int8[]) first, unnest('{{-1,0,7654321}}'::int[]) step,
+                  lpad(abs(first + step)::text, 12, '0') digits,
+                  LATERAL (SELECT (digits || CASE WHEN step = 0 THEN '0!' ELSE '?' END)::ean13 AS e) number"
+        ));
+        wal.assert_same("test_decoding", &[]);
+    }
+}
+
+#[test]
 fn pgvector_types_match_the_server_needs_pgvector() {
     let samples: &[Sample] = &[
         ("vector", 12, &["[`bits4+,`]", "[`int2+,`,0.1,-0]"]),
