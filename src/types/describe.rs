@@ -101,8 +101,8 @@ impl Resolver<'_> {
     }
 
     fn resolve(&mut self, oid: Oid) -> Result<Type, ValueError> {
-        /// The quotes in a value's text double at each level, so only a damaged catalog, with a cycle, comes near.
-        const MAX_DEPTH: usize = 1000;
+        /// Quotes double at each level of a value's text, so only a cycle in a damaged catalog comes near.
+        const MAX_DEPTH: usize = 200;
         if self.depth == MAX_DEPTH {
             return malformed("a type contains itself");
         }

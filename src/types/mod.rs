@@ -15,8 +15,6 @@ mod error;
 pub(crate) mod escape;
 mod extension;
 mod float;
-#[cfg(test)]
-mod fuzz;
 mod geometry;
 mod interval;
 mod jsonb;
@@ -37,6 +35,8 @@ mod session;
 mod settings;
 mod statistics;
 mod symbols;
+#[cfg(test)]
+mod tests;
 mod text_search;
 mod xml;
 mod zone;

@@ -115,7 +115,9 @@ fn type_modifier(symbol: &[u8], modifier: i32, out: &mut Vec<u8>) {
             let units = [(2, "year"), (1, "month"), (3, "day"), (10, "hour"), (11, "minute"), (12, "second")];
             let mut units = units.into_iter().filter(|(bit, _)| modifier >> (16 + bit) & 1 != 0);
             if modifier >> 16 != 0x7FFF {
-                for (word, (_, unit)) in [" ", " to "].into_iter().zip(units.next().into_iter().chain(units.next_back())) {
+                for (word, (_, unit)) in
+                    [" ", " to "].into_iter().zip(units.next().into_iter().chain(units.next_back()))
+                {
                     out.extend(word.bytes().chain(unit.bytes()));
                 }
             }
