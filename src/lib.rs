@@ -1,14 +1,45 @@
 //! Logical decoding outside the server: PostgreSQL's write-ahead log in, committed row changes out.
+//!
+//! Describe a range with [`Options`], open a [`Decoder`], and either [write](Decoder::write) it in one of the formats
+//! or [visit](Decoder::for_each) its [`Event`]s.
 
+// In the order of the design: each part uses only those above it.
 mod base;
-mod catalog;
-mod pgwire;
-mod redo;
-mod source;
-mod tuple;
-mod types;
+
 mod wal;
 
+mod tuple;
+
+mod types;
+
+mod pgwire;
+
+mod source;
+
+mod redo;
+
+mod reorder;
+
+mod catalog;
+
+mod rows;
+
+mod format;
+
+mod engine;
+
 pub use base::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
+pub use catalog::{CatalogError, Column, Relation};
+pub use engine::{
+    Bound, Decoder, Error, Loss, Notice, Observer, Options, Phase, Report, Stats, TablePattern, save_catalog,
+};
+pub use format::{FormatName, FormatOptions, Framing, OptionError};
 pub use pgwire::{ConnInfo, ConnectionError};
+pub use reorder::{Counters, SpillError};
+pub use rows::{
+    Action, Datum, Event, Message, Origin, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Transaction,
+    Truncate, Value,
+};
+pub use source::SourceError;
 pub use types::{Printers, SettingError, Settings};
+pub use wal::{Fault, WalError};

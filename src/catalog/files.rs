@@ -43,6 +43,11 @@ impl Files {
         self.contents.get(&(shared, file.number)).copied()
     }
 
+    #[inline]
+    pub fn is_followed(&self, file: Locator) -> bool {
+        matches!(self.contents(file), Some(Contents::Rows(_) | Contents::Chunks))
+    }
+
     /// Whether the file's pages are needed.
     ///
     /// All shared files are: a rewrite that runs in another database names the new file only after filling it.

@@ -27,6 +27,11 @@ impl SharedStore {
 pub(crate) enum Touched {
     Relation(Oid),
     Schema(Oid),
+    /// The table was given this file in its tablespace.
+    File {
+        table: Oid,
+        file: Oid,
+    },
 }
 
 impl Touched {
@@ -92,6 +97,12 @@ impl Catalog {
                 Write::Update { new: Row::Namespace(schema), .. } => {
                     touched.push(Touched::Schema(schema.oid));
                     (Row::Namespace(schema), false)
+                }
+                Write::Update { old: Row::Class(old), new: Row::Class(new) }
+                    if old.relfilenode != new.relfilenode && old.reltablespace == new.reltablespace =>
+                {
+                    touched.push(Touched::File { table: new.oid, file: new.relfilenode });
+                    (Row::Class(new), false)
                 }
                 Write::Insert(new) | Write::Update { new, .. } | Write::Blind(Some(new)) => (new, false),
                 Write::Delete(old) => (old, true),

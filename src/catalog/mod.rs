@@ -28,7 +28,7 @@ pub(crate) use field::{Name, Var};
 pub(crate) use files::Files;
 pub(crate) use follow::{Catalog, SharedStore, Touched};
 pub use relation::{Column, Relation};
-pub(crate) use rewind::Collector;
+pub(crate) use rewind::{Collector, Findings, Opaque};
 pub(crate) use seed::Seed;
 pub(crate) use store::{Moment, Store};
 pub(crate) use view::View;

@@ -138,6 +138,12 @@ impl Relation {
         if self.identity_key.is_empty() { &self.primary_key } else { &self.identity_key }
     }
 
+    /// Shows the table as if it had REPLICA IDENTITY FULL.
+    pub(crate) fn assume_full_identity(&mut self) {
+        self.class.relreplident = b'f';
+        self.columns.iter_mut().for_each(|column| column.is_identity = true);
+    }
+
     pub(crate) fn has_full_identity(&self) -> bool {
         self.class.relreplident == b'f'
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
-use super::rows::{Group, Key, Kind, Row};
+use super::rows::{CatalogRow, Group, Key, Kind, Row};
 use crate::base::{Lsn, Map, Oid, Xid};
 
 #[derive(Debug)]
@@ -75,7 +75,23 @@ pub(crate) struct Moment {
     /// The last commit and the last own write before it. Moments that agree in these have the same view.
     pub(super) id: (Lsn, Lsn),
     /// The last LSN that is within it.
-    pub until: Lsn,
+    until: Lsn,
+}
+
+impl Moment {
+    #[inline]
+    pub fn covers(&self, lsn: Lsn) -> bool {
+        self.lsn <= lsn && lsn <= self.until
+    }
+
+    pub fn has_view_of(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+
+    /// The same view, but no longer known to hold anywhere.
+    pub fn expired(self) -> Self {
+        Self { until: Lsn(0), ..self }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -101,6 +117,11 @@ impl Store {
 
     pub(super) fn versions(&self, group: Group) -> &[Version] {
         self.groups.get(&group).map_or(&[], Vec::as_slice)
+    }
+
+    /// The latest version of a row, visible or not: good enough for a message.
+    pub fn any_version<T: CatalogRow>(&self, oid: Oid) -> Option<&T> {
+        self.versions(Group(T::KIND, oid)).iter().rev().find_map(|version| T::of(version.row.as_ref()?))
     }
 
     pub(super) fn groups(&self, kind: Kind) -> impl Iterator<Item = Group> {

@@ -1,6 +1,7 @@
 //! The catalog as one change sees it.
 
-use std::cell::{Cell, RefCell};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::rows::{Attribute, CatalogRow, Class, Enum, Group, Kind, Namespace, Proc, Range, Row, Type};
 use super::store::{Alias, Version};
@@ -26,26 +27,26 @@ pub(crate) struct View<'a> {
     xid: Xid,
     lsn: Lsn,
     /// Kept when what is made of the answers will be cached.
-    reads: Option<RefCell<Vec<Read>>>,
-    met_doubt: Cell<bool>,
+    reads: Option<Mutex<Vec<Read>>>,
+    met_doubt: AtomicBool,
 }
 
 impl<'a> View<'a> {
     pub fn new(store: &'a Store, xid: Xid, lsn: Lsn) -> Self {
-        Self { store, xid, lsn, reads: None, met_doubt: Cell::new(false) }
+        Self { store, xid, lsn, reads: None, met_doubt: AtomicBool::new(false) }
     }
 
     pub(super) fn recording(store: &'a Store, xid: Xid, lsn: Lsn) -> Self {
-        Self { reads: Some(RefCell::default()), ..Self::new(store, xid, lsn) }
+        Self { reads: Some(Mutex::default()), ..Self::new(store, xid, lsn) }
     }
 
     pub(super) fn into_reads(self) -> Vec<Read> {
-        self.reads.unwrap_or_default().into_inner()
+        self.reads.unwrap_or_default().into_inner().unwrap_or_default()
     }
 
     /// Whether an answer so far rested on a row that may be newer than the change.
     pub fn met_doubt(&self) -> bool {
-        self.met_doubt.get()
+        self.met_doubt.load(Relaxed)
     }
 
     /// Newest first.
@@ -67,16 +68,17 @@ impl<'a> View<'a> {
     }
 
     fn note(&self, subject: Subject) {
-        if let Some(reads) = &self.reads {
-            let mut reads = reads.borrow_mut();
-            if !reads.iter().rev().take(32).any(|(known, _)| *known == subject) {
-                reads.push((subject, self.digest(subject)));
-            }
+        if let Some(Ok(mut reads)) = self.reads.as_ref().map(Mutex::lock)
+            && !reads.iter().rev().take(32).any(|(known, _)| *known == subject)
+        {
+            reads.push((subject, self.digest(subject)));
         }
     }
 
     fn use_version(&self, version: &'a Version) -> Option<&'a Row> {
-        self.met_doubt.set(self.met_doubt.get() || version.is_doubtful);
+        if version.is_doubtful {
+            self.met_doubt.store(true, Relaxed);
+        }
         version.row.as_ref()
     }
 

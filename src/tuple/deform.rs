@@ -72,6 +72,13 @@ impl<'a> Tuple<'a> {
         Ok(usize::from(Cursor::new(self.0).u16()? & HEAP_NATTS_MASK))
     }
 
+    /// Whether any of its values is out of line.
+    #[inline]
+    pub fn has_external(self) -> bool {
+        const HEAP_HASEXTERNAL: u8 = 0x04;
+        self.0.get(2).is_some_and(|infomask| infomask & HEAP_HASEXTERNAL != 0)
+    }
+
     /// Everything before the first column, and the columns.
     #[inline]
     pub fn split(self) -> Result<(&'a [u8], &'a [u8]), Malformed> {

@@ -17,6 +17,15 @@ fn rewrite(out: &mut Vec<u8>, start: usize, find: impl Fn(&[u8]) -> Option<usize
     out.drain(first..end);
 }
 
+/// Appends `text` as an SQL string constant that reads the same under any settings, as `quote_literal` does.
+pub(crate) fn literal(text: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(if text.contains(&b'\\') { b"E'" } else { b"'" });
+    let start = out.len();
+    out.extend_from_slice(text);
+    double(out, start, b'\'', b'\\');
+    out.push(b'\'');
+}
+
 /// Doubles each `'` in `out[start..]`.
 #[inline]
 pub(crate) fn double_quotes(out: &mut Vec<u8>, start: usize) {
@@ -121,7 +130,7 @@ pub(super) fn hex_digit(nibble: u8) -> u8 {
 }
 
 #[inline]
-pub(super) fn hex_into(bytes: &[u8], digits: &mut [u8]) {
+pub(crate) fn hex_into(bytes: &[u8], digits: &mut [u8]) {
     for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(bytes) {
         *pair = [hex_digit(byte >> 4), hex_digit(byte & 15)];
     }

@@ -4,7 +4,7 @@ use crate::base::Oid;
 use crate::tuple::Storage;
 
 /// The catalog as one change sees it.
-pub(crate) trait Lookup {
+pub(crate) trait Lookup: Sync {
     fn type_entry(&self, oid: Oid) -> Option<TypeEntry>;
     /// The columns of a composite type's relation in order, dropped ones included.
     fn fields(&self, relation: Oid) -> Vec<Field>;

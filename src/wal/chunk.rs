@@ -66,6 +66,8 @@ pub(super) struct Chunk {
     /// The last whole record, sieved or not.
     pub last: Option<Range<Lsn>>,
     pub tail: Tail,
+    /// The last page edge that a record was seen to run up to.
+    pub crossed: Lsn,
 }
 
 impl Default for Chunk {
@@ -81,6 +83,7 @@ impl Default for Chunk {
             first: None,
             last: None,
             tail: Tail::Flush,
+            crossed: Lsn(0),
         }
     }
 }
@@ -100,6 +103,7 @@ impl Chunk {
     /// Scans the first `len` bytes of the buffer, which are the WAL from `start`.
     pub fn scan(&mut self, start: Lsn, len: usize, geometry: Geometry, sieve: &Sieve) {
         self.records.clear();
+        self.crossed = Lsn(0);
         (self.start, self.len, self.head, self.overwrites, self.first, self.last) =
             (start, len, None, false, None, None);
         self.tail = self.scan_records(geometry, sieve).unwrap_or_else(Tail::Fault);
@@ -159,6 +163,7 @@ impl Chunk {
     fn gather(&mut self, geometry: Geometry, first_page: usize, remaining: usize) -> Result<(usize, Gathered), Fault> {
         let mut gathered = 0;
         for page in (first_page..self.len).step_by(PAGE_SIZE) {
+            self.crossed = self.lsn(page);
             match geometry.check_page(&self.bytes[page..self.len], self.lsn(page))? {
                 Opening::Continuation(announced) if announced == remaining - gathered => {}
                 Opening::Overwrite => return Ok((gathered, Gathered::Cancelled(page))),
@@ -172,6 +177,7 @@ impl Chunk {
                 return Ok((gathered, Gathered::Whole(end.next_multiple_of(8))));
             }
         }
+        self.crossed = self.lsn(self.len);
         Ok((gathered, Gathered::Unfinished))
     }
 }

@@ -1,7 +1,7 @@
 //! Records about the cluster rather than about a row: checkpoints, running transactions, files, and messages.
 
 use super::{Locator, Xids};
-use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Xid};
+use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Timestamp, Xid};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WalLevel {
@@ -32,6 +32,8 @@ pub(crate) struct Checkpoint {
     pub wal_level: Option<WalLevel>,
     /// A transaction with this id or a later one has no record before `redo`.
     pub next_xid: Xid,
+    /// When it began, to the second.
+    pub time: Timestamp,
 }
 
 impl Checkpoint {
@@ -43,6 +45,7 @@ impl Checkpoint {
             full_page_writes: at(16)?.u8()? != 0,
             wal_level: if major.since(17) { Some(WalLevel::parse(at(20)?)?) } else { None },
             next_xid: Xid(at(24)?.u32()?),
+            time: Timestamp::from_unix_micros(at(64)?.i64()?.saturating_mul(1_000_000)),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::base::{Lsn, Major};
+use crate::base::{Lsn, Major, Malformed};
 
 /// The write-ahead log cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -95,4 +95,22 @@ pub enum Fault {
     BackLink { found: Lsn, expected: Lsn },
     #[error("the record's checksum is {computed:08X}, expected {stored:08X}")]
     Checksum { computed: u32, stored: u32 },
+}
+
+/// Why the handling of a record failed. The reader adds the place to what is merely malformed.
+pub(crate) enum Failure<E> {
+    Malformed(Malformed),
+    Other(Box<E>),
+}
+
+impl<E> Failure<E> {
+    pub fn other(error: impl Into<E>) -> Self {
+        Self::Other(Box::new(error.into()))
+    }
+}
+
+impl<E> From<Malformed> for Failure<E> {
+    fn from(what: Malformed) -> Self {
+        Self::Malformed(what)
+    }
 }

@@ -115,6 +115,11 @@ pub(crate) struct Delete<'a> {
 }
 
 impl Delete<'_> {
+    /// Whether `old` is the whole row, as under REPLICA IDENTITY FULL.
+    pub fn has_whole_old(self) -> bool {
+        self.flags & 0x02 != 0
+    }
+
     /// Whether it takes back a speculative insert.
     pub fn is_super(self) -> bool {
         self.flags & 0x08 != 0
@@ -138,6 +143,11 @@ pub(crate) struct Update<'a> {
 }
 
 impl Update<'_> {
+    /// Whether `old` is the whole row, as under REPLICA IDENTITY FULL.
+    pub fn has_whole_old(self) -> bool {
+        self.flags & 0x04 != 0
+    }
+
     /// Whether the new tuple is logged whole, for logical decoding.
     pub fn is_logical(self) -> bool {
         self.flags & 0x10 != 0

@@ -17,6 +17,7 @@ mod xact;
 
 pub(crate) use body::{BLOCK_SIZE, Block, Body, Image, Locator, OriginId};
 pub(crate) use control::{Checkpoint, LogicalMessage, RelationMap, RunningXacts, StorageChange, WalLevel};
+pub(crate) use error::Failure;
 pub use error::{Fault, WalError};
 pub(crate) use heap::{Heap, Operation, Tid, Update, Xmax};
 pub(crate) use page::{Geometry, PAGE_SIZE, SegmentHeader};

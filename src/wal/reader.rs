@@ -6,10 +6,11 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::chunk::{Chunk, Gathered, Tail, find_sound_record};
-use super::{Fault, Geometry, PAGE_SIZE, Record, WalError};
+use super::{Body, Content, Failure, Fault, Geometry, PAGE_SIZE, Record, WalError};
 use crate::base::{Cursor, Lsn, Malformed, Pool, Task, Timeline};
 
 /// Re-readable WAL bytes along one timeline's history.
@@ -105,6 +106,7 @@ pub(crate) struct Reader<'a> {
     previous: Option<Lsn>,
     /// Where the record after it may start.
     position: Lsn,
+    crossed: Lsn,
     reread: Option<Lsn>,
     ending: Option<Fault>,
 }
@@ -133,6 +135,7 @@ impl<'a> Reader<'a> {
             joint: Joint::default(),
             previous: None,
             position: from,
+            crossed: Lsn(0),
             reread: None,
             ending: None,
         };
@@ -179,11 +182,12 @@ impl<'a> Reader<'a> {
         self.pending_bytes = self.requested.0 - page.0;
     }
 
-    /// Fails if the log ended before `until`.
-    pub fn require_until(&self) -> Result<(), WalError> {
-        let (lsn, wanted) = (self.position, self.until);
+    /// Fails if the log has ended before `wanted`.
+    pub fn require(&self, wanted: Lsn) -> Result<(), WalError> {
+        let lsn = self.position;
         match self.ending {
-            Some(fault) if self.geometry.record_start(lsn) < wanted => {
+            // The server flushes whole pages, so its flush position can be in the middle of a record.
+            Some(fault) if self.geometry.record_start(lsn) < wanted && wanted != self.crossed => {
                 let file = if fault == Fault::Cut { self.feed.segment_name(lsn) } else { self.file.to_string() };
                 Err(WalError::EndsEarly { file, lsn, wanted, fault })
             }
@@ -204,6 +208,29 @@ impl<'a> Reader<'a> {
         }
         self.next_in_chunk += 1;
         Ok(Some(self.chunk.record(self.chunk.records[self.next_in_chunk - 1])))
+    }
+
+    /// Shows each record that passes the sieve, parsed, until `each` says to stop.
+    #[inline]
+    pub fn for_each<E: From<WalError>>(
+        &mut self,
+        mut each: impl FnMut(Record<'_>, &Body<'_>, &Content<'_>) -> Result<ControlFlow<()>, Failure<E>>,
+    ) -> Result<(), E> {
+        let major = self.geometry.major;
+        while let Some(record) = self.next()? {
+            let lsn = record.lsn;
+            let mut show = || {
+                let body = record.body(major)?;
+                each(record, &body, &record.content(&body)?)
+            };
+            match show() {
+                Ok(ControlFlow::Continue(())) => {}
+                Ok(ControlFlow::Break(())) => break,
+                Err(Failure::Malformed(what)) => return Err(self.feed.malformed(lsn, what).into()),
+                Err(Failure::Other(error)) => return Err(*error),
+            }
+        }
+        Ok(())
     }
 
     /// Moves to the next chunk; false if there is none to read.
@@ -231,6 +258,7 @@ impl<'a> Reader<'a> {
         };
         let finished = std::mem::replace(&mut self.chunk, self.pool.wait(chunk)?);
         self.spare.push(finished);
+        self.crossed = self.crossed.max(self.chunk.crossed);
         let next_start = self.pending.front().map_or(self.requested, |pending| pending.start);
         self.pending_bytes -= next_start.0 - self.expected.0;
         (self.file, self.expected, self.next_in_chunk) = (file, next_start, 0);

@@ -137,6 +137,12 @@ impl<'a> Record<'a> {
         (self.rmgr(), self.info()) == (Rmgr::STANDBY, XLOG_RUNNING_XACTS)
     }
 
+    /// False only if it is too short to hold one, even a compressed one of an empty page.
+    #[inline]
+    pub fn may_have_image(self) -> bool {
+        self.bytes.len() > Self::HEADER + 40
+    }
+
     /// The file of the first block that the record refers to, without parsing the rest.
     #[inline]
     pub fn first_file(self, major: Major) -> Option<Locator> {

@@ -1,0 +1,174 @@
+//! The arguments that commands share, and how they become the library's options.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use clap::Args;
+use walrow::{Bound, ConnInfo, Error, FormatName, FormatOptions, Framing, Lsn, Options, TablePattern, Timeline, Xid};
+
+use super::size;
+
+/// Where the WAL and the catalog come from.
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub struct Input {
+    /// Segment files, or folders of them
+    #[arg(value_name = "WAL")]
+    wal: Vec<PathBuf>,
+    /// A live server or standby, as psql's -d takes it
+    #[arg(short, long, value_name = "CONNINFO")]
+    dbname: Option<String>,
+    /// A catalog from `walrow catalog save`
+    #[arg(long, value_name = "FILE")]
+    catalog: Option<PathBuf>,
+    /// The database, if -d does not name it
+    #[arg(long, value_name = "NAME")]
+    database: Option<String>,
+    /// The timeline whose history to follow [default: the newest]
+    #[arg(long, value_name = "N")]
+    timeline: Option<u32>,
+    /// Go on where missing WAL leaves it unsure that the catalog describes the tables as they were
+    #[arg(long)]
+    assume_catalog: bool,
+    /// Threads [default: one a core]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+}
+
+impl Input {
+    pub fn options(self) -> Result<Options, Error> {
+        let mut options = Options::default();
+        // Not left to clap, which would repeat the value, password and all, in its message.
+        options.server = self
+            .dbname
+            .map(|text| text.parse::<ConnInfo>())
+            .transpose()
+            .map_err(|error| Error::Usage(error.to_string()))?;
+        options.wal = self.wal;
+        options.catalog = self.catalog;
+        options.database = self.database;
+        options.timeline = self.timeline.map(Timeline);
+        options.assume_catalog = self.assume_catalog;
+        options.jobs = self.jobs;
+        Ok(options)
+    }
+}
+
+/// Which changes.
+#[derive(Args)]
+#[command(next_help_heading = "Selection")]
+pub struct Selection {
+    /// Transactions that commit at or after this LSN or time [default: as early as can be decoded]
+    #[arg(long, value_name = "LSN|TIME")]
+    from: Option<Bound>,
+    /// And before this one [default: the end of the WAL]
+    #[arg(long, value_name = "LSN|TIME")]
+    to: Option<Bound>,
+    /// Only this table, by its name then or now, with its partitions; * and ? are wildcards (repeatable)
+    #[arg(long, value_name = "PATTERN")]
+    table: Vec<TablePattern>,
+    /// Only this transaction; a 64-bit id will do (repeatable)
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    xid: Vec<u64>,
+}
+
+impl Selection {
+    pub fn apply(self, options: &mut Options) {
+        (options.from, options.to, options.tables) = (self.from, self.to, self.table);
+        options.xids = self.xid.into_iter().map(|xid| Xid(xid as u32)).collect();
+    }
+}
+
+/// How much may be buffered, and where.
+#[derive(Args)]
+#[command(next_help_heading = "Resources")]
+pub struct Resources {
+    /// The budget for everything buffered
+    #[arg(long, value_name = "SIZE", default_value = "256MB", value_parser = size::parse)]
+    memory: usize,
+    /// Where the rest goes [default: $TMPDIR, else /tmp]
+    #[arg(long, value_name = "DIR")]
+    temp_dir: Option<PathBuf>,
+    /// Print counters on stderr at the end
+    #[arg(long)]
+    pub stats: bool,
+}
+
+impl Resources {
+    pub fn apply(&self, options: &mut Options) {
+        options.memory = self.memory;
+        self.temp_dir.iter().for_each(|folder| options.temp_dir.clone_from(folder));
+    }
+}
+
+/// What the changes look like.
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Shape {
+    /// The format
+    #[arg(short, long, value_name = "NAME", value_enum, default_value_t)]
+    format: FormatName,
+    /// One of the format's own options, as pg_recvlogical takes them (repeatable)
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    option: Vec<String>,
+    /// How messages are set apart
+    #[arg(long, value_enum, default_value_t)]
+    framing: Framing,
+    /// A setting that shapes values, such as TimeZone or DateStyle (repeatable)
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<String>,
+    /// Whole old rows from page images, as under REPLICA IDENTITY FULL
+    #[arg(long)]
+    old_rows: bool,
+    /// Decode prepared transactions at PREPARE, as a two-phase slot does
+    #[arg(long)]
+    two_phase: bool,
+    /// Where an earlier --two-phase run began: what it printed as prepared gets only its verdict
+    #[arg(long, value_name = "LSN")]
+    two_phase_at: Option<Lsn>,
+    /// How much of an open transaction is gathered before it is streamed, if the format's options ask for that
+    #[arg(long, value_name = "SIZE", default_value = "64MB", value_parser = size::parse)]
+    stream_threshold: usize,
+}
+
+impl Shape {
+    pub fn apply(self, options: &mut Options) -> Result<FormatOptions, Error> {
+        for setting in &self.set {
+            let (name, value) =
+                setting.split_once('=').ok_or_else(|| Error::Usage(format!("--set {setting}: write NAME=VALUE")))?;
+            options.settings.set(name.trim(), value)?;
+        }
+        (options.old_rows, options.stream_threshold) = (self.old_rows, self.stream_threshold);
+        (options.two_phase, options.two_phase_at) = (self.two_phase || self.two_phase_at.is_some(), self.two_phase_at);
+        let mut format = self.option.iter().fold(FormatOptions::new(self.format), |format, option| format.with(option));
+        format.framing = self.framing;
+        Ok(format)
+    }
+}
+
+/// Where the output goes.
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Destination {
+    /// Write to this file, which only its owner may read, instead of stdout
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Destination {
+    /// Unbuffered: the library writes large pieces, which stdout's line buffer would only search and split.
+    pub fn open(&self) -> Result<impl Write + Send + use<>, Error> {
+        match &self.output {
+            Some(path) if path.as_os_str() != "-" => {
+                let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+                file.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+            }
+            _ => io::stdout().as_fd().try_clone_to_owned().map(File::from),
+        }
+        .map_err(Error::Output)
+    }
+}

@@ -1,0 +1,56 @@
+//! Arguments, messages and the exit status. Each command is a file.
+
+mod arguments;
+mod catalog;
+mod decode;
+mod size;
+mod terminal;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use terminal::say;
+use walrow::{Error, Loss};
+
+/// PostgreSQL logical decoding outside the server: committed row changes from the write-ahead log, with no slot.
+#[derive(Parser)]
+#[command(
+    name = "walrow",
+    version,
+    after_help = "Exit status: 0 complete; 1 failed; 2 wrong usage; 3 finished, but something could not be recovered."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Decode(decode::Decode),
+    #[command(subcommand)]
+    Catalog(catalog::Catalog),
+}
+
+/// What a command that ran to its end could not give.
+type Outcome = Result<Vec<Loss>, Error>;
+
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Decode(decode) => decode.run(),
+        Command::Catalog(catalog) => catalog.run(),
+    };
+    ExitCode::from(match outcome {
+        Ok(losses) if losses.is_empty() => 0,
+        Ok(losses) => {
+            losses.iter().for_each(|loss| say("incomplete", loss));
+            3
+        }
+        // The reader has seen enough, as with `| head`.
+        Err(Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => 0,
+        Err(error) => {
+            say("error", &error);
+            if error.is_usage() { 2 } else { 1 }
+        }
+    })
+}

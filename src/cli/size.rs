@@ -1,0 +1,32 @@
+//! Sizes as people write them. As in PostgreSQL, a kilobyte is 1024 bytes however it is spelt.
+
+pub fn parse(text: &str) -> Result<usize, String> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(|char: char| char.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let shift = match unit {
+        "" | "b" => Some(0),
+        "k" | "kb" | "kib" => Some(10),
+        "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
+        "t" | "tb" | "tib" => Some(40),
+        _ => None,
+    };
+    match (number.trim().parse::<f64>(), shift) {
+        (Ok(number), Some(shift)) if number >= 0.0 => Ok((number * (1u64 << shift) as f64) as usize),
+        _ => Err("write a size such as 64MB, 512k or 1.5GiB".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_read_as_people_write_them() {
+        for (text, bytes) in [("64MB", 64 << 20), ("64m", 64 << 20), ("1 GiB", 1 << 30), ("1.5kB", 1536), ("100", 100)]
+        {
+            assert_eq!(super::parse(text), Ok(bytes), "{text}");
+        }
+        for text in ["", "MB", "-1MB", "1,5GB", "64 megs", "1e3"] {
+            assert!(super::parse(text).is_err(), "{text}");
+        }
+    }
+}

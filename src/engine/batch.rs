@@ -1,0 +1,197 @@
+//! A stretch of the output, complete in itself, so that any thread can print it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Error;
+use crate::base::{Lsn, Map, Xid};
+use crate::catalog::{SharedStore, Store, View};
+use crate::format::Output;
+use crate::reorder::Entry;
+use crate::rows::{
+    Cells, Event, Message, RowChange, SchemaChange, Shortfall, Table, Toast, ToastValue, Transaction, Truncate,
+};
+use crate::types::{Context, Session};
+use crate::wal::Invalidation;
+
+/// Takes batches in order.
+pub(crate) trait Consumer: Send {
+    /// May hand back an earlier batch that it is done with.
+    fn take(&mut self, batch: Batch) -> Result<Option<Batch>, Error>;
+
+    /// Finishes and hands back the oldest batch that it has; with none, passes on all output.
+    fn finish_one(&mut self) -> Result<Option<Batch>, Error>;
+
+    /// The transaction of which only a part has been passed on.
+    fn unfinished(&self) -> Option<Xid>;
+}
+
+pub(super) enum Step {
+    /// What follows belongs to the next of the batch's transactions.
+    Transaction,
+    Rows(Rows),
+    Event(Event<'static>),
+    Message {
+        entry: Range<usize>,
+        transactional: bool,
+    },
+    Truncate(Box<Truncate>),
+    Schema(Box<SchemaChange>),
+    Invalidate(Invalidation),
+}
+
+/// Consecutive rows of one table and subtransaction.
+pub(super) struct Rows {
+    pub table: usize,
+    pub xid: Xid,
+    pub lsn: Lsn,
+    pub entries: Range<usize>,
+    /// The indexes of their out-of-line values.
+    pub toast: Range<usize>,
+}
+
+pub(crate) struct Batch {
+    pub(super) steps: Vec<Step>,
+    pub(super) transactions: Vec<Transaction>,
+    pub(super) tables: Vec<Arc<Table>>,
+    pub(super) entries: Vec<u8>,
+    pub(super) toast_values: Vec<ToastValue>,
+    pub(super) toast_bytes: Vec<u8>,
+    pub(super) session: Arc<Session>,
+    pub(super) store: SharedStore,
+    pub(super) work: Work,
+}
+
+/// What printing a batch fills.
+#[derive(Default)]
+pub(super) struct Work {
+    pub output: Output,
+    /// Where each [`Step::Rows`] ends in the output.
+    pub ends: Vec<usize>,
+    /// By the table's index.
+    pub shortfalls: Map<(usize, Shortfall), u64>,
+    scratch: Vec<u8>,
+}
+
+impl Step {
+    /// The event, for a step that is one.
+    pub fn event<'a>(&'a self, batch: &'a Batch) -> Option<Event<'a>> {
+        match self {
+            Self::Event(event) => Some(*event),
+            Self::Message { entry, transactional } => Entry::read(&mut &batch.entries[entry.clone()]).map(|entry| {
+                let lsn = Lsn(entry.lsn.0 + u64::from(entry.file.0));
+                Event::Message(Message { lsn, transactional: *transactional, prefix: entry.old, content: entry.new })
+            }),
+            Self::Truncate(truncate) => Some(Event::Truncate(truncate)),
+            Self::Schema(change) => Some(Event::Schema(change)),
+            Self::Transaction | Self::Rows(_) | Self::Invalidate(_) => None,
+        }
+    }
+}
+
+impl Batch {
+    /// Large enough to be worth another thread's while, and small enough for its output to stay in the cache.
+    pub const GOOD_SIZE: usize = 128 << 10;
+
+    pub(super) fn new(session: Arc<Session>, store: SharedStore) -> Self {
+        let (steps, transactions, tables, entries, toast_values, toast_bytes, work) = Default::default();
+        Self { steps, transactions, tables, entries, toast_values, toast_bytes, session, store, work }
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.entries.len() + self.toast_bytes.len() + self.steps.len() * 16
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.steps.clear();
+        self.transactions.clear();
+        self.tables.clear();
+        self.toast_values.clear();
+        self.work.ends.clear();
+        self.work.shortfalls.clear();
+        self.work.output.clear();
+        // One huge value should not be paid for until the end of the run.
+        for buffer in [&mut self.entries, &mut self.toast_bytes, &mut self.work.output.bytes, &mut self.work.scratch] {
+            buffer.clear();
+            if buffer.capacity() > 16 * Self::GOOD_SIZE {
+                *buffer = Vec::new();
+            }
+        }
+    }
+
+    /// Each step with its transaction.
+    pub(super) fn steps(&self) -> impl Iterator<Item = (&Transaction, &Step)> {
+        let (mut transactions, mut current) = (self.transactions.iter(), self.transactions.first());
+        self.steps.iter().filter_map(move |step| {
+            if let Step::Transaction = step {
+                current = transactions.next();
+            }
+            Some((current?, step))
+        })
+    }
+}
+
+/// Turns a batch's entries into rows.
+pub(super) struct RowReader<'a> {
+    batch: &'a Batch,
+    cells: Cells<'a>,
+    /// For tables that look up no names.
+    no_store: Store,
+}
+
+impl<'a> RowReader<'a> {
+    pub fn new(batch: &'a Batch, work: &mut Work) -> Self {
+        let mut cells = Cells::default();
+        cells.scratch = std::mem::take(&mut work.scratch);
+        Self { batch, cells, no_store: Store::default() }
+    }
+
+    pub fn finish(self, work: &mut Work) {
+        work.scratch = self.cells.scratch;
+    }
+
+    #[inline]
+    pub fn read(
+        &mut self,
+        transaction: &Transaction,
+        rows: &Rows,
+        work: &mut Work,
+        mut each: impl FnMut(&Table, &RowChange<'_>, &mut Output) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let batch = self.batch;
+        let table = &*batch.tables[rows.table];
+        let toast = Toast { values: &batch.toast_values[rows.toast.clone()], bytes: &batch.toast_bytes };
+        let store = table.relation.needs_lookup.then(|| batch.store.read());
+        for entry in Entry::all(&batch.entries[rows.entries.clone()]) {
+            let view = View::new(store.as_deref().unwrap_or(&self.no_store), transaction.xid, entry.lsn);
+            let context = Context { session: &batch.session, lookup: &view };
+            let change = self
+                .cells
+                .read(&entry, table, toast, &context)
+                .map_err(|error| Error::in_table(entry.lsn, &table.relation, error))?;
+            each(table, &change, &mut work.output)?;
+            for &shortfall in &self.cells.shortfalls {
+                *work.shortfalls.entry((rows.table, shortfall)).or_default() += 1;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Follows the events that are passed on, to know whether they end with a whole transaction.
+#[derive(Default)]
+pub(super) struct Boundary {
+    pub unfinished: Option<Xid>,
+}
+
+impl Boundary {
+    #[inline]
+    pub fn pass(&mut self, transaction: &Transaction, event: Event<'_>) {
+        match event {
+            Event::Begin | Event::BeginPrepare => self.unfinished = Some(transaction.xid),
+            Event::Commit | Event::Prepare => self.unfinished = None,
+            _ => {}
+        }
+    }
+}

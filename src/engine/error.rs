@@ -1,0 +1,75 @@
+//! Why a run stopped.
+
+use std::io;
+
+use crate::base::{Lsn, Xid};
+use crate::catalog::CatalogError;
+use crate::format::OptionError;
+use crate::reorder::SpillError;
+use crate::rows::PrintError;
+use crate::source::SourceError;
+use crate::types::SettingError;
+use crate::wal::WalError;
+
+/// Decoding stops rather than guess. Each message names the place, the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message describes its variant and fields")]
+pub enum Error {
+    /// The options contradict each other, or leave out something that is needed.
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Option(#[from] OptionError),
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    #[error(transparent)]
+    Wal(#[from] WalError),
+    #[error(transparent)]
+    Catalog(#[from] CatalogError),
+    #[error(transparent)]
+    Spill(#[from] SpillError),
+
+    #[error(
+        "segment {segment}, LSN {lsn}: no transaction from here on is known to be whole\n\
+         cause: the WAL at hand has no checkpoint and no list of running transactions, so any may have begun earlier\n\
+         remedy: supply the segments back to the checkpoint before"
+    )]
+    NoStartingPoint { segment: String, lsn: Lsn },
+
+    #[error("LSN {lsn}: {what} cannot be printed\n{source}")]
+    Print { lsn: Lsn, what: String, source: PrintError },
+
+    #[error(
+        "--table {pattern} matches no table\n\
+         cause: none has that name in the catalog, or had it when it was changed in the range\n\
+         remedy: check the name and the database; put a name with capitals in double quotes, as in '\"Orders\"'"
+    )]
+    NoSuchTable { pattern: String },
+
+    #[error("{source}\nnote: the output ends in the middle of transaction {xid}; discard its lines")]
+    Unfinished { xid: Xid, source: Box<Error> },
+
+    #[error("the output cannot be written\ncause: {0}\nremedy: check the free space, and rerun")]
+    Output(#[source] io::Error),
+
+    #[error("a thread cannot be started\ncause: {0}\nremedy: raise the limit on processes or on memory")]
+    Thread(#[source] io::Error),
+
+    /// What the caller's own function returned.
+    #[error(transparent)]
+    Visitor(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// Whether the options are at fault, rather than the WAL, the catalog or the machine.
+    pub fn is_usage(&self) -> bool {
+        matches!(self, Self::Usage(_) | Self::Option(_) | Self::Setting(_))
+    }
+
+    pub(super) fn in_table(lsn: Lsn, table: impl std::fmt::Display, source: impl Into<PrintError>) -> Self {
+        Self::Print { lsn, what: format!("a change to table {table}"), source: source.into() }
+    }
+}

@@ -1,0 +1,75 @@
+//! Opens the WAL and the catalog that the options name, and checks that they belong together.
+
+use std::sync::Arc;
+
+use super::{Error, Options};
+use crate::base::Lsn;
+use crate::catalog::{CatalogError, Seed};
+use crate::source::Source;
+use crate::types::{Encoding, Session};
+use crate::wal::Feed;
+
+pub(super) struct Inputs {
+    pub source: Source,
+    pub seed: Seed,
+    pub session: Arc<Session>,
+}
+
+impl Inputs {
+    pub fn open(options: &Options) -> Result<Self, Error> {
+        if options.wal.is_empty() {
+            return Err(Error::Usage("no WAL was given: name the pg_wal folder, an archive or segment files".into()));
+        }
+        // The seed comes first, so that the WAL that is listed reaches it.
+        let seed = seed(options)?;
+        let source = Source::open(&options.wal, options.timeline)?;
+        check_cluster(&source, &seed)?;
+        let encoding = seed.database_row().and_then(|database| Encoding::from_id(database.encoding));
+        let encoding = encoding.ok_or_else(|| CatalogError::Unreadable {
+            origin: seed.origin.clone(),
+            what: "the database's encoding is unknown",
+        })?;
+        let session = Arc::new(Session::new(seed.major, encoding, &options.settings, &options.printers)?);
+        Ok(Self { source, seed, session })
+    }
+}
+
+pub(super) fn seed(options: &Options) -> Result<Seed, Error> {
+    let seed = match (&options.catalog, &options.server) {
+        (Some(path), _) => Seed::load(path)?,
+        (None, Some(server)) => Seed::from_server(
+            &options.database.as_ref().map_or_else(|| server.clone(), |name| server.with_database(name)),
+        )?,
+        (None, None) => {
+            return Err(Error::Usage(
+                "no catalog was given: name a server with -d, or a saved catalog with --catalog".into(),
+            ));
+        }
+    };
+    match (&options.database, seed.database_row()) {
+        (Some(wanted), Some(found)) if wanted.as_bytes() != &*found.datname => Err(CatalogError::OtherDatabase {
+            found: found.datname.to_string(),
+            wanted: wanted.clone(),
+            origin: seed.origin,
+        }
+        .into()),
+        _ => Ok(seed),
+    }
+}
+
+fn check_cluster(source: &Source, seed: &Seed) -> Result<(), CatalogError> {
+    let geometry = source.geometry();
+    if (geometry.system_id, geometry.major) == (seed.system_id, seed.major) {
+        return Ok(());
+    }
+    let lsn = source.segment_from(Lsn(0)).unwrap_or_default();
+    Err(CatalogError::OtherCluster {
+        segment: source.segment_name(lsn),
+        lsn,
+        wal_major: geometry.major,
+        wal_id: geometry.system_id,
+        origin: seed.origin.clone(),
+        major: seed.major,
+        id: seed.system_id,
+    })
+}

@@ -1,0 +1,121 @@
+//! The plan, then the stream on its threads: the library's front door.
+//!
+//! ```text
+//! plan:    bounds, where reading starts, the catalog's history
+//! stream:  source ─> wal ─> intake ─> reorder ─> replay ─> batch ─> format ─> writer
+//!                    (all)  ───────── one thread ────────           (all)     (one)
+//! ```
+
+mod batch;
+mod bound;
+mod error;
+mod filter;
+mod inputs;
+mod intake;
+mod options;
+mod outcome;
+mod pipeline;
+mod plan;
+mod replay;
+mod report;
+mod schema;
+mod stream;
+mod tables;
+mod visit;
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use bound::Bound;
+pub use error::Error;
+pub use filter::TablePattern;
+pub use options::{Notice, Observer, Options, Phase};
+pub use report::{Loss, Report, Stats};
+
+use crate::base::{Pool, with_deep_stack};
+use crate::format::{Format, FormatOptions};
+use crate::rows::{Event, Transaction};
+use batch::Consumer;
+use inputs::Inputs;
+use pipeline::Pipeline;
+use plan::Plan;
+use stream::Stream;
+
+/// Decodes one range of a database's WAL.
+///
+/// ```no_run
+/// use walrow::{Decoder, FormatName, FormatOptions, Options};
+///
+/// let mut options = Options::default();
+/// options.wal.push("/var/lib/postgresql/data/pg_wal".into());
+/// options.server = Some("dbname=app".parse()?);
+/// options.from = Some("10 minutes ago".parse()?);
+/// let report = Decoder::open(options)?.write(&FormatOptions::new(FormatName::Json), std::io::stdout())?;
+/// assert!(report.losses.is_empty());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Decoder {
+    options: Options,
+    inputs: Inputs,
+}
+
+impl Decoder {
+    /// Finds the WAL, takes the catalog, and checks that they belong together.
+    ///
+    /// # Errors
+    /// If either cannot be had, or a setting does not suit the database.
+    pub fn open(options: Options) -> Result<Self, Error> {
+        Ok(Self { inputs: Inputs::open(&options)?, options })
+    }
+
+    /// Prints the range's transactions in commit order.
+    ///
+    /// # Errors
+    /// If the range cannot be decoded to its end. What was written until then is right, and ends with a whole
+    /// transaction unless the error is [`Error::Unfinished`] or [`Error::Output`].
+    pub fn write(self, format: &FormatOptions, mut out: impl Write + Send) -> Result<Report, Error> {
+        let (shared, ordered) = (format.build(&self.inputs.session)?.into(), format.build(&self.inputs.session)?);
+        let pool = Pool::new(self.options.threads());
+        let mut pipeline = Pipeline::new(&pool, Arc::clone(&shared), ordered, format.framing, &mut out);
+        self.run(&pool, shared, &mut pipeline)
+    }
+
+    /// Calls `visit` with each event of the range's transactions, in order and on one thread.
+    ///
+    /// # Errors
+    /// As [`Self::write`], or [`Error::Visitor`] with the first error that `visit` returns.
+    pub fn for_each(
+        self,
+        mut visit: impl FnMut(&Transaction, Event<'_>) -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send,
+    ) -> Result<Report, Error> {
+        let pool = Pool::new(self.options.threads());
+        self.run(&pool, Arc::new(visit::Everything), &mut visit::Visitor::new(&mut visit))
+    }
+
+    fn run(self, pool: &Pool, format: Arc<dyn Format>, consumer: &mut dyn Consumer) -> Result<Report, Error> {
+        let Self { mut options, inputs: Inputs { mut source, mut seed, session } } = self;
+        options.two_phase |= format.needs().two_phase;
+        let run = || {
+            let plan = Plan::make(&mut source, pool, &mut seed, &options, plan::Purpose::Decode)?;
+            Stream::new(plan, seed, session, format, &options, consumer)?.run(&mut source, pool)
+        };
+        with_deep_stack(run).map_err(Error::Thread)?
+    }
+}
+
+/// Saves the catalog for offline use, as [`Options::catalog`].
+///
+/// With WAL or [`Options::from`], the catalog's history from there on is saved too, so that jobs which use the file
+/// read only their own range.
+///
+/// # Errors
+/// If the catalog cannot be had, rewound or written.
+pub fn save_catalog(options: &Options, path: &Path) -> Result<(), Error> {
+    if options.wal.is_empty() && options.from.is_none() {
+        return Ok(inputs::seed(options)?.save(path)?);
+    }
+    let Inputs { mut source, mut seed, .. } = Inputs::open(options)?;
+    Plan::make(&mut source, &Pool::new(options.threads()), &mut seed, options, plan::Purpose::History)?;
+    Ok(seed.save(path)?)
+}

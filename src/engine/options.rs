@@ -1,0 +1,166 @@
+//! What to decode, and with what means.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Bound, TablePattern};
+use crate::base::{Lsn, Timeline, Xid};
+use crate::pgwire::ConnInfo;
+use crate::types::{Printers, Settings};
+
+/// Everything but the output format. Start from [`Options::default`] and set what you need.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// Segment files, and folders of them.
+    pub wal: Vec<PathBuf>,
+    /// A live server or standby to take the catalog from.
+    pub server: Option<ConnInfo>,
+    /// A saved catalog, which is used rather than the server's.
+    pub catalog: Option<PathBuf>,
+    /// The database, if `server` does not name it.
+    pub database: Option<String>,
+    /// The transactions whose commit records start at or after this. By default, as early as can be decoded.
+    pub from: Option<Bound>,
+    /// And before this. By default, to the end of the WAL.
+    pub to: Option<Bound>,
+    /// The timeline whose history to follow. By default, the newest.
+    pub timeline: Option<Timeline>,
+    /// If not empty, only these tables, by their names then or now, with their partitions.
+    pub tables: Vec<TablePattern>,
+    /// If not empty, only these transactions.
+    pub xids: Vec<Xid>,
+    /// The settings that shape values.
+    pub settings: Settings,
+    /// Printers for types that walrow does not know.
+    pub printers: Printers,
+    /// Whole old rows from page images, as under REPLICA IDENTITY FULL.
+    pub old_rows: bool,
+    /// Decodes prepared transactions at PREPARE, as a two-phase slot does.
+    pub two_phase: bool,
+    /// Where two-phase decoding began, if that was in an earlier run. Transactions prepared from there up to `from`
+    /// then get only their verdict; earlier ones come whole at COMMIT PREPARED.
+    pub two_phase_at: Option<Lsn>,
+    /// Goes on where missing WAL leaves it unsure that the catalog describes the tables as they were.
+    pub assume_catalog: bool,
+    /// The budget in bytes for everything buffered.
+    pub memory: usize,
+    /// The bytes that an open transaction gathers before a format that asks for streaming gets them.
+    pub stream_threshold: usize,
+    /// Where what exceeds `memory` goes.
+    pub temp_dir: PathBuf,
+    /// The threads to use. By default, one a core.
+    pub jobs: Option<NonZeroUsize>,
+    /// Told of progress and of decisions on the way.
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            wal: Vec::new(),
+            server: None,
+            catalog: None,
+            database: None,
+            from: None,
+            to: None,
+            timeline: None,
+            tables: Vec::new(),
+            xids: Vec::new(),
+            settings: Settings::default(),
+            printers: Printers::default(),
+            old_rows: false,
+            two_phase: false,
+            two_phase_at: None,
+            assume_catalog: false,
+            memory: 256 << 20,
+            stream_threshold: 64 << 20,
+            temp_dir: std::env::temp_dir(),
+            jobs: None,
+            observer: None,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn threads(&self) -> usize {
+        /// Far more than can be kept busy, and few enough to start.
+        const MAX: usize = 256;
+        self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get).min(MAX)
+    }
+
+    pub(crate) fn wants_xid(&self, xid: Xid) -> bool {
+        self.xids.is_empty() || self.xids.contains(&xid)
+    }
+
+    pub(crate) fn notify(&self, notice: &Notice) {
+        self.observer.iter().for_each(|observer| observer.notice(notice));
+    }
+}
+
+/// Follows a run. Both methods do nothing by default.
+pub trait Observer: Send + Sync {
+    /// `done` of at most `total` bytes of WAL have been read in this phase.
+    fn progress(&self, _phase: Phase, _done: u64, _total: u64) {}
+
+    /// Something that the user should know, though nothing is lost.
+    fn notice(&self, _notice: &Notice) {}
+}
+
+/// A pass over the WAL.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Finding the catalog's history and the transactions that are open at the start.
+    Planning,
+    /// Printing.
+    Decoding,
+}
+
+/// A decision that walrow made.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// No start was given, so this earliest one was chosen.
+    StartsAt(Lsn),
+    /// The WAL is missing from here up to the catalog.
+    CatalogGap(Lsn),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::StartsAt(lsn) => write!(f, "starting at LSN {lsn}, the earliest point that can be decoded"),
+            Self::CatalogGap(lsn) => write!(
+                f,
+                "the WAL from LSN {lsn} up to the catalog is not at hand: only tables that are older than the range are \
+                 trusted, and their keys and publications are assumed not to have been dropped since"
+            ),
+        }
+    }
+}
+
+/// Reports progress once a segment or so.
+pub(crate) struct Progress<'a> {
+    observer: Option<&'a dyn Observer>,
+    phase: Phase,
+    span: std::ops::Range<Lsn>,
+    next: Lsn,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(options: &'a Options, phase: Phase, span: std::ops::Range<Lsn>) -> Self {
+        Self { observer: options.observer.as_deref(), phase, next: span.start, span }
+    }
+
+    #[inline]
+    pub fn at(&mut self, lsn: Lsn) {
+        if lsn >= self.next {
+            self.next = Lsn(lsn.0.saturating_add(16 << 20));
+            let [done, total] = [lsn, self.span.end].map(|lsn| lsn.0.saturating_sub(self.span.start.0));
+            self.observer.inspect(|observer| observer.progress(self.phase, done, total.max(done)));
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! What happens when a transaction commits, aborts or is prepared, or grows large enough to be streamed.
+
+use super::stream::Stream;
+use super::{Error, Loss};
+use crate::base::{Lsn, Oid, Timestamp, Xid};
+use crate::catalog::rows::Origin as OriginRow;
+use crate::catalog::{CatalogError, View};
+use crate::reorder::{Ending, Reach, Slot};
+use crate::rows::{Event, Origin, Transaction};
+use crate::wal::{OriginId, Outcome, Record, Verdict, WalLevel};
+
+/// The facts of a commit, abort or prepare record.
+fn ending(record: Record<'_>, origin: OriginId, outcome: &Outcome<'_>) -> Ending {
+    let (origin_lsn, time) = outcome.origin.unwrap_or((Lsn(0), outcome.time));
+    Ending { lsn: record.lsn, end: record.end, time, origin, origin_lsn, is_sent: false }
+}
+
+/// For a transaction that has not ended.
+fn no_ending(origin: OriginId) -> Ending {
+    Ending { lsn: Lsn(0), end: Lsn(0), time: Timestamp(0), origin, origin_lsn: Lsn(0), is_sent: false }
+}
+
+impl Stream<'_> {
+    #[inline]
+    pub(super) fn outcome(&mut self, record: Record<'_>, origin: OriginId, outcome: &Outcome<'_>) -> Result<(), Error> {
+        let ending = ending(record, origin, outcome);
+        if self.needs_pages() {
+            outcome.dropped_files().for_each(|file| self.pages.forget(file));
+        }
+        if outcome.verdict == Verdict::Abort {
+            return self.abort(outcome, ending);
+        }
+        let slot = self.buffer.assemble(outcome, record.lsn);
+        if !self.catalog.assemble(outcome)
+            && record.lsn >= self.plan.first_change
+            && outcome.verdict.commits()
+            && !self.options.assume_catalog
+        {
+            let (segment, remedy) = (
+                self.plan.geometry.segment_name(self.plan.timeline, record.lsn),
+                "supply earlier WAL, or start later with a newer catalog".into(),
+            );
+            return Err(
+                CatalogError::Opaque { segment, lsn: record.lsn, xid: outcome.xid, is_partial: false, remedy }.into()
+            );
+        }
+        let in_two_phases =
+            outcome.verdict != Verdict::Commit && self.options.two_phase && !self.format.skips_prepare(outcome.gid);
+        let is_printed = (in_two_phases || outcome.verdict.commits()) && self.is_printed(slot, outcome, ending);
+        match outcome.verdict {
+            Verdict::Prepare => {
+                let was_sent = in_two_phases
+                    && (self.options.two_phase_at.unwrap_or(Lsn::MAX)..self.plan.from).contains(&record.lsn);
+                self.buffer[slot].prepared = Some(Ending { is_sent: is_printed || was_sent, ..ending });
+                return if is_printed { self.whole(slot, ending, Some(outcome.gid)) } else { Ok(()) };
+            }
+            _ if is_printed && in_two_phases => self.verdict(slot, outcome, ending)?,
+            _ if is_printed => self.whole(slot, ending, None)?,
+            _ => self.abort_streamed(slot, outcome.xid, ending),
+        }
+        self.replay.invalidate(outcome.invalidations);
+        if outcome.verdict.commits() {
+            self.catalog.commit(outcome.xid, record.lsn);
+        } else {
+            self.replay.drain()?;
+            self.catalog.abort(outcome, outcome.xid);
+        }
+        self.buffer.close(slot);
+        self.replay.end_transaction()
+    }
+
+    #[inline]
+    fn is_printed(&mut self, slot: Slot, outcome: &Outcome<'_>, ending: Ending) -> bool {
+        let (open, is_named) = (&self.buffer[slot], outcome.database == self.database);
+        if ending.lsn < self.plan.from
+            || !is_named && outcome.database != Oid::INVALID
+            || !self.options.wants_xid(outcome.xid)
+            || ending.origin.0 != 0 && self.format.skips_origin(ending.origin)
+        {
+            return false;
+        }
+        if open.is_cut || !self.plan.incomplete.is_empty() && self.plan.incomplete.contains(&outcome.xid) {
+            self.plan
+                .losses
+                .extend(outcome.verdict.commits().then_some(Loss::Incomplete { xid: outcome.xid, commit: ending.lsn }));
+            return false;
+        }
+        open.reach == Reach::Here || is_named && (open.reach == Reach::Elsewhere || !outcome.invalidations.is_empty())
+    }
+
+    fn transaction(&self, slot: Slot, ending: Ending, gid: &[u8]) -> Transaction {
+        let open = &self.buffer[slot];
+        let origin = (ending.origin.0 != 0).then(|| {
+            // The origin is there as long as a transaction of its session is open.
+            let store = self.catalog.store().read();
+            let row = View::new(&store, open.xid, ending.lsn.max(open.first_lsn))
+                .get::<OriginRow>(Oid(ending.origin.0.into()));
+            Origin {
+                id: ending.origin.0,
+                name: row.and_then(|row| row.roname.datum()).map(<[u8]>::to_vec),
+                lsn: ending.origin_lsn,
+            }
+        });
+        Transaction {
+            xid: open.xid,
+            begin_lsn: open.first_lsn,
+            commit_lsn: ending.lsn,
+            end_lsn: ending.end,
+            commit_time: ending.time,
+            origin,
+            gid: gid.to_vec(),
+            is_streamed: open.is_streamed,
+        }
+    }
+
+    fn changes(&mut self, slot: Slot) -> Result<(), Error> {
+        let (replay, files) = (&mut self.replay, self.catalog.files());
+        self.buffer.drain(slot, |entry| replay.entry(&entry, files))?;
+        replay.end_changes(files)
+    }
+
+    /// Prints a transaction at its commit or, with a `gid`, as prepared.
+    #[inline]
+    fn whole(&mut self, slot: Slot, ending: Ending, gid: Option<&[u8]>) -> Result<(), Error> {
+        let transaction = self.transaction(slot, ending, gid.unwrap_or_default());
+        if transaction.is_streamed {
+            if self.buffer[slot].size() > 0 {
+                self.block(slot)?;
+            }
+            self.replay.begin(transaction);
+            self.replay.event(if gid.is_some() { Event::StreamPrepare } else { Event::StreamCommit });
+            return Ok(());
+        }
+        self.buffer.counters.total_txns += 1;
+        self.replay.begin(transaction);
+        if self.replay.has_gap {
+            // Better to stop before a large transaction than in the middle of it.
+            let (replay, files) = (&mut self.replay, self.catalog.files());
+            self.buffer.inspect(slot, |entry| replay.check(&entry, files))?;
+        }
+        match gid {
+            Some(_) => self.replay.event(Event::BeginPrepare),
+            None => self.replay.open_lazily(),
+        }
+        self.changes(slot)?;
+        self.replay.close(if gid.is_some() { Event::Prepare } else { Event::Commit });
+        Ok(())
+    }
+
+    /// COMMIT PREPARED or ROLLBACK PREPARED, under two-phase decoding.
+    fn verdict(&mut self, slot: Slot, outcome: &Outcome<'_>, ending: Ending) -> Result<(), Error> {
+        let prepared = self.buffer[slot].prepared.unwrap_or(ending);
+        if outcome.verdict.commits() && !prepared.is_sent {
+            self.whole(slot, prepared, Some(outcome.gid))?;
+        }
+        self.replay.begin(Transaction { is_streamed: false, ..self.transaction(slot, ending, outcome.gid) });
+        let rollback = Event::RollbackPrepared { prepare_end: prepared.end, prepare_time: prepared.time };
+        self.replay.event(if outcome.verdict.commits() { Event::CommitPrepared } else { rollback });
+        Ok(())
+    }
+
+    fn abort(&mut self, outcome: &Outcome<'_>, ending: Ending) -> Result<(), Error> {
+        let top = self.buffer.find(outcome.xid);
+        let owner = top.map_or(outcome.xid, |slot| self.buffer[slot].xid);
+        let transaction =
+            top.filter(|&slot| self.buffer[slot].is_streamed).map(|slot| self.transaction(slot, ending, &[]));
+        let streamed = self.buffer.abort(outcome);
+        if let Some(transaction) = transaction.filter(|_| !streamed.is_empty()) {
+            self.replay.begin(transaction);
+            streamed.into_iter().for_each(|xid| self.replay.event(Event::StreamAbort { xid }));
+            // Rows on their way out may still look up names that are about to be taken back.
+            if !self.catalog.is_settled() {
+                self.replay.drain()?;
+            }
+        }
+        self.catalog.abort(outcome, owner);
+        self.replay.end_transaction()
+    }
+
+    /// Takes back what was streamed of a transaction that will not be printed after all.
+    fn abort_streamed(&mut self, slot: Slot, xid: Xid, ending: Ending) {
+        if self.buffer[slot].is_streamed {
+            self.replay.begin(self.transaction(slot, ending, &[]));
+            self.replay.event(Event::StreamAbort { xid });
+        }
+    }
+
+    /// Drops a transaction that a crash left without an abort record.
+    pub(super) fn abandon(&mut self, slot: Slot) -> Result<(), Error> {
+        if self.buffer[slot].is_streamed {
+            self.abort_streamed(slot, self.buffer[slot].xid, no_ending(OriginId(0)));
+            self.replay.drain()?;
+        }
+        self.buffer.close(slot);
+        Ok(())
+    }
+
+    /// Only from 14 at `wal_level=logical` does the log say at once whose a subtransaction is.
+    #[inline]
+    pub(super) fn stream_if_due(&mut self, slot: Slot, lsn: Lsn) -> Result<(), Error> {
+        let open = &self.buffer[slot];
+        let is_due = self.needs.streaming
+            && open.size() >= self.options.stream_threshold as u64
+            && !open.is_mid_row
+            && lsn >= self.plan.from;
+        if is_due
+            && self.level == WalLevel::Logical
+            && self.plan.geometry.major.since(14)
+            && !open.xid.precedes(self.plan.whole_from)
+            && self.options.wants_xid(open.xid)
+        {
+            self.block(slot)?;
+            self.replay.end_transaction()?;
+        }
+        Ok(())
+    }
+
+    fn block(&mut self, slot: Slot) -> Result<(), Error> {
+        let (size, lsn) = (self.buffer[slot].size(), self.buffer[slot].first_waiting());
+        let is_first = !std::mem::replace(&mut self.buffer[slot].is_streamed, true);
+        let counters = &mut self.buffer.counters;
+        counters.stream_txns += u64::from(is_first);
+        counters.total_txns += u64::from(is_first);
+        counters.stream_count += 1;
+        counters.stream_bytes += size;
+        self.replay.begin(self.transaction(slot, no_ending(self.buffer[slot].origin), &[]));
+        self.replay.event(Event::StreamStart { lsn, is_first });
+        self.changes(slot)?;
+        self.replay.event(Event::StreamStop { lsn: self.replay.lsn });
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! Prints batches on all threads, and writes them in order.
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::sync::Arc;
+
+use super::Error;
+use super::batch::{Batch, Boundary, Consumer, RowReader, Step};
+use crate::base::{Pool, Task, Xid};
+use crate::format::{Format, Framing, Output, Run};
+use crate::rows::{PrintError, Transaction};
+
+/// A run of rows that is at least this long is written from where it was printed, rather than copied.
+const DIRECT_WRITE: usize = 16 << 10;
+/// So that a few huge rows are not all in memory at once.
+const MAX_BYTES_IN_FLIGHT: usize = 16 << 20;
+
+/// A batch, and why it could not be printed to its end.
+type Printed = (Batch, Option<Error>);
+
+pub(crate) struct Pipeline<'a> {
+    pool: &'a Pool,
+    shared: Arc<dyn Format>,
+    ordered: Box<dyn Format>,
+    framing: Framing,
+    in_flight: VecDeque<(Task<Printed>, usize)>,
+    out: Output,
+    boundary: Boundary,
+    sink: &'a mut (dyn Write + Send),
+}
+
+fn print(format: &dyn Format, mut batch: Batch) -> Printed {
+    let mut work = std::mem::take(&mut batch.work);
+    let mut reader = RowReader::new(&batch, &mut work);
+    let printed = batch.steps().try_for_each(|(transaction, step)| {
+        if let Step::Rows(rows) = step {
+            reader.read(transaction, rows, &mut work, |table, change, out| {
+                format
+                    .row(transaction, table, change, out)
+                    .map_err(|error| Error::in_table(change.lsn, &table.relation, error))
+            })?;
+            work.ends.push(work.output.bytes.len());
+        }
+        Ok(())
+    });
+    reader.finish(&mut work);
+    batch.work = work;
+    (batch, printed.err())
+}
+
+fn failed(transaction: &Transaction, source: PrintError) -> Error {
+    Error::Print {
+        lsn: transaction.commit_lsn.max(transaction.begin_lsn),
+        what: format!("transaction {}", transaction.xid),
+        source,
+    }
+}
+
+impl<'a> Pipeline<'a> {
+    /// `shared` and `ordered` are two instances of one format.
+    pub fn new(
+        pool: &'a Pool,
+        shared: Arc<dyn Format>,
+        ordered: Box<dyn Format>,
+        framing: Framing,
+        sink: &'a mut (dyn Write + Send),
+    ) -> Self {
+        Self {
+            pool,
+            shared,
+            ordered,
+            framing,
+            in_flight: VecDeque::new(),
+            out: Output::new(framing),
+            boundary: Boundary::default(),
+            sink,
+        }
+    }
+
+    fn pass_on(&mut self) -> Result<(), Error> {
+        if self.out.is_settled() {
+            self.sink.write_all(&self.out.bytes).map_err(Error::Output)?;
+            self.out.clear();
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self, (mut batch, failure): Printed) -> Result<Batch, Error> {
+        if failure.is_some() {
+            // Nothing more of the transaction that failed is written, and nothing after it.
+            let mut rows = batch.steps.iter().enumerate().filter(|(_, step)| matches!(step, Step::Rows(_)));
+            let failed = rows.nth(batch.work.ends.len()).map_or(batch.steps.len(), |(at, _)| at);
+            batch.steps.truncate(
+                batch.steps[..failed].iter().rposition(|step| matches!(step, Step::Transaction)).unwrap_or(0),
+            );
+        }
+        let written = self.write(&batch);
+        match written.and(self.pass_on()).err().or(failure) {
+            None => Ok(batch),
+            Some(error) => {
+                self.in_flight.clear();
+                Err(error)
+            }
+        }
+    }
+
+    fn write(&mut self, batch: &Batch) -> Result<(), Error> {
+        let (mut start, mut ends) = (0, batch.work.ends.iter());
+        for (transaction, step) in batch.steps() {
+            match step {
+                Step::Rows(rows) => {
+                    let end = ends.next().copied().unwrap_or(start);
+                    let bytes = &batch.work.output.bytes[std::mem::replace(&mut start, end)..end];
+                    if bytes.is_empty() {
+                        continue;
+                    }
+                    let run = Run { table: &batch.tables[rows.table], xid: rows.xid, lsn: rows.lsn, bytes };
+                    let bytes = self
+                        .ordered
+                        .before_rows(transaction, &run, &mut self.out)
+                        .map_err(|error| failed(transaction, error))?;
+                    if bytes.len() >= DIRECT_WRITE && self.out.is_settled() {
+                        self.pass_on()?;
+                        self.sink.write_all(bytes).map_err(Error::Output)?;
+                    } else {
+                        self.out.bytes.extend_from_slice(bytes);
+                    }
+                }
+                Step::Invalidate(invalidation) => self.ordered.invalidate(*invalidation),
+                _ => {
+                    if let Some(event) = step.event(batch) {
+                        self.ordered
+                            .event(transaction, event, &mut self.out)
+                            .map_err(|error| failed(transaction, error))?;
+                        self.boundary.pass(transaction, event);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Consumer for Pipeline<'_> {
+    fn take(&mut self, mut batch: Batch) -> Result<Option<Batch>, Error> {
+        batch.work.output.framing = self.framing;
+        let (format, size) = (Arc::clone(&self.shared), batch.size());
+        self.in_flight.push_back((self.pool.spawn(move || print(&*format, batch)), size));
+        let bytes: usize = self.in_flight.iter().map(|(_, size)| size).sum();
+        if self.in_flight.len() >= self.pool.depth() || bytes > MAX_BYTES_IN_FLIGHT {
+            return self.finish_one();
+        }
+        let Some(printed) = self.in_flight.front().and_then(|(task, _)| task.poll()) else { return Ok(None) };
+        self.in_flight.pop_front();
+        self.deliver(printed).map(Some)
+    }
+
+    fn finish_one(&mut self) -> Result<Option<Batch>, Error> {
+        match self.in_flight.pop_front() {
+            Some((task, _)) => self.deliver(self.pool.wait(task)).map(Some),
+            None => self.sink.flush().map(|()| None).map_err(Error::Output),
+        }
+    }
+
+    fn unfinished(&self) -> Option<Xid> {
+        self.boundary.unfinished
+    }
+}

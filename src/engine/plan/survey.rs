@@ -1,0 +1,251 @@
+//! The first pass: from an anchor to the seed, it collects the catalog's changes, and finds where the transactions
+//! that are open at the start of the range began.
+//!
+//! Within the range it looks only at transaction records and the catalogs' pages, and it stops as soon as it can.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use super::{Anchor, Purpose};
+use crate::base::{Lsn, Map, Oid, Pool, Xid};
+use crate::catalog::{Collector, Findings, Opaque, Seed};
+use crate::engine::options::Progress;
+use crate::engine::{Error, Options, Phase};
+use crate::source::Source;
+use crate::wal::{
+    Checkpoint, Content, Feed, Operation, Outcome, Reader, Record, Rmgr, Sieve, Verdict, WalError, WalLevel,
+};
+
+pub(super) struct Scope {
+    pub anchor: Anchor,
+    pub from: Lsn,
+    pub to: Lsn,
+    pub purpose: Purpose,
+}
+
+/// A transaction that began before the range.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Span {
+    pub xid: Xid,
+    /// Its first record; `None` if it may have had some before the anchor.
+    first: Option<Lsn>,
+    commit: Lsn,
+    end: Lsn,
+}
+
+pub(super) struct Survey {
+    pub findings: Findings,
+    /// Those that will be printed.
+    needed: Vec<Span>,
+    /// Those that changed the catalog.
+    altering: Vec<Span>,
+    checkpoints: Vec<Checkpoint>,
+    pub first_change: Lsn,
+    pub level: WalLevel,
+    /// Where the WAL gave out, if that was before the seed.
+    pub gap: Option<Lsn>,
+    /// No older transaction was open at the anchor, as far as the log shows.
+    pub oldest_xid: Xid,
+}
+
+struct Surveyor<'a> {
+    scope: &'a Scope,
+    options: &'a Options,
+    seed: &'a Seed,
+    collector: Collector<'a>,
+    /// The first record of each xid that began before the range and has not ended.
+    open: Map<Xid, Lsn>,
+    /// Whether `open` also has those with no record since the anchor.
+    is_listed: bool,
+    needed: Vec<Span>,
+    altering: Vec<Span>,
+    checkpoints: Vec<Checkpoint>,
+    first_change: Lsn,
+    level: Option<WalLevel>,
+    oldest_xid: Xid,
+}
+
+fn sieve(seed: &Seed, from: Lsn) -> Sieve {
+    let (files, major) = (seed.files.clone(), seed.major);
+    Arc::new(move |record| match record.rmgr() {
+        rmgr if rmgr.is_index() => false,
+        _ if record.lsn < from => true,
+        Rmgr::HEAP | Rmgr::HEAP2 => record.first_file(major).is_some_and(|file| files.is_watched(file)),
+        Rmgr::XLOG => record.first_file(major).is_none_or(|file| files.is_watched(file)),
+        rmgr => [Rmgr::XACT, Rmgr::SMGR, Rmgr::RELMAP, Rmgr::STANDBY].contains(&rmgr),
+    })
+}
+
+impl Survey {
+    pub fn run(source: &mut Source, pool: &Pool, seed: &Seed, options: &Options, scope: &Scope) -> Result<Self, Error> {
+        let Scope { anchor, from, to, purpose } = *scope;
+        let mut surveyor = Surveyor {
+            scope,
+            options,
+            seed,
+            collector: Collector::new(seed, if purpose == Purpose::History { Lsn::MAX } else { from }),
+            open: Map::default(),
+            is_listed: false,
+            needed: Vec::new(),
+            altering: Vec::new(),
+            checkpoints: Vec::new(),
+            first_change: from,
+            level: anchor.level,
+            oldest_xid: anchor.next_xid,
+        };
+        let until = to.max(seed.since);
+        let mut progress = Progress::new(options, Phase::Planning, anchor.lsn..until.min(source.upper_bound()));
+        let mut reader = Reader::new(source, pool, anchor.lsn, until, sieve(seed, from));
+        let read = reader.for_each(|record, body, content| {
+            progress.at(record.lsn);
+            surveyor.collector.observe(record, body, content);
+            Ok(surveyor.observe(record, content))
+        });
+        // Past the range, the log is read only for the catalog's sake.
+        let is_cut_short = match read {
+            Err(WalError::Missing { .. } | WalError::Damaged { .. }) if reader.position() >= to => true,
+            read => read.map(|()| false)?,
+        };
+        reader.require(if to == Lsn::MAX { from } else { to })?;
+        let falls_short = reader.position() < seed.since && (is_cut_short || reader.require(seed.since).is_err());
+        let gap = (falls_short && surveyor.first_change < seed.since).then(|| reader.position());
+
+        let Surveyor { collector, needed, altering, checkpoints, first_change, level, oldest_xid, .. } = surveyor;
+        // Decoding as for `replica` is right at either level.
+        let level = level.unwrap_or(WalLevel::Replica);
+        Ok(Self { findings: collector.finish(), needed, altering, checkpoints, first_change, level, gap, oldest_xid })
+    }
+
+    pub fn incomplete(&self) -> impl Iterator<Item = &Span> {
+        self.needed.iter().filter(|span| span.first.is_none())
+    }
+
+    pub fn barrier_in_the_way(&self) -> Option<Opaque> {
+        self.findings.barrier.filter(|barrier| barrier.commit >= self.first_change)
+    }
+
+    pub fn blind_spot_in_the_way(&self) -> Option<Opaque> {
+        self.findings.blind_spot.filter(|spot| spot.is_partial || spot.commit < self.first_change)
+    }
+
+    /// The oldest transaction that matters, and that began before the anchor.
+    pub fn too_early(&self) -> Option<Xid> {
+        let altering = self
+            .altering
+            .iter()
+            .filter(|span| span.first.is_none() && span.commit >= self.first_change)
+            .map(|span| span.xid);
+        let blind = self.findings.blind_spot.filter(|spot| spot.is_partial).map(|spot| spot.xid);
+        self.incomplete()
+            .map(|span| span.xid)
+            .chain(altering)
+            .chain(blind)
+            .reduce(|a, b| if a.precedes(b) { a } else { b })
+    }
+
+    /// A later start than `from`, for which the catalog has to be rewound less far.
+    pub fn past_barrier(&self, from: Lsn) -> Option<Lsn> {
+        let barrier = self.barrier_in_the_way()?;
+        let straddling = self.needed.iter().filter(|span| span.first.is_some_and(|first| first < barrier.end));
+        straddling.map(|span| span.end).chain([barrier.end]).max().filter(|&later| later > from)
+    }
+
+    /// The first start from `from` on that leaves no transaction out.
+    pub fn past_incomplete(&mut self, from: Lsn) -> Lsn {
+        self.needed.extract_if(.., |span| span.first.is_none()).map(|span| span.end).fold(from, Lsn::max)
+    }
+
+    /// The latest place that decoding can read from, and the first xid that is whole from there.
+    pub fn starting_point(&self, anchor: &Anchor) -> (Lsn, Xid) {
+        let altering = self.altering.iter().filter(|span| span.commit >= self.first_change);
+        let limit = altering.map(|span| span.first.unwrap_or_default()).fold(self.first_change, Lsn::min);
+        // Without full-page writes, every page that was read may be needed.
+        let suits =
+            |checkpoint: &&Checkpoint| checkpoint.full_page_writes && (anchor.lsn..=limit).contains(&checkpoint.redo);
+        self.checkpoints
+            .iter()
+            .rfind(suits)
+            .map_or((anchor.lsn, anchor.next_xid), |checkpoint| (checkpoint.redo, checkpoint.next_xid))
+    }
+}
+
+impl Surveyor<'_> {
+    #[inline]
+    fn observe(&mut self, record: Record<'_>, content: &Content<'_>) -> ControlFlow<()> {
+        let is_lead_in = record.lsn < self.scope.from;
+        if is_lead_in && record.xid().is_normal() {
+            self.open.entry(record.xid()).or_insert(record.lsn);
+        }
+        match content {
+            Content::Outcome(outcome) => self.outcome(record, outcome),
+            Content::RunningXacts(running) => {
+                self.open.retain(|xid, _| !xid.precedes(running.oldest_running));
+                if !std::mem::replace(&mut self.is_listed, true) {
+                    let older = running.xids.iter().filter(|xid| xid.precedes(self.scope.anchor.next_xid));
+                    self.open.extend(older.map(|xid| (xid, self.scope.anchor.lsn)));
+                }
+                self.note_xid(running.oldest_running);
+            }
+            Content::Checkpoint(checkpoint) if checkpoint.redo <= self.scope.from => self.checkpoints.push(*checkpoint),
+            // What came before the change is unknown unless it has shown itself.
+            Content::WalLevel(level) if self.level.is_none() || is_lead_in && *level != WalLevel::Logical => {
+                self.level = Some(WalLevel::Replica)
+            }
+            Content::Heap(heap)
+                if self.level.is_none()
+                    && matches!(heap.operation, Operation::Insert(insert) if insert.flags.is_logical()) =>
+            {
+                self.level = Some(WalLevel::Logical);
+            }
+            _ => {}
+        }
+        let has_catalog = self.first_change >= self.seed.since || record.end >= self.seed.since;
+        if has_catalog && !is_lead_in && self.is_listed && self.open.is_empty() && self.level.is_some() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+
+    fn note_xid(&mut self, xid: Xid) {
+        if xid.is_normal() && xid.precedes(self.oldest_xid) {
+            self.oldest_xid = xid;
+        }
+    }
+
+    #[inline]
+    fn outcome(&mut self, record: Record<'_>, outcome: &Outcome<'_>) {
+        let is_partial = outcome.xid.precedes(self.scope.anchor.next_xid);
+        let first = if self.open.is_empty() {
+            None
+        } else {
+            outcome.xids().filter_map(|xid| self.open.get(&xid).copied()).min()
+        };
+        let began_earlier = is_partial || first.is_some();
+        let span = Span { xid: outcome.xid, first: first.filter(|_| !is_partial), commit: record.lsn, end: record.end };
+        if first.is_some() && outcome.verdict != Verdict::Prepare {
+            outcome.xids().for_each(|xid| drop(self.open.remove(&xid)));
+        }
+        if outcome.verdict.commits() {
+            if self.collector.commit(record, outcome, is_partial) && began_earlier {
+                self.altering.push(span);
+            }
+            if self.level.is_none() && outcome.verdict == Verdict::Commit && outcome.invalidations.is_empty() {
+                self.level = Some(if outcome.database == Oid::INVALID { WalLevel::Replica } else { WalLevel::Logical });
+            }
+        } else if outcome.verdict != Verdict::Prepare {
+            self.collector.abort(outcome);
+        }
+        if !began_earlier {
+            return;
+        }
+        self.note_xid(outcome.xid);
+        let is_printed = outcome.verdict.commits() || self.options.two_phase && outcome.verdict != Verdict::Abort;
+        let is_ours =
+            [Oid::INVALID, self.seed.database].contains(&outcome.database) && self.options.wants_xid(outcome.xid);
+        if is_printed && is_ours && (self.scope.from..self.scope.to).contains(&record.lsn) {
+            self.first_change = self.first_change.min(span.first.unwrap_or(Lsn::MAX));
+            self.needed.push(span);
+        }
+    }
+}

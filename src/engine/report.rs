@@ -1,0 +1,96 @@
+//! What a finished run says about itself.
+
+use std::fmt;
+
+use crate::base::{Lsn, Oid, Timestamp, Xid};
+use crate::reorder::Counters;
+
+/// The result of a run that reached its end.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// Where the range starts.
+    pub from: Lsn,
+    /// Where it ends: a run from here neither repeats nor misses a transaction.
+    pub to: Lsn,
+    /// What was asked for and could not be given. The command exits with status 3 unless this is empty.
+    pub losses: Vec<Loss>,
+    /// Counters.
+    pub stats: Stats,
+}
+
+/// Counters of a run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The bytes of WAL that were decoded, with the lead-in.
+    pub wal_bytes: u64,
+    /// The rows that were passed to the format.
+    pub rows: u64,
+    /// What the reorder buffer did.
+    pub buffer: Counters,
+    /// The oldest transaction that is open at the end, and its first record that was read.
+    pub oldest_open: Option<(Xid, Lsn)>,
+    /// The WAL from here on is enough to go on from the end.
+    pub restart_lsn: Lsn,
+}
+
+/// Something that the output lacks.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text describes its fields")]
+pub enum Loss {
+    /// A transaction began before the WAL at hand, and is left out.
+    Incomplete { xid: Xid, commit: Lsn },
+    /// The range was to start at a time before the WAL at hand.
+    BeforeWal { wanted: Timestamp, starts: Lsn },
+    /// The server ran with `wal_level=minimal`, which leaves some rows out of the log.
+    MinimalWal { lsn: Lsn },
+    /// Changes to a file that no table in the catalog has are left out.
+    UnknownFile { file: Oid, rows: u64 },
+    /// Changes are left out because the new row could not be rebuilt.
+    Rows { table: String, count: u64 },
+    /// Updates or deletes lack their old row.
+    OldRows { table: String, count: u64 },
+    /// Rows lack values.
+    Values { table: String, count: u64 },
+    /// Values of a type with an unknown output function are printed as marked hex.
+    UnknownType { name: String, oid: Oid },
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const NO_IMAGE: &str =
+            "their pages have no image in the WAL at hand; supply the WAL from the checkpoint before";
+        match self {
+            Self::Incomplete { xid, commit } => write!(
+                f,
+                "transaction {xid}, which committed at LSN {commit}, is left out: it began before the WAL at hand; supply earlier segments"
+            ),
+            Self::BeforeWal { wanted, starts } => {
+                write!(
+                    f,
+                    "the WAL at hand does not go back to {wanted}: what was committed before LSN {starts} is left out; supply earlier segments"
+                )
+            }
+            Self::MinimalWal { lsn } => write!(
+                f,
+                "from LSN {lsn} the server ran with wal_level=minimal, which does not log the rows of new or truncated tables"
+            ),
+            Self::UnknownFile { file, rows } => {
+                write!(f, "{rows} changes to file {file} are left out: no table in the catalog has that file")
+            }
+            Self::Rows { table, count } => write!(f, "{count} changes to {table} are left out: {NO_IMAGE}"),
+            Self::OldRows { table, count } => write!(f, "{count} changes to {table} lack their old row: {NO_IMAGE}"),
+            Self::Values { table, count } => {
+                write!(f, "{count} values in rows of {table} are not in the WAL at hand, and are marked as missing")
+            }
+            Self::UnknownType { name, oid } => {
+                write!(
+                    f,
+                    "type {name} (OID {oid}) has an output function that walrow does not know: its values are printed as marked hex"
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The second pass: records go into the reorder buffer, and whole transactions come out.
+//!
+//! PostgreSQL's counterpart: replication/logical/decode.c.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use super::batch::Consumer;
+use super::filter::TableFilter;
+use super::options::Progress;
+use super::plan::Plan;
+use super::replay::Replay;
+use super::tables::Tables;
+use super::{Error, Loss, Options, Phase, Report, Stats};
+use crate::base::{Lsn, Oid, Pool, Xid};
+use crate::catalog::{Catalog, Seed, Touched, View};
+use crate::format::{Format, Needs};
+use crate::redo::Pages;
+use crate::reorder::ReorderBuffer;
+use crate::source::Source;
+use crate::types::Session;
+use crate::wal::{Body, Content, Failure, Reader, Record, Rmgr, RunningXacts, Sieve, WalLevel};
+
+pub(crate) struct Stream<'a> {
+    pub(super) plan: Plan,
+    pub(super) options: &'a Options,
+    pub(super) format: Arc<dyn Format>,
+    pub(super) needs: Needs,
+    pub(super) database: Oid,
+    pub(super) level: WalLevel,
+    pub(super) catalog: Catalog,
+    /// The pages of users' tables, while rows have to come from them.
+    pub(super) pages: Pages,
+    pub(super) buffer: ReorderBuffer,
+    pub(super) replay: Replay<'a>,
+    pub(super) touched: Vec<Touched>,
+    /// The redo points from the restart point on.
+    redo_points: VecDeque<Lsn>,
+}
+
+impl<'a> Stream<'a> {
+    pub fn new(
+        plan: Plan,
+        seed: Seed,
+        session: Arc<Session>,
+        format: Arc<dyn Format>,
+        options: &'a Options,
+        consumer: &'a mut dyn Consumer,
+    ) -> Result<Self, Error> {
+        let (database, has_gap, filter) =
+            (seed.database, seed.has_gap(), TableFilter::new(&options.tables, &seed, &session));
+        let catalog = Catalog::new(seed, plan.first_change);
+        let tables = Tables::new(catalog.store().clone(), session, Arc::clone(&format), filter, database, options);
+        Ok(Self {
+            options,
+            needs: format.needs(),
+            format,
+            database,
+            level: plan.level,
+            catalog,
+            pages: Pages::default(),
+            buffer: ReorderBuffer::new(options.memory, options.temp_dir.clone()),
+            replay: Replay::new(tables, consumer, has_gap, options),
+            touched: Vec::new(),
+            redo_points: VecDeque::from([plan.read_from]),
+            plan,
+        })
+    }
+
+    /// Index records are most of the log, and say nothing about rows. Nor does pruning, unless it has an image.
+    pub fn sieve() -> Sieve {
+        Arc::new(|record| {
+            !record.rmgr().is_index()
+                && (record.rmgr() != Rmgr::HEAP2 || record.xid().is_normal() || record.may_have_image())
+        })
+    }
+
+    pub fn run(mut self, source: &mut Source, pool: &Pool) -> Result<Report, Error> {
+        let Plan { from, to, read_from, .. } = self.plan;
+        let mut progress = Progress::new(self.options, Phase::Decoding, read_from..to.min(source.upper_bound()));
+        let mut reader = Reader::new(source, pool, read_from, to, Self::sieve());
+        let read = reader.for_each(|record, body, content| {
+            progress.at(record.lsn);
+            self.record(record, body, content).map(ControlFlow::Continue)
+        });
+        let read = read.and_then(|()| Ok(reader.require(if to == Lsn::MAX { from } else { to })?));
+        self.replay.finish(read)?;
+
+        let (end, tables) = (reader.position().min(to), &self.replay.tables);
+        if let Some(pattern) =
+            tables.filter.unmatched(&View::new(&tables.store.read(), Xid::INVALID, end), &tables.session)
+        {
+            return Err(Error::NoSuchTable { pattern: pattern.to_string() });
+        }
+        let stats = self.stats(end);
+        self.plan.losses.extend(self.replay.losses());
+        Ok(Report { from, to: end.max(from), losses: self.plan.losses, stats })
+    }
+
+    /// The counters, with every record before `position` read.
+    pub fn stats(&mut self, position: Lsn) -> Stats {
+        let oldest_open = self.buffer.oldest().map(|open| (open.xid, open.first_lsn));
+        let needed = oldest_open.map_or(position, |(_, first)| first);
+        while self.redo_points.get(1).is_some_and(|&redo| redo <= needed) {
+            self.redo_points.pop_front();
+        }
+        Stats {
+            wal_bytes: position.0.saturating_sub(self.plan.read_from.0),
+            rows: self.replay.rows,
+            buffer: self.buffer.counters,
+            oldest_open,
+            restart_lsn: self.redo_points.front().copied().unwrap_or(self.plan.read_from),
+        }
+    }
+
+    /// Whether rows have to come from remembered pages.
+    #[inline]
+    pub(super) fn needs_pages(&self) -> bool {
+        self.options.old_rows || self.level != WalLevel::Logical
+    }
+
+    #[inline]
+    pub fn record(&mut self, record: Record<'_>, body: &Body<'_>, content: &Content<'_>) -> Result<(), Failure<Error>> {
+        let (lsn, xid) = (record.lsn, record.xid());
+        if body.top_xid.is_normal() {
+            self.buffer.link(body.top_xid, xid, lsn);
+        }
+        let slot = (xid.is_normal() && record.rmgr() != Rmgr::XACT).then(|| self.buffer.enter(xid, lsn));
+        let owner = slot.map_or(xid, |slot| self.buffer[slot].xid);
+        self.catalog.observe(record, body, content, owner, &mut self.touched)?;
+        match content {
+            Content::Heap(heap) => return self.heap(record, body, heap, slot),
+            Content::Outcome(outcome) => return self.outcome(record, body.origin, outcome).map_err(Failure::other),
+            Content::Assignment { top, subxids } => {
+                subxids.iter().for_each(|subxid| self.buffer.link(*top, subxid, lsn))
+            }
+            Content::Invalidations(messages) => self.invalidations(record, *messages).map_err(Failure::other)?,
+            Content::Message(message) => self.message(record, body.origin, message, slot).map_err(Failure::other)?,
+            Content::Storage(change) => self.storage(record, *change, slot).map_err(Failure::other)?,
+            Content::RunningXacts(running) => self.running_xacts(lsn, running).map_err(Failure::other)?,
+            Content::Checkpoint(checkpoint) => {
+                self.pages.checkpoint(checkpoint);
+                self.redo_points.push_back(checkpoint.redo);
+            }
+            Content::FullPageWrites(on) => self.pages.set_full_page_writes(*on),
+            Content::WalLevel(level) => self.set_level(*level, lsn),
+            Content::Other
+                if body.has_images
+                    && self.needs_pages()
+                    && record.first_file(body.major).is_some_and(|file| self.is_users(file)) =>
+            {
+                self.pages.take_images(lsn, body)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn set_level(&mut self, level: WalLevel, lsn: Lsn) {
+        if level == WalLevel::Minimal && self.level != level {
+            self.plan.losses.push(Loss::MinimalWal { lsn });
+        }
+        // The level changes at a restart, so after a checkpoint. Pages that are no longer kept up would go stale.
+        if level != self.level && !self.options.old_rows {
+            self.pages = Pages::default();
+        }
+        self.level = level;
+    }
+
+    /// A good moment to clean up: crashed transactions have no abort record, and old catalog rows no reader.
+    fn running_xacts(&mut self, lsn: Lsn, running: &RunningXacts<'_>) -> Result<(), Error> {
+        let mut lost: Vec<_> = self
+            .buffer
+            .open()
+            .filter(|(_, open)| open.xid.precedes(running.oldest_running))
+            .map(|(slot, _)| slot)
+            .collect();
+        lost.sort_by_key(|&slot| self.buffer[slot].first_lsn);
+        for slot in lost {
+            self.abandon(slot)?;
+        }
+        self.catalog.abort_before(running.oldest_running);
+        let horizon = self.buffer.oldest().map_or(lsn, |open| open.first_lsn);
+        if self.catalog.can_prune(horizon) {
+            self.replay.drain()?;
+            self.catalog.prune(horizon);
+            self.replay.tables.clear();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! What a file or an OID is to the run: a table to print, the TOAST table of one, or nothing of interest.
+
+use std::sync::Arc;
+
+use super::filter::TableFilter;
+use super::intake::FIRST_UNPINNED;
+use super::{Error, Options};
+use crate::base::{Lsn, Oid};
+use crate::catalog::rows::Class;
+use crate::catalog::{Cache, Moment, Relation, SharedStore, View};
+use crate::format::Format;
+use crate::rows::Table;
+use crate::types::Session;
+use crate::wal::Locator;
+
+pub(super) enum Target {
+    Table {
+        table: Arc<Table>,
+        /// It rests on catalog rows that may be newer than the change.
+        is_doubtful: bool,
+    },
+    Toast,
+    Skipped,
+    Unknown,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Key {
+    File { tablespace: Oid, number: Oid },
+    Oid(Oid),
+}
+
+pub(super) struct Tables {
+    pub store: SharedStore,
+    pub session: Arc<Session>,
+    pub filter: TableFilter,
+    pub format: Arc<dyn Format>,
+    pub database: Oid,
+    old_rows: bool,
+    cache: Cache<Key, Target>,
+}
+
+impl Tables {
+    pub fn new(
+        store: SharedStore,
+        session: Arc<Session>,
+        format: Arc<dyn Format>,
+        filter: TableFilter,
+        database: Oid,
+        options: &Options,
+    ) -> Self {
+        Self { store, session, filter, format, database, old_rows: options.old_rows, cache: Cache::default() }
+    }
+
+    pub fn clear(&mut self) {
+        self.cache.clear();
+    }
+
+    /// `lsn` is that of the change, for messages.
+    #[inline]
+    pub fn get(&mut self, key: Key, moment: &Moment, lsn: Lsn) -> Result<&Target, Error> {
+        let Self { store, session, filter, format, database, old_rows, cache } = self;
+        let target = cache.get(key, store, moment, |view| {
+            let is_printed = |class| {
+                is_logged(class)
+                    && (class.relrewrite == Oid::INVALID || format.needs().rewrites)
+                    && filter.selects(class, view, session)
+            };
+            let class = match key {
+                Key::File { tablespace, number } => view.class_in(Locator { tablespace, database: *database, number }),
+                Key::Oid(oid) => view.get::<Class>(oid),
+            };
+            match class {
+                None => Ok(Target::Unknown),
+                Some(class) if class.relkind == b't' => Ok(if view.owner_of_toast(class.oid).is_none_or(is_printed) {
+                    Target::Toast
+                } else {
+                    Target::Skipped
+                }),
+                Some(class) if is_printed(class) => {
+                    let build = || {
+                        let mut relation = Relation::new(class, view, session)?;
+                        if *old_rows {
+                            relation.assume_full_identity();
+                        }
+                        // Only the layout and the names have to be sure: publications are assumed.
+                        let is_doubtful = view.met_doubt();
+                        let has_unknown_type =
+                            relation.columns.iter().any(|column| column.data_type.unknown_type().is_some());
+                        let table =
+                            Arc::new(Table { prepared: format.prepare(&relation, view)?, relation, has_unknown_type });
+                        Ok::<_, crate::rows::PrintError>(Target::Table { table, is_doubtful })
+                    };
+                    build().map_err(|error| Error::in_table(lsn, &class.relname, error))
+                }
+                Some(_) => Ok(Target::Skipped),
+            }
+        })?;
+        Ok(target)
+    }
+}
+
+/// `RelationIsLogicallyLogged`.
+pub(super) fn is_logged(class: &Class) -> bool {
+    class.oid >= FIRST_UNPINNED && class.relpersistence == b'p' && b"rpm".contains(&class.relkind)
+}

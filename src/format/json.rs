@@ -1,0 +1,321 @@
+//! walrow's own format: one JSON object a line, in UTF-8, that loses nothing. docs/formats.md describes it.
+
+use std::sync::Arc;
+
+use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, integer};
+use crate::base::{Lsn, Timestamp, Xid};
+use crate::catalog::{Relation, View};
+use crate::rows::{
+    Action, Event, Prepared, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Table, Transaction, Value,
+};
+use crate::types::{Context, Session, escape, type_name};
+use crate::wal::OriginId;
+
+pub(super) struct Json {
+    session: Arc<Session>,
+    needs: Needs,
+    include_transactions: bool,
+    only_local: bool,
+}
+
+struct Names {
+    /// `,"schema":"public","table":"t"`
+    table: Vec<u8>,
+    /// `,"name":`
+    columns: Vec<Vec<u8>>,
+    /// `"columns":[...],"key":[...],"replica_identity":"..."`
+    definition: Vec<u8>,
+}
+
+impl Json {
+    pub fn new(options: &FormatOptions, session: Arc<Session>) -> Result<Self, OptionError> {
+        let needs = Needs { messages: true, schema_changes: true, ..Needs::default() };
+        let mut this = Self { session, needs, include_transactions: false, only_local: false };
+        for option in options.iter() {
+            let setting =
+                match option.name {
+                    "include-transactions" => &mut this.include_transactions,
+                    "include-messages" => &mut this.needs.messages,
+                    "include-schema-changes" => &mut this.needs.schema_changes,
+                    "only-local" => &mut this.only_local,
+                    "stream-changes" => &mut this.needs.streaming,
+                    _ => return Err(option.unknown(
+                        "include-transactions, include-messages, include-schema-changes, only-local, stream-changes",
+                    )),
+                };
+            *setting = option.boolean(true)?;
+        }
+        Ok(this)
+    }
+
+    fn text(&self, label: &str, text: &[u8], out: &mut Vec<u8>) {
+        out.extend_from_slice(label.as_bytes());
+        self.session.json_string(text, out);
+    }
+
+    /// A name that has to be a string. One with no UTF-8 form is written as `\x` and its bytes in hex.
+    fn key(&self, name: &[u8]) -> Vec<u8> {
+        let mut key = Vec::new();
+        self.session.json_string(name, &mut key);
+        if key.starts_with(b"{") {
+            key = br#""\\x"#.to_vec();
+            escape::hex(name, &mut key);
+            key.push(b'"');
+        }
+        key
+    }
+
+    /// Says which transaction a line is of, and where in it, and closes the object.
+    #[inline]
+    fn finish(&self, transaction: &Transaction, xid: Xid, lsn: Lsn, index: u32, out: &mut Output) -> Printed {
+        let line = &mut out.bytes;
+        line.extend_from_slice(br#","xid":"#);
+        integer(transaction.xid.0, line);
+        if transaction.commit_lsn != Lsn(0) {
+            line.extend_from_slice(br#","commit_time":""#);
+            time(transaction.commit_time, line);
+            line.extend_from_slice(br#"","commit_lsn":""#);
+            transaction.commit_lsn.write(line);
+            line.push(b'"');
+        }
+        if transaction.is_streamed {
+            line.extend_from_slice(br#","subxid":"#);
+            integer(xid.0, line);
+        }
+        if let Some(origin) = &transaction.origin {
+            line.extend_from_slice(br#","origin_id":"#);
+            integer(origin.id, line);
+            origin.name.as_ref().inspect(|name| self.text(r#","origin":"#, name, line));
+        }
+        // What stands outside any commit sorts by its own LSN.
+        let (order, lsn) = if transaction.commit_lsn == Lsn(0) && !transaction.is_streamed {
+            (lsn, Lsn(0))
+        } else {
+            (transaction.commit_lsn, lsn)
+        };
+        let mut position = *br#","position":"0000000000000000-0000000000000000-00000000"}"#;
+        position[13..29].copy_from_slice(&hex(order.0));
+        position[30..46].copy_from_slice(&hex(lsn.0));
+        position[47..55].copy_from_slice(&hex(index.into())[8..]);
+        line.extend_from_slice(&position);
+        out.end()
+    }
+
+    fn schema_change(&self, change: &SchemaChange, out: &mut Vec<u8>) {
+        let (before, after) = (change.before.as_deref(), change.after.as_deref());
+        open(
+            match change.kind {
+                SchemaChangeKind::Created => "create_table",
+                SchemaChangeKind::Altered => "alter_table",
+                SchemaChangeKind::Renamed => "rename_table",
+                SchemaChangeKind::Dropped => "drop_table",
+            },
+            out,
+        );
+        out.extend(after.or(before).iter().flat_map(|table| &table.prepared::<Names>().table));
+        for (label, table) in [(r#","before":"#, before), (r#","after":"#, after)] {
+            out.extend_from_slice(label.as_bytes());
+            match table.map(Table::prepared::<Names>) {
+                Some(names) => out.extend([b"{", &names.table[1..], b",", &names.definition, b"}"].concat()),
+                None => out.extend_from_slice(b"null"),
+            }
+        }
+    }
+}
+
+fn open(operation: &str, out: &mut Vec<u8>) {
+    out.extend_from_slice(br#"{"op":""#);
+    out.extend_from_slice(operation.as_bytes());
+    out.push(b'"');
+}
+
+#[inline]
+fn hex(number: u64) -> [u8; 16] {
+    let mut digits = [0; 16];
+    escape::hex_into(&number.to_be_bytes(), &mut digits);
+    digits
+}
+
+/// RFC 3339 in UTC, which all rows of a transaction share.
+fn time(time: Timestamp, out: &mut Vec<u8>) {
+    thread_local!(static LAST: std::cell::RefCell<(i64, String)> = const { std::cell::RefCell::new((0, String::new())) });
+    LAST.with_borrow_mut(|(second, text)| {
+        if *second != time.0.div_euclid(1_000_000) || text.is_empty() {
+            (*second, *text) = (time.0.div_euclid(1_000_000), time.to_string());
+        }
+        match text.rsplit_once('.') {
+            Some((whole, _)) => {
+                out.extend_from_slice(whole.as_bytes());
+                let start = out.len();
+                integer(1_000_000 + time.0.rem_euclid(1_000_000), out);
+                out[start] = b'.';
+                out.push(b'Z');
+            }
+            None => out.extend_from_slice(text.as_bytes()),
+        }
+    });
+}
+
+/// An object of the values that are known.
+#[inline]
+fn object<'a>(names: &Names, values: impl Iterator<Item = (usize, Value<'a>)>, out: &mut Vec<u8>) -> Printed {
+    let start = out.len();
+    for (index, value) in values {
+        if let Value::Null | Value::Datum(_) = value {
+            out.extend_from_slice(&names.columns[index]);
+            if let Value::Datum(datum) = value { datum.json(out)? } else { out.extend_from_slice(b"null") }
+        }
+    }
+    // Each label starts with a comma, and the first gives way to the brace.
+    match out.get_mut(start) {
+        Some(comma) => *comma = b'{',
+        None => out.push(b'{'),
+    }
+    out.push(b'}');
+    Ok(())
+}
+
+fn row(label: &[u8; 7], names: &Names, row: Option<Row<'_>>, out: &mut Vec<u8>) -> Printed {
+    out.extend_from_slice(label);
+    match row {
+        Some(row) => object(names, row.values().enumerate(), out)?,
+        None => out.extend_from_slice(b"null"),
+    }
+    Ok(())
+}
+
+/// An array of columns' names.
+fn name_list(columns: &[Vec<u8>], indexes: impl Iterator<Item = usize>, out: &mut Vec<u8>) {
+    out.push(b'[');
+    for (nth, index) in indexes.enumerate() {
+        out.extend_from_slice(&columns[index][usize::from(nth == 0)..columns[index].len() - 1]);
+    }
+    out.push(b']');
+}
+
+impl Format for Json {
+    fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    fn skips_origin(&self, origin: OriginId) -> bool {
+        self.only_local && origin.0 != 0
+    }
+
+    fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
+        let table =
+            [br#","schema":"#, &self.key(relation.schema())[..], br#","table":"#, &self.key(relation.name())].concat();
+        let columns: Vec<_> =
+            relation.columns.iter().map(|column| [b",", &self.key(column.name())[..], b":"].concat()).collect();
+        let (mut definition, mut name) = (br#""columns":["#.to_vec(), Vec::new());
+        for (index, (column, label)) in relation.columns.iter().zip(&columns).enumerate() {
+            name.clear();
+            type_name(
+                column.type_oid(),
+                Some(column.type_modifier()),
+                &Context { session: &self.session, lookup: view },
+                &mut name,
+            )?;
+            definition.extend_from_slice(&br#",{"name":"#[usize::from(index == 0)..]);
+            definition.extend_from_slice(&label[1..label.len() - 1]);
+            self.text(r#","type":"#, &name, &mut definition);
+            definition.extend_from_slice(if column.attribute.attnotnull {
+                br#","not_null":true"#
+            } else {
+                br#","not_null":false"#
+            });
+            definition.extend_from_slice(if column.is_generated() { br#","generated":true}"# } else { b"}" });
+        }
+        definition.extend_from_slice(br#"],"key":"#);
+        name_list(&columns, relation.key().iter().copied(), &mut definition);
+        let identity = match relation.class.relreplident {
+            b'f' => "full",
+            b'i' => "index",
+            b'n' => "nothing",
+            _ => "default",
+        };
+        self.text(r#","replica_identity":"#, identity.as_bytes(), &mut definition);
+        Ok(Box::new(Names { table, columns, definition }))
+    }
+
+    fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
+        let (names, line) = (table.prepared::<Names>(), out.begin(change.lsn));
+        line.extend_from_slice(match change.action {
+            Action::Insert => br#"{"op":"insert""#,
+            Action::Update => br#"{"op":"update""#,
+            Action::Delete => br#"{"op":"delete""#,
+        });
+        line.extend_from_slice(&names.table);
+        line.extend_from_slice(br#","key":"#);
+        match change.new.or(change.old).filter(|_| !change.relation.key().is_empty()) {
+            Some(latest) => {
+                // A key that is stored out of line is logged with the old row.
+                let value = |index| match (latest.get(index), change.old) {
+                    (Value::Unchanged, Some(old)) => old.get(index),
+                    (value, _) => value,
+                };
+                object(names, change.relation.key().iter().map(|&index| (index, value(index))), line)?;
+            }
+            None => line.extend_from_slice(b"null"),
+        }
+        row(br#","old":"#, names, change.old, line)?;
+        row(br#","new":"#, names, change.new, line)?;
+        if let (Action::Update, Some(new)) = (change.action, change.new)
+            && new.values().any(|value| matches!(value, Value::Unchanged))
+        {
+            line.extend_from_slice(br#","unchanged":"#);
+            let unchanged = new.values().enumerate().filter(|(_, value)| matches!(value, Value::Unchanged));
+            name_list(&names.columns, unchanged.map(|(index, _)| index), line);
+        }
+        self.finish(transaction, change.xid, change.lsn, change.index.into(), out)
+    }
+
+    fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
+        let (xid, end) = (transaction.xid, transaction.end_lsn);
+        let (operation, xid, lsn) = match event {
+            Event::Truncate(truncate) => {
+                return truncate.tables.iter().zip(0..).try_for_each(|(table, index)| {
+                    let line = out.begin(truncate.lsn);
+                    open("truncate", line);
+                    line.extend_from_slice(&table.prepared::<Names>().table);
+                    line.extend(
+                        format!(r#","cascade":{},"restart_identity":{}"#, truncate.cascade, truncate.restart_identity)
+                            .bytes(),
+                    );
+                    self.finish(transaction, truncate.xid, truncate.lsn, index, out)
+                });
+            }
+            Event::Message(message) => {
+                let line = out.begin(message.lsn);
+                open("message", line);
+                line.extend_from_slice(if message.transactional {
+                    br#","transactional":true"#
+                } else {
+                    br#","transactional":false"#
+                });
+                self.text(r#","prefix":"#, message.prefix, line);
+                self.text(r#","content":"#, message.content, line);
+                // Its LSN is its record's end, where the next change may start.
+                return self.finish(transaction, xid, Lsn(message.lsn.0 - 1), 0, out);
+            }
+            Event::Schema(change) => {
+                self.schema_change(change, out.begin(change.lsn));
+                return self.finish(transaction, change.xid, change.lsn, change.index, out);
+            }
+            Event::Begin | Event::BeginPrepare if self.include_transactions => ("begin", xid, Lsn(0)),
+            Event::Commit if self.include_transactions => ("commit", xid, end),
+            Event::Prepare | Event::StreamPrepare => ("prepare", xid, end),
+            Event::CommitPrepared => ("commit_prepared", xid, end),
+            Event::RollbackPrepared { .. } => ("rollback_prepared", xid, end),
+            Event::StreamAbort { xid } => ("abort", xid, end),
+            Event::StreamCommit => ("commit", xid, end),
+            _ => return Ok(()),
+        };
+        let line = out.begin(if lsn == Lsn(0) { transaction.begin_lsn } else { lsn });
+        open(operation, line);
+        if !transaction.gid.is_empty() {
+            self.text(r#","gid":"#, &transaction.gid, line);
+        }
+        self.finish(transaction, xid, lsn, 0, out)
+    }
+}

@@ -1,0 +1,96 @@
+//! The output formats: one small trait, after PostgreSQL's output plugin callbacks, and a file a format.
+//!
+//! Printing rows is nearly all of the work, so [`Format::row`] runs on every thread, in any order, and has no state.
+//! Whatever depends on what came before (BEGIN, Relation messages, separators) is added by one instance that sees
+//! everything in order.
+
+mod json;
+mod options;
+mod output;
+mod test_decoding;
+
+use std::sync::Arc;
+
+pub use options::{FormatName, FormatOptions, OptionError};
+pub use output::Framing;
+pub(crate) use output::Output;
+
+use crate::base::{Lsn, Xid};
+use crate::catalog::{Relation, View};
+use crate::rows::{Event, Prepared, PrintError, RowChange, Table, Transaction};
+use crate::types::Session;
+use crate::wal::{Invalidation, OriginId};
+
+/// What a format asks of the engine.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Needs {
+    /// Large transactions in blocks, while they are open.
+    pub streaming: bool,
+    /// Prepared transactions at PREPARE, as `--two-phase` gives them.
+    pub two_phase: bool,
+    pub messages: bool,
+    pub schema_changes: bool,
+    pub invalidations: bool,
+    /// The rows that ALTER TABLE copies into a new heap.
+    pub rewrites: bool,
+}
+
+/// Consecutive rows of one table and subtransaction, as [`Format::row`] printed them. Never empty.
+pub(crate) struct Run<'a> {
+    pub table: &'a Table,
+    pub xid: Xid,
+    /// Of the first row.
+    pub lsn: Lsn,
+    pub bytes: &'a [u8],
+}
+
+pub(crate) type Printed = Result<(), PrintError>;
+
+pub(crate) trait Format: Send + Sync {
+    fn needs(&self) -> Needs;
+
+    /// Whether to leave out the changes and commits of an origin; 0 is the local one.
+    fn skips_origin(&self, _origin: OriginId) -> bool {
+        false
+    }
+
+    /// Whether to decode a prepared transaction at its commit even under two-phase decoding.
+    fn skips_prepare(&self, _gid: &[u8]) -> bool {
+        false
+    }
+
+    /// Works out what all rows of a table share. It is asked again once anything that it looked up has changed.
+    fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError>;
+
+    /// Prints a row, or nothing to leave it out.
+    fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed;
+
+    /// Prints what has to come before a run of rows, and returns the part of the run to print after that.
+    fn before_rows<'a>(
+        &mut self,
+        _transaction: &Transaction,
+        run: &Run<'a>,
+        _out: &mut Output,
+    ) -> Result<&'a [u8], PrintError> {
+        Ok(run.bytes)
+    }
+
+    /// Any event but a row.
+    fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed;
+
+    fn invalidate(&mut self, _invalidation: Invalidation) {}
+}
+
+impl FormatOptions {
+    pub(crate) fn build(&self, session: &Arc<Session>) -> Result<Box<dyn Format>, OptionError> {
+        let session = Arc::clone(session);
+        Ok(match self.name {
+            FormatName::Json => Box::new(json::Json::new(self, session)?),
+            FormatName::TestDecoding => Box::new(test_decoding::TestDecoding::new(self, session)?),
+        })
+    }
+}
+
+pub(crate) fn integer(number: impl itoa::Integer, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}

@@ -1,0 +1,101 @@
+//! Choosing a format, and the options that `pg_recvlogical -o` would pass to its plugin.
+
+use std::fmt;
+
+use super::Framing;
+
+/// An output format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FormatName {
+    /// One JSON object a change, losing nothing
+    #[default]
+    Json,
+    /// What PostgreSQL's test_decoding plugin prints
+    TestDecoding,
+}
+
+impl fmt::Display for FormatName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        clap::ValueEnum::to_possible_value(self).map_or(Ok(()), |value| f.write_str(value.get_name()))
+    }
+}
+
+/// A format with its options.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct FormatOptions {
+    /// The format.
+    pub name: FormatName,
+    /// The plugin's own options, each with its value if it was given one.
+    pub options: Vec<(String, Option<String>)>,
+    /// How messages are set apart.
+    pub framing: Framing,
+}
+
+impl FormatOptions {
+    /// The format with its defaults.
+    pub fn new(name: FormatName) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    /// Adds an option, written as `NAME` or `NAME=VALUE`.
+    #[must_use]
+    pub fn with(mut self, option: &str) -> Self {
+        let (name, value) =
+            option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value.to_owned())));
+        self.options.push((name.to_owned(), value));
+        self
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = PluginOption<'_>> {
+        self.options.iter().map(|(name, value)| PluginOption { format: self.name, name, value: value.as_deref() })
+    }
+}
+
+/// An option that the format cannot take.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("option {name} of format {format}: {problem}")]
+pub struct OptionError {
+    pub(super) format: FormatName,
+    pub(super) name: String,
+    pub(super) problem: String,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct PluginOption<'a> {
+    format: FormatName,
+    pub name: &'a str,
+    pub value: Option<&'a str>,
+}
+
+impl PluginOption<'_> {
+    pub fn invalid(self, problem: impl fmt::Display) -> OptionError {
+        OptionError { format: self.format, name: self.name.to_owned(), problem: problem.to_string() }
+    }
+
+    pub fn unknown(self, known: &str) -> OptionError {
+        self.invalid(format_args!("there is no such option; use one of {known}"))
+    }
+
+    /// As PostgreSQL reads a Boolean, any unique prefix will do. With no value, it is `bare`.
+    pub fn boolean(self, bare: bool) -> Result<bool, OptionError> {
+        let Some(value) = self.value.map(str::to_ascii_lowercase) else { return Ok(bare) };
+        let words = [
+            ("true", true),
+            ("yes", true),
+            ("on", true),
+            ("1", true),
+            ("false", false),
+            ("no", false),
+            ("off", false),
+            ("0", false),
+        ];
+        let mut matches = words.into_iter().filter(|(word, _)| word.starts_with(&value));
+        match (matches.next(), matches.next()) {
+            (Some((_, truth)), None) => Ok(truth),
+            _ => Err(self.invalid(format_args!("{value:?} is not a Boolean; write on or off"))),
+        }
+    }
+}

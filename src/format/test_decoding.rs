@@ -1,0 +1,328 @@
+//! What contrib/test_decoding prints. It converts nothing: the text is in the database's encoding.
+
+use std::sync::Arc;
+
+use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, integer};
+use crate::base::{Lsn, Oid, Set, Xid};
+use crate::catalog::rows::Class;
+use crate::catalog::{Relation, View};
+use crate::rows::{Action, Event, Message, Prepared, PrintError, Row, RowChange, Table, Transaction, Truncate, Value};
+use crate::types::{Context, Session, escape, type_name};
+use crate::wal::OriginId;
+
+pub(super) struct TestDecoding {
+    session: Arc<Session>,
+    needs: Needs,
+    include_xids: bool,
+    include_timestamp: bool,
+    skip_empty: bool,
+    only_local: bool,
+    /// Whether the current transaction or streamed block has had its opening line.
+    is_opened: bool,
+    /// The streamed transactions of which a block had one.
+    streamed: Set<Xid>,
+}
+
+struct Names {
+    /// `table schema.name:`
+    heading: Vec<u8>,
+    /// ` name[type]:`
+    columns: Vec<(Vec<u8>, Literal)>,
+}
+
+/// It goes by the column's own type, so a domain over an integer is quoted.
+#[derive(Clone, Copy)]
+enum Literal {
+    Number,
+    Boolean,
+    Bits,
+    Quoted,
+}
+
+impl Literal {
+    fn of(type_oid: Oid) -> Self {
+        match type_oid.0 {
+            20 | 21 | 23 | 26 | 700 | 701 | 1700 => Self::Number,
+            16 => Self::Boolean,
+            1560 | 1562 => Self::Bits,
+            _ => Self::Quoted,
+        }
+    }
+}
+
+impl TestDecoding {
+    pub fn new(options: &FormatOptions, session: Arc<Session>) -> Result<Self, OptionError> {
+        let needs = Needs { messages: true, ..Needs::default() };
+        let (include_timestamp, skip_empty, only_local, is_opened, streamed) = Default::default();
+        let mut this =
+            Self { session, needs, include_xids: true, include_timestamp, skip_empty, only_local, is_opened, streamed };
+        for option in options.iter() {
+            match option.name {
+                "include-xids" => this.include_xids = option.boolean(true)?,
+                "include-timestamp" => this.include_timestamp = option.boolean(true)?,
+                "skip-empty-xacts" => this.skip_empty = option.boolean(true)?,
+                "only-local" => this.only_local = option.boolean(true)?,
+                // The plugin ignores these three when they have no value.
+                "include-rewrites" => this.needs.rewrites = option.boolean(this.needs.rewrites)?,
+                "stream-changes" => this.needs.streaming = option.boolean(this.needs.streaming)?,
+                "force-binary" => drop(option.boolean(false)?),
+                _ => {
+                    return Err(option.unknown(
+                        "include-xids, include-timestamp, skip-empty-xacts, only-local, include-rewrites, stream-changes, force-binary",
+                    ));
+                }
+            }
+        }
+        Ok(this)
+    }
+
+    fn qualified_name(&self, schema: &[u8], name: &[u8], out: &mut Vec<u8>) {
+        self.session.quote_identifier(schema, out);
+        out.push(b'.');
+        self.session.quote_identifier(name, out);
+    }
+
+    fn xid(&self, before: &str, xid: Xid, out: &mut Vec<u8>) {
+        if self.include_xids {
+            out.extend_from_slice(before.as_bytes());
+            integer(xid.0, out);
+        }
+    }
+
+    /// `text` and the xid, with the time if the line ends a transaction.
+    #[inline]
+    fn line(
+        &self,
+        lsn: Lsn,
+        text: &str,
+        (before, xid): (&str, Xid),
+        ends: Option<&Transaction>,
+        out: &mut Output,
+    ) -> Printed {
+        let line = out.begin(lsn);
+        line.extend_from_slice(text.as_bytes());
+        self.xid(before, xid, line);
+        ends.inspect(|transaction| self.timestamp(transaction, line));
+        out.end()
+    }
+
+    fn timestamp(&self, transaction: &Transaction, out: &mut Vec<u8>) {
+        if self.include_timestamp {
+            out.extend_from_slice(b" (at ");
+            self.session.timestamptz_iso(transaction.commit_time, out);
+            out.push(b')');
+        }
+    }
+
+    fn two_phase_line(&self, text: &str, transaction: &Transaction, out: &mut Output) -> Printed {
+        let line = out.begin(transaction.end_lsn);
+        line.extend_from_slice(text.as_bytes());
+        escape::literal(&transaction.gid, line);
+        self.xid(", txid ", transaction.xid, line);
+        self.timestamp(transaction, line);
+        out.end()
+    }
+
+    /// What stands for a change of a streamed transaction.
+    fn streamed_line(&self, lsn: Lsn, what: &str, transaction: &Transaction, out: &mut Output) -> Printed {
+        let line = out.begin(lsn);
+        line.extend_from_slice(what.as_bytes());
+        line.extend_from_slice(if self.include_xids { b"" } else { b" transaction" });
+        self.xid(" TXN ", transaction.xid, line);
+        out.end()
+    }
+
+    /// Prints the opening line, unless that has been done.
+    #[inline]
+    fn open(&mut self, transaction: &Transaction, lsn: Lsn, out: &mut Output) -> Printed {
+        if std::mem::replace(&mut self.is_opened, true) {
+            Ok(())
+        } else if transaction.is_streamed {
+            self.streamed.insert(transaction.xid);
+            self.line(lsn, "opening a streamed block for transaction", (" TXN ", transaction.xid), None, out)
+        } else {
+            self.line(lsn, "BEGIN", (" ", transaction.xid), None, out)
+        }
+    }
+
+    fn truncate(&self, truncate: &Truncate, out: &mut Vec<u8>) {
+        for (index, relation) in truncate.relations().enumerate() {
+            out.extend_from_slice(if index == 0 { b"table " } else { b", " });
+            self.qualified_name(relation.schema(), relation.name(), out);
+        }
+        out.extend_from_slice(match (truncate.restart_identity, truncate.cascade) {
+            (false, false) => b": TRUNCATE: (no-flags)",
+            (true, false) => b": TRUNCATE: restart_seqs",
+            (false, true) => b": TRUNCATE: cascade",
+            (true, true) => b": TRUNCATE: restart_seqs cascade",
+        });
+    }
+}
+
+fn message(message: Message<'_>, is_streamed: bool, out: &mut Vec<u8>) {
+    out.extend_from_slice(if is_streamed { b"streaming " } else { b"" });
+    out.extend_from_slice(b"message: transactional: ");
+    integer(u8::from(message.transactional), out);
+    out.extend_from_slice(b" prefix: ");
+    out.extend_from_slice(message.prefix);
+    out.extend_from_slice(b", sz: ");
+    integer(message.content.len(), out);
+    if !is_streamed {
+        out.extend_from_slice(b" content:");
+        out.extend_from_slice(message.content);
+    }
+}
+
+#[inline]
+fn columns(names: &Names, row: Row<'_>, is_old: bool, out: &mut Vec<u8>) -> Printed {
+    for ((label, literal), value) in names.columns.iter().zip(row.values()) {
+        if is_old && matches!(value, Value::Null | Value::Unknown) {
+            continue;
+        }
+        out.extend_from_slice(label);
+        match (value, literal) {
+            (Value::Null, _) => out.extend_from_slice(b"null"),
+            (Value::Unchanged | Value::Unknown, _) => out.extend_from_slice(b"unchanged-toast-datum"),
+            (Value::Datum(datum), Literal::Number) => datum.text(out)?,
+            (Value::Datum(datum), Literal::Boolean) => {
+                out.extend_from_slice(if datum.stored() == [0] { b"false" } else { b"true" })
+            }
+            (Value::Datum(datum), Literal::Bits | Literal::Quoted) => {
+                if let Literal::Bits = literal {
+                    out.push(b'B');
+                }
+                out.push(b'\'');
+                let start = out.len();
+                datum.text(out)?;
+                if !datum.is_plain() {
+                    escape::double_quotes(out, start);
+                }
+                out.push(b'\'');
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Format for TestDecoding {
+    fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    fn skips_origin(&self, origin: OriginId) -> bool {
+        self.only_local && origin.0 != 0
+    }
+
+    fn skips_prepare(&self, gid: &[u8]) -> bool {
+        memchr::memmem::find(gid, b"_nodecode").is_some()
+    }
+
+    fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
+        let rewritten =
+            Some(relation.class.relrewrite).filter(|&oid| oid != Oid::INVALID).and_then(|oid| view.get::<Class>(oid));
+        let mut heading = b"table ".to_vec();
+        self.qualified_name(relation.schema(), rewritten.map_or(relation.name(), |class| &class.relname), &mut heading);
+        heading.push(b':');
+        let context = Context { session: &self.session, lookup: view };
+        let mut columns = Vec::with_capacity(relation.columns.len());
+        for column in &relation.columns {
+            let mut label = vec![b' '];
+            self.session.quote_identifier(column.name(), &mut label);
+            label.push(b'[');
+            type_name(column.type_oid(), None, &context, &mut label)?;
+            label.extend_from_slice(b"]:");
+            columns.push((label, Literal::of(column.type_oid())));
+        }
+        Ok(Box::new(Names { heading, columns }))
+    }
+
+    fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
+        if transaction.is_streamed {
+            return self.streamed_line(change.lsn, "streaming change for", transaction, out);
+        }
+        let (names, line) = (table.prepared::<Names>(), out.begin(change.lsn));
+        line.extend_from_slice(&names.heading);
+        line.extend_from_slice(match change.action {
+            Action::Insert => b" INSERT:",
+            Action::Update => b" UPDATE:",
+            Action::Delete => b" DELETE:",
+        });
+        match (change.old, change.new) {
+            (None, Some(new)) => columns(names, new, false, line)?,
+            (Some(old), Some(new)) => {
+                line.extend_from_slice(b" old-key:");
+                columns(names, old, true, line)?;
+                line.extend_from_slice(b" new-tuple:");
+                columns(names, new, false, line)?;
+            }
+            (Some(old), None) => columns(names, old, true, line)?,
+            (None, None) => line.extend_from_slice(b" (no-tuple-data)"),
+        }
+        out.end()
+    }
+
+    fn before_rows<'a>(
+        &mut self,
+        transaction: &Transaction,
+        run: &Run<'a>,
+        out: &mut Output,
+    ) -> Result<&'a [u8], PrintError> {
+        self.open(transaction, Lsn(0), out).map(|()| run.bytes)
+    }
+
+    fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
+        let (xid, end, ends) = (transaction.xid, transaction.end_lsn, Some(transaction));
+        let was_streamed = |streamed: &mut Set<Xid>| streamed.remove(&xid);
+        match event {
+            Event::Begin | Event::BeginPrepare | Event::StreamStart { .. } => {
+                self.is_opened = false;
+                let lsn = if let Event::StreamStart { lsn, .. } = event { lsn } else { transaction.begin_lsn };
+                if self.skip_empty { Ok(()) } else { self.open(transaction, lsn, out) }
+            }
+            Event::Truncate(truncate) => {
+                self.open(transaction, Lsn(0), out)?;
+                if transaction.is_streamed {
+                    return self.streamed_line(truncate.lsn, "streaming truncate for", transaction, out);
+                }
+                self.truncate(truncate, out.begin(truncate.lsn));
+                out.end()
+            }
+            Event::Message(content) => {
+                // Before 17, a message does not count against skip-empty-xacts.
+                if content.transactional && self.session.major().since(17) {
+                    self.open(transaction, Lsn(0), out)?;
+                }
+                message(content, transaction.is_streamed, out.begin(content.lsn));
+                out.end()
+            }
+            Event::Commit if self.is_opened => self.line(end, "COMMIT", (" ", xid), ends, out),
+            Event::Prepare if self.is_opened => self.two_phase_line("PREPARE TRANSACTION ", transaction, out),
+            Event::CommitPrepared => self.two_phase_line("COMMIT PREPARED ", transaction, out),
+            Event::RollbackPrepared { .. } => self.two_phase_line("ROLLBACK PREPARED ", transaction, out),
+            Event::StreamStop { lsn } if self.is_opened => {
+                self.line(lsn, "closing a streamed block for transaction", (" TXN ", xid), None, out)
+            }
+            Event::StreamAbort { xid: aborted } => {
+                let is_shown =
+                    if aborted == xid { was_streamed(&mut self.streamed) } else { self.streamed.contains(&xid) };
+                if is_shown {
+                    self.line(end, "aborting streamed (sub)transaction", (" TXN ", aborted), None, out)
+                } else {
+                    Ok(())
+                }
+            }
+            Event::StreamCommit if was_streamed(&mut self.streamed) => {
+                self.line(end, "committing streamed transaction", (" TXN ", xid), ends, out)
+            }
+            Event::StreamPrepare if was_streamed(&mut self.streamed) => {
+                let text = if self.include_xids {
+                    "preparing streamed transaction TXN "
+                } else {
+                    "preparing streamed transaction "
+                };
+                self.two_phase_line(text, transaction, out)
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,307 @@
+//! Holds each transaction's changes until its outcome appears in the WAL.
+//!
+//! A subtransaction whose parent is known, as it always is from 14 at `wal_level=logical`, writes into its top-level
+//! transaction's log, which so stays in LSN order. Everything since a savepoint is rolled back with it, so its abort
+//! only cuts off that log's end. Any other subtransaction has a log of its own until the commit record names it.
+//!
+//! Invariant: the logs in memory stay within the budget, plus one entry. This part moves bytes and reads none.
+//!
+//! PostgreSQL's counterpart: replication/logical/reorderbuffer.c.
+
+mod entry;
+mod log;
+mod merge;
+mod spill;
+
+use std::io;
+use std::path::PathBuf;
+
+pub(crate) use entry::{Entry, EntryKind, Flags};
+use log::Log;
+use spill::Spill;
+pub use spill::SpillError;
+
+use crate::base::{Lsn, Map, Timestamp, Xid};
+use crate::wal::{OriginId, Outcome};
+
+/// The counters of `pg_stat_replication_slots`. Bytes are those of walrow's own, more compact, buffer.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Transactions that went to disk; a subtransaction counts if its parent was not yet known.
+    pub spill_txns: u64,
+    /// How often one did.
+    pub spill_count: u64,
+    /// The bytes written to disk.
+    pub spill_bytes: u64,
+    /// Transactions that were streamed while open.
+    pub stream_txns: u64,
+    /// The blocks that were streamed.
+    pub stream_count: u64,
+    /// The bytes in those blocks.
+    pub stream_bytes: u64,
+    /// Transactions that were replayed, streamed or not.
+    pub total_txns: u64,
+    /// The bytes that were replayed.
+    pub total_bytes: u64,
+}
+
+/// Whose tables a transaction wrote to. One that wrote to none is not replayed, not even as an empty one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reach {
+    #[default]
+    Nothing,
+    /// Another database's, or the shared catalogs.
+    Elsewhere,
+    Here,
+}
+
+/// What a commit, abort or prepare record said.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ending {
+    pub lsn: Lsn,
+    pub end: Lsn,
+    pub time: Timestamp,
+    pub origin: OriginId,
+    pub origin_lsn: Lsn,
+    /// For a prepare record, whether the consumer already has the changes.
+    pub is_sent: bool,
+}
+
+/// A transaction whose outcome has not been read, or a subtransaction that passes for one.
+#[derive(Default)]
+pub(crate) struct Open {
+    pub xid: Xid,
+    pub first_lsn: Lsn,
+    pub reach: Reach,
+    /// Some of its changes came before the point from which changes are kept.
+    pub is_cut: bool,
+    /// Its last change is a TOAST chunk or a speculative insert, which cannot be streamed without what follows.
+    pub is_mid_row: bool,
+    pub is_streamed: bool,
+    /// The origin of its latest change.
+    pub origin: OriginId,
+    pub prepared: Option<Ending>,
+    log: Log,
+    /// The logs of subtransactions that were on their own until the commit or prepare record.
+    adopted: Vec<Log>,
+    subxids: Vec<Xid>,
+}
+
+impl Open {
+    /// The bytes that are waiting, in memory or on disk.
+    pub fn size(&self) -> u64 {
+        self.log.len() + self.adopted.iter().map(Log::len).sum::<u64>()
+    }
+
+    pub fn first_waiting(&self) -> Lsn {
+        self.log.first_lsn
+    }
+
+    fn memory(&self) -> usize {
+        self.log.memory() + self.adopted.iter().map(Log::memory).sum::<usize>()
+    }
+}
+
+/// An open transaction's place in the buffer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Slot(usize);
+
+#[derive(Clone, Copy)]
+struct Member {
+    slot: Slot,
+    /// Where in the log this subtransaction's first entry is.
+    mark: Option<u64>,
+}
+
+pub(crate) struct ReorderBuffer {
+    slots: Vec<Open>,
+    free: Vec<Slot>,
+    /// Every open xid, top-level or not.
+    members: Map<Xid, Member>,
+    /// The last xid that queued a change, and so needs no lookup.
+    recent: Option<(Xid, Slot)>,
+    memory: usize,
+    budget: usize,
+    spill: Spill,
+    pub counters: Counters,
+}
+
+impl std::ops::Index<Slot> for ReorderBuffer {
+    type Output = Open;
+
+    fn index(&self, slot: Slot) -> &Open {
+        &self.slots[slot.0]
+    }
+}
+
+impl std::ops::IndexMut<Slot> for ReorderBuffer {
+    fn index_mut(&mut self, slot: Slot) -> &mut Open {
+        &mut self.slots[slot.0]
+    }
+}
+
+impl ReorderBuffer {
+    pub fn new(budget: usize, temp_dir: PathBuf) -> Self {
+        let (slots, free, members, counters) = Default::default();
+        Self { slots, free, members, recent: None, memory: 0, budget, spill: Spill::new(temp_dir), counters }
+    }
+
+    /// The top-level transaction of `xid`, as far as that is known.
+    #[inline]
+    pub fn find(&self, xid: Xid) -> Option<Slot> {
+        match self.recent {
+            Some((recent, slot)) if recent == xid => Some(slot),
+            _ => self.members.get(&xid).map(|member| member.slot),
+        }
+    }
+
+    /// The same, beginning the transaction at `lsn` if it is new.
+    #[inline]
+    pub fn enter(&mut self, xid: Xid, lsn: Lsn) -> Slot {
+        self.find(xid).unwrap_or_else(|| {
+            let slot = self.free.pop().unwrap_or_else(|| {
+                self.slots.push(Open::default());
+                Slot(self.slots.len() - 1)
+            });
+            (self[slot].xid, self[slot].first_lsn) = (xid, lsn);
+            self.members.insert(xid, Member { slot, mark: None });
+            self.recent = Some((xid, slot));
+            slot
+        })
+    }
+
+    /// Notes that `subxid` is part of `top`.
+    pub fn link(&mut self, top: Xid, subxid: Xid, lsn: Lsn) {
+        let slot = self.enter(top, lsn);
+        if let Some(own) = self.find(subxid) {
+            self[slot].reach = self[slot].reach.max(self[own].reach);
+        } else {
+            self.members.insert(subxid, Member { slot, mark: None });
+            self[slot].subxids.push(subxid);
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, slot: Slot, entry: &Entry<'_>) -> Result<(), SpillError> {
+        let log = &mut self.slots[slot.0].log;
+        if self.recent.is_none_or(|(recent, _)| recent != entry.xid) {
+            if let Some(member) = self.members.get_mut(&entry.xid) {
+                member.mark.get_or_insert(log.end());
+            }
+            self.recent = Some((entry.xid, slot));
+        }
+        self.memory += log.push(entry);
+        if self.memory > self.budget { self.spill_largest() } else { Ok(()) }
+    }
+
+    /// Frees half of the budget at a time, so that many small transactions do not each cost a search.
+    #[cold]
+    fn spill_largest(&mut self) -> Result<(), SpillError> {
+        let logs = self.slots.iter_mut().flat_map(|open| std::iter::once(&mut open.log).chain(&mut open.adopted));
+        let mut logs: Vec<_> = logs.filter(|log| log.memory() > 0).collect();
+        logs.sort_by_key(|log| log.memory());
+        let (memory, counters, target) = (&mut self.memory, &mut self.counters, self.budget / 2);
+        self.spill.write(|writer| {
+            while let Some(log) = logs.pop().filter(|_| *memory > target) {
+                *memory -= log.memory();
+                let is_first = !log.was_spilled;
+                let bytes = log.spill(writer)?;
+                counters.spill_txns += u64::from(is_first && bytes > 0);
+                counters.spill_count += u64::from(bytes > 0);
+                counters.spill_bytes += bytes;
+            }
+            io::Result::Ok(())
+        })
+    }
+
+    /// Gathers the transaction of a commit or prepare record, with all of its subtransactions.
+    #[inline]
+    pub fn assemble(&mut self, outcome: &Outcome<'_>, lsn: Lsn) -> Slot {
+        let slot = self.enter(outcome.xid, lsn);
+        for subxid in outcome.subxids.iter() {
+            if let Some(own) = self.find(subxid).filter(|&own| own != slot) {
+                let log = std::mem::take(&mut self[own].log);
+                let Open { first_lsn, reach, is_cut, .. } = self[own];
+                let top = &mut self[slot];
+                (top.first_lsn, top.reach, top.is_cut) =
+                    (top.first_lsn.min(first_lsn), top.reach.max(reach), top.is_cut || is_cut);
+                top.adopted.push(log);
+                self.close(own);
+            }
+        }
+        slot
+    }
+
+    /// Takes out a transaction's waiting changes, and gives them in LSN order.
+    pub fn drain<E: From<SpillError>>(
+        &mut self,
+        slot: Slot,
+        each: impl FnMut(Entry<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let open = &mut self.slots[slot.0];
+        self.counters.total_bytes += open.size();
+        self.memory -= open.memory();
+        let drained = merge::drain(&mut open.log, std::mem::take(&mut open.adopted), &self.spill, each);
+        self.memory += open.memory();
+        drained
+    }
+
+    /// Shows a transaction's waiting changes, in no particular order, and keeps them.
+    pub fn inspect<E: From<SpillError>>(
+        &self,
+        slot: Slot,
+        mut each: impl FnMut(Entry<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        std::iter::once(&self[slot].log)
+            .chain(&self[slot].adopted)
+            .try_for_each(|log| log.inspect(&self.spill, &mut each))
+    }
+
+    /// Discards what an abort record rolls back. Returns the xids of which something had been streamed, children first.
+    pub fn abort(&mut self, outcome: &Outcome<'_>) -> Vec<Xid> {
+        let mut streamed = Vec::new();
+        self.recent = None;
+        for xid in outcome.subxids.iter().chain([outcome.xid]) {
+            let Some(Member { slot, mark }) = self.members.remove(&xid) else { continue };
+            let open = &mut self.slots[slot.0];
+            if open.xid == xid {
+                streamed.extend(open.is_streamed.then_some(xid));
+                self.close(slot);
+            } else if let Some(mark) = mark {
+                streamed.extend((mark < open.log.start()).then_some(xid));
+                self.memory -= open.log.truncate(mark);
+            }
+        }
+        streamed
+    }
+
+    /// Forgets a transaction, and keeps its small buffers for the next.
+    #[inline]
+    pub fn close(&mut self, slot: Slot) {
+        let open = &mut self.slots[slot.0];
+        self.memory -= open.memory();
+        self.members.remove(&open.xid);
+        for subxid in &open.subxids {
+            self.members.remove(subxid);
+        }
+        let log = if self.free.len() < 64 { std::mem::take(&mut open.log).recycled() } else { Log::default() };
+        *open = Open { log, ..Open::default() };
+        self.memory += open.memory();
+        self.free.push(slot);
+        self.recent = None;
+    }
+
+    /// The open transactions, in no order.
+    pub fn open(&self) -> impl Iterator<Item = (Slot, &Open)> {
+        self.slots
+            .iter()
+            .enumerate()
+            .filter(|(_, open)| open.xid != Xid::INVALID)
+            .map(|(index, open)| (Slot(index), open))
+    }
+
+    pub fn oldest(&self) -> Option<&Open> {
+        self.open().map(|(_, open)| open).min_by_key(|open| open.first_lsn)
+    }
+}

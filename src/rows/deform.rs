@@ -1,0 +1,245 @@
+//! A queued change's tuples to rows: TOAST put back, values decompressed, and defaults from the catalog filled in.
+
+use std::ops::Range;
+
+use super::{Action, Row, RowChange, Table};
+use crate::base::{Malformed, Oid};
+use crate::catalog::{Column, Relation, Var};
+use crate::reorder::{Entry, EntryKind, Flags};
+use crate::tuple::{Compressed, Deformer, Stored, ToastPointer, Tuple};
+use crate::types::Context;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Cell<'a> {
+    Null,
+    Unchanged,
+    Unknown,
+    Borrowed(&'a [u8]),
+    Scratch { start: usize, len: u32 },
+}
+
+/// An out-of-line value whose chunks have been joined.
+#[derive(Debug, Clone)]
+pub(crate) struct ToastValue {
+    pub id: Oid,
+    pub bytes: Range<usize>,
+}
+
+/// The out-of-line values that were written or deleted with a row.
+#[derive(Clone, Copy)]
+pub(crate) struct Toast<'a> {
+    pub values: &'a [ToastValue],
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Toast<'a> {
+    fn get(self, pointer: ToastPointer) -> Option<&'a [u8]> {
+        self.bytes.get(self.values.iter().rfind(|value| value.id == pointer.value)?.bytes.clone())
+    }
+}
+
+/// Something about a row that could not be given.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Shortfall {
+    /// The whole change.
+    Row,
+    OldRow,
+    Value,
+    /// An old row's out-of-line value that the update left alone.
+    UntouchedValue,
+    UnknownType(Oid),
+}
+
+/// The buffers behind one change's rows, used again for the next.
+#[derive(Default)]
+pub(crate) struct Cells<'a> {
+    old: Vec<Cell<'a>>,
+    new: Vec<Cell<'a>>,
+    pub scratch: Vec<u8>,
+    /// The out-of-line values of the new row that are not in the log.
+    untouched: Vec<Oid>,
+    /// What the last change lacked.
+    pub shortfalls: Vec<Shortfall>,
+}
+
+/// Calls `each` with every column that is not dropped, and its stored value if it has one.
+#[inline]
+fn walk<'a>(
+    relation: &'a Relation,
+    tuple: &'a [u8],
+    mut each: impl FnMut(&'a Column, Option<Stored<'a>>, bool) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    if Tuple(tuple).columns()? > relation.layout.len() {
+        return Err(Malformed("the row has more columns than the catalog knows of"));
+    }
+    let (mut deformer, mut columns) = (Deformer::new(Tuple(tuple))?, relation.columns.iter());
+    for slot in &relation.layout {
+        let is_missing = deformer.is_exhausted();
+        let stored = deformer.next(slot.storage)?;
+        if !slot.is_dropped
+            && let Some(column) = columns.next()
+        {
+            each(column, stored, is_missing)?;
+        }
+    }
+    Ok(())
+}
+
+/// The out-of-line values that a tuple points to.
+pub(crate) fn external_values(relation: &Relation, tuple: &[u8]) -> Result<Vec<ToastPointer>, Malformed> {
+    let (mut columns, mut pointers) = (Deformer::new(Tuple(tuple))?, Vec::new());
+    // A dropped column's value is still there, and is deleted with the row.
+    for slot in &relation.layout {
+        if let Some(Stored::External(pointer)) = columns.next(slot.storage)? {
+            pointers.push(pointer);
+        }
+    }
+    Ok(pointers)
+}
+
+/// Whether the server would have logged the old key of an update at `wal_level=logical`.
+fn is_key_logged(relation: &Relation, old: &[u8], new: &[u8]) -> Result<bool, Malformed> {
+    let (mut old, mut new) = (Deformer::new(Tuple(old))?, Deformer::new(Tuple(new))?);
+    let mut keys = relation.identity_key.len();
+    let mut columns = relation.columns.iter();
+    for slot in &relation.layout {
+        let is_missing = old.is_exhausted();
+        let (old, new) = (old.next(slot.storage)?, new.next(slot.storage)?);
+        if let Some(column) = (!slot.is_dropped).then(|| columns.next()).flatten().filter(|column| column.is_identity) {
+            let old = if is_missing { column.missing.datum().map(Stored::Plain) } else { old };
+            keys -= 1;
+            if old != new || matches!(old, Some(Stored::External(_))) {
+                return Ok(true);
+            } else if keys == 0 {
+                break;
+            }
+        }
+    }
+    Ok(false)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    New,
+    /// Every column counts.
+    WholeOld,
+    /// Only the replica identity does.
+    OldKey,
+}
+
+impl<'a> Cells<'a> {
+    #[inline]
+    pub fn read<'b>(
+        &'b mut self,
+        entry: &Entry<'a>,
+        table: &'a Table,
+        toast: Toast<'a>,
+        context: &'b Context<'b>,
+    ) -> Result<RowChange<'b>, Malformed> {
+        let relation = &table.relation;
+        let action = match entry.kind {
+            EntryKind::Update => Action::Update,
+            EntryKind::Delete => Action::Delete,
+            _ => Action::Insert,
+        };
+        self.scratch.clear();
+        self.untouched.clear();
+        self.shortfalls.clear();
+        if action != Action::Delete {
+            self.fill(Side::New, entry, relation, toast)?;
+        }
+        let old = if action == Action::Insert { None } else { self.old_side(entry, relation)? };
+        if let Some(side) = old {
+            self.fill(side, entry, relation, toast)?;
+        }
+        let has_new = action != Action::Delete;
+        if table.has_unknown_type {
+            let cells = self
+                .new
+                .iter()
+                .zip(&relation.columns)
+                .filter(|_| has_new)
+                .chain(self.old.iter().zip(&relation.columns).filter(|_| old.is_some()));
+            let present = cells.filter(|(cell, _)| matches!(cell, Cell::Borrowed(_) | Cell::Scratch { .. }));
+            self.shortfalls
+                .extend(present.filter_map(|(_, column)| column.data_type.unknown_type()).map(Shortfall::UnknownType));
+        }
+        let row = |cells| Row { cells, scratch: &self.scratch, columns: &relation.columns, context };
+        let (old, new) = (old.map(|_| row(&self.old)), has_new.then(|| row(&self.new)));
+        Ok(RowChange { action, relation, lsn: entry.lsn, index: entry.index, xid: entry.xid, old, new })
+    }
+
+    /// How much of the old tuple to show: what the server would at `wal_level=logical`.
+    #[inline]
+    fn old_side(&mut self, entry: &Entry<'a>, relation: &Relation) -> Result<Option<Side>, Malformed> {
+        let (is_full, has_key) = (relation.has_full_identity(), !relation.identity_key.is_empty());
+        if entry.flags.has(Flags::OLD_FROM_PAGE) {
+            let shows_key = || Ok(entry.kind == EntryKind::Delete || is_key_logged(relation, entry.old, entry.new)?);
+            return Ok(if is_full { Some(Side::WholeOld) } else { (has_key && shows_key()?).then_some(Side::OldKey) });
+        }
+        let is_whole = entry.flags.has(Flags::OLD_IS_WHOLE);
+        if entry.flags.has(Flags::OLD_LOST) && (is_full || has_key && entry.flags.has(Flags::PHYSICAL)) {
+            self.shortfalls.push(Shortfall::OldRow);
+        }
+        Ok((!entry.old.is_empty()).then_some(if is_whole { Side::WholeOld } else { Side::OldKey }))
+    }
+
+    #[inline]
+    fn fill(
+        &mut self,
+        side: Side,
+        entry: &Entry<'a>,
+        relation: &'a Relation,
+        toast: Toast<'a>,
+    ) -> Result<(), Malformed> {
+        let Self { old, new, scratch, untouched, shortfalls } = self;
+        let (cells, tuple) = if side == Side::New { (new, entry.new) } else { (old, entry.old) };
+        cells.clear();
+        walk(
+            relation,
+            tuple,
+            #[inline(always)]
+            |column, stored, is_missing| {
+                let mut lacks = |shortfall, cell| {
+                    shortfalls.push(shortfall);
+                    cell
+                };
+                cells.push(match stored {
+                    // A logged key has nulls for the other columns, and its own are never null.
+                    _ if side == Side::OldKey && (!column.is_identity || stored.is_none() && !is_missing) => {
+                        Cell::Unknown
+                    }
+                    Some(Stored::Plain(datum)) => Cell::Borrowed(datum),
+                    None => match &column.missing {
+                        Var::Datum(datum) if is_missing => Cell::Borrowed(datum),
+                        Var::Unknown(_) if is_missing => lacks(Shortfall::Value, Cell::Unknown),
+                        _ => Cell::Null,
+                    },
+                    Some(Stored::Compressed(compressed)) => inflate(compressed, scratch)?,
+                    Some(Stored::External(pointer)) => match toast.get(pointer) {
+                        Some(joined) if joined.len() == pointer.stored_size && pointer.compressed => {
+                            inflate(Compressed(joined), scratch)?
+                        }
+                        Some(joined) if joined.len() == pointer.stored_size => Cell::Borrowed(joined),
+                        None if side == Side::New && entry.kind == EntryKind::Update => {
+                            untouched.push(pointer.value);
+                            Cell::Unchanged
+                        }
+                        _ if side == Side::New => {
+                            return Err(Malformed("the chunks of an out-of-line value are not all in the log"));
+                        }
+                        _ if untouched.contains(&pointer.value) => lacks(Shortfall::UntouchedValue, Cell::Unchanged),
+                        _ => lacks(Shortfall::Value, Cell::Unknown),
+                    },
+                });
+                Ok(())
+            },
+        )
+    }
+}
+
+fn inflate<'a>(compressed: Compressed<'_>, scratch: &mut Vec<u8>) -> Result<Cell<'a>, Malformed> {
+    let start = scratch.len();
+    compressed.append_to(scratch)?;
+    Ok(Cell::Scratch { start, len: (scratch.len() - start) as u32 })
+}

@@ -1,0 +1,32 @@
+//! What decoding yields: transactions, their events, and rows of values.
+
+mod deform;
+mod event;
+mod value;
+
+use std::any::Any;
+
+pub(crate) use deform::{Cells, Shortfall, Toast, ToastValue, external_values};
+pub use event::{Action, Event, Message, Origin, RowChange, SchemaChange, SchemaChangeKind, Transaction, Truncate};
+pub use value::{Datum, PrintError, Row, Value};
+
+use crate::catalog::Relation;
+
+/// What a format works out once for each version of a table.
+pub(crate) type Prepared = Box<dyn Any + Send + Sync>;
+
+/// One version of a table, as the format in use knows it. It is immutable, so that any thread can print its rows.
+pub(crate) struct Table {
+    pub relation: Relation,
+    pub prepared: Prepared,
+    /// Whether a column's type has an output function that walrow does not know.
+    pub has_unknown_type: bool,
+}
+
+impl Table {
+    /// What the format's own `prepare` returned.
+    #[inline]
+    pub fn prepared<T: 'static>(&self) -> &T {
+        self.prepared.downcast_ref().expect("a format is shown only the tables that it prepared")
+    }
+}
