@@ -19,7 +19,7 @@ pub(super) const NAMES: [&str; 10] = [
 
 /// The settings of the session that values are printed for.
 ///
-/// The defaults are PostgreSQL's own, with the time zone UTC and the locale C.
+/// The defaults are those of a `pg_recvlogical` session, whose search path is empty, in the zone UTC and the locale C.
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub(super) date_style: DateStyle,
@@ -69,7 +69,7 @@ impl Default for Settings {
             extra_float_digits: 1,
             bytea_hex: true,
             monetary: Monetary::default(),
-            search_path: vec!["$user".into(), "public".into()],
+            search_path: Vec::new(),
             quote_all_identifiers: false,
             client_encoding: None,
             role: None,
