@@ -14,6 +14,7 @@ mod field;
 mod files;
 mod follow;
 mod layout;
+pub(crate) mod node_tree;
 mod relation;
 mod rewind;
 pub(crate) mod rows;
