@@ -106,7 +106,7 @@ impl Catalog {
                 }
                 Write::Insert(new) | Write::Update { new, .. } | Write::Blind(Some(new)) => (new, false),
                 Write::Delete(old) => (old, true),
-                Write::Blind(None) => return drop(blind.insert(xid)),
+                Write::Blind(None) => return blind.extend([xid]),
                 Write::Inplace { .. } if lsn < *start => return,
                 Write::Inplace { new, .. } => {
                     let mut store = store.write();

@@ -141,7 +141,7 @@ impl TableFilter {
     pub fn unmatched(&self, view: &View<'_>, session: &Session) -> Option<&TablePattern> {
         let find = || self.patterns.iter().find(|(_, has_matched)| !has_matched.get()).map(|(pattern, _)| pattern);
         find()?;
-        view.all::<Class>().for_each(|class| drop(self.selects(class, view, session)));
+        view.all::<Class>().for_each(|class| _ = self.selects(class, view, session));
         find()
     }
 }

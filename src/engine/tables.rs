@@ -7,7 +7,7 @@ use super::intake::FIRST_UNPINNED;
 use super::{Error, Options};
 use crate::base::{Lsn, Oid};
 use crate::catalog::rows::Class;
-use crate::catalog::{Cache, Moment, Relation, SharedStore, View};
+use crate::catalog::{Cache, Moment, Relation, SharedStore};
 use crate::format::Format;
 use crate::rows::Table;
 use crate::types::Session;

@@ -65,7 +65,7 @@ impl TestDecoding {
                 // The plugin ignores these three when they have no value.
                 "include-rewrites" => this.needs.rewrites = option.boolean(this.needs.rewrites)?,
                 "stream-changes" => this.needs.streaming = option.boolean(this.needs.streaming)?,
-                "force-binary" => drop(option.boolean(false)?),
+                "force-binary" => _ = option.boolean(false)?,
                 _ => {
                     return Err(option.unknown(
                         "include-xids, include-timestamp, skip-empty-xacts, only-local, include-rewrites, stream-changes, force-binary",

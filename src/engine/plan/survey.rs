@@ -13,7 +13,7 @@ use crate::engine::options::Progress;
 use crate::engine::{Error, Options, Phase};
 use crate::source::Source;
 use crate::wal::{
-    Checkpoint, Content, Feed, Operation, Outcome, Reader, Record, Rmgr, Sieve, Verdict, WalError, WalLevel,
+    Checkpoint, Content, Operation, Outcome, Reader, Record, Rmgr, Sieve, Verdict, WalError, WalLevel,
 };
 
 pub(super) struct Scope {
@@ -224,7 +224,7 @@ impl Surveyor<'_> {
         let began_earlier = is_partial || first.is_some();
         let span = Span { xid: outcome.xid, first: first.filter(|_| !is_partial), commit: record.lsn, end: record.end };
         if first.is_some() && outcome.verdict != Verdict::Prepare {
-            outcome.xids().for_each(|xid| drop(self.open.remove(&xid)));
+            outcome.xids().for_each(|xid| _ = self.open.remove(&xid));
         }
         if outcome.verdict.commits() {
             if self.collector.commit(record, outcome, is_partial) && began_earlier {
