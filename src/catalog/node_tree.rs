@@ -154,7 +154,8 @@ impl<'a> Tokens<'a> {
 mod tests {
     use super::*;
 
-    const CALL: &[u8] = br"{FUNCEXPR :funcid 870 :name a\ \(b :none <> :args ({CONST :constlen -1 :constvalue 6 [ 24 0 0 0 -61 169 ]}
+    const CALL: &[u8] =
+        br"{FUNCEXPR :funcid 870 :name a\ \(b :none <> :args ({CONST :constlen -1 :constvalue 6 [ 24 0 0 0 -61 169 ]}
         {CONST :constlen 2 :constvalue 2 [ -1 -1 -1 -1 -1 -1 -1 -1 ]} {CONST :constlen 4 :constvalue <>})}";
 
     #[test]

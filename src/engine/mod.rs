@@ -74,7 +74,8 @@ impl Decoder {
     /// # Errors
     /// If the range cannot be decoded to its end. What was written until then is right, and ends with a whole
     /// transaction unless the error is [`Error::Unfinished`] or [`Error::Output`].
-    pub fn write(self, format: &FormatOptions, mut out: impl Write + Send) -> Result<Report, Error> {
+    pub fn write(mut self, format: &FormatOptions, mut out: impl Write + Send) -> Result<Report, Error> {
+        self.inputs.session = format.session(&self.inputs.session)?;
         let (shared, ordered) = (format.build(&self.inputs.session)?.into(), format.build(&self.inputs.session)?);
         let pool = Pool::new(self.options.threads());
         let mut pipeline = Pipeline::new(&pool, Arc::clone(&shared), ordered, format.framing, &mut out);

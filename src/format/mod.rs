@@ -7,6 +7,7 @@
 mod json;
 mod options;
 mod output;
+pub(crate) mod sql;
 mod test_decoding;
 
 use std::sync::Arc;
@@ -18,7 +19,7 @@ pub(crate) use output::Output;
 use crate::base::{Lsn, Xid};
 use crate::catalog::{Relation, View};
 use crate::rows::{Event, Prepared, PrintError, RowChange, Table, Transaction};
-use crate::types::Session;
+use crate::types::{Session, SettingError};
 use crate::wal::{Invalidation, OriginId};
 
 /// What a format asks of the engine.
@@ -87,7 +88,13 @@ impl FormatOptions {
         Ok(match self.name {
             FormatName::Json => Box::new(json::Json::new(self, session)?),
             FormatName::TestDecoding => Box::new(test_decoding::TestDecoding::new(self, session)?),
+            FormatName::Sql => Box::new(sql::Sql::new(self, session)?),
         })
+    }
+
+    /// The session that the format's values are printed under, given the one that the user's settings make.
+    pub(crate) fn session(&self, asked: &Arc<Session>) -> Result<Arc<Session>, SettingError> {
+        Ok(if self.name == FormatName::Sql { Arc::new(asked.portable()?) } else { Arc::clone(asked) })
     }
 }
 

@@ -14,6 +14,8 @@ pub enum FormatName {
     Json,
     /// What PostgreSQL's test_decoding plugin prints
     TestDecoding,
+    /// A psql script that replays the changes on another database
+    Sql,
 }
 
 impl fmt::Display for FormatName {

@@ -166,7 +166,8 @@ impl<'a> Cells<'a> {
         }
         let row = |cells| Row { cells, scratch: &self.scratch, columns: &relation.columns, context };
         let (old, new) = (old.map(|_| row(&self.old)), has_new.then(|| row(&self.new)));
-        Ok(RowChange { action, relation, lsn: entry.lsn, index: entry.index, xid: entry.xid, old, new })
+        let is_old_lost = self.shortfalls.contains(&Shortfall::OldRow);
+        Ok(RowChange { action, relation, lsn: entry.lsn, index: entry.index, xid: entry.xid, old, new, is_old_lost })
     }
 
     /// How much of the old tuple to show: what the server would at `wal_level=logical`.

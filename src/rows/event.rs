@@ -126,6 +126,8 @@ pub struct RowChange<'a> {
     pub old: Option<Row<'a>>,
     /// The row after; `None` for a delete.
     pub new: Option<Row<'a>>,
+    /// Whether `old` is missing because it could not be recovered, so that an update may have changed the key.
+    pub(crate) is_old_lost: bool,
 }
 
 /// A TRUNCATE.

@@ -14,6 +14,8 @@ pub(crate) struct Context<'a> {
 /// The counterpart of the backend that would have done the decoding. It never changes, so threads share it.
 pub(crate) struct Session {
     major: Major,
+    /// Whose keywords are quoted.
+    grammar: Major,
     encoding: Encoding,
     /// With the monetary symbols in the database's encoding.
     pub(super) settings: Settings,
@@ -47,6 +49,7 @@ impl Session {
         let claimed = if encoding == Encoding::UTF8 { Encoding::SQL_ASCII } else { encoding };
         let mut session = Self {
             major,
+            grammar: major,
             encoding,
             settings: settings.clone(),
             printers: printers.clone(),
@@ -63,6 +66,15 @@ impl Session {
         session.search_path = implicit.into_iter().chain(schemas).filter_map(|name| session.from_utf8(name)).collect();
         session.convert_monetary_symbols()?;
         Ok(session)
+    }
+
+    /// The same database under the default settings, in which every value's text reads back unchanged, and with names
+    /// quoted so that any major reads them.
+    pub fn portable(&self) -> Result<Self, SettingError> {
+        Ok(Self {
+            grammar: Major(u8::MAX),
+            ..Self::new(self.major, self.encoding, &Settings::default(), &self.printers)?
+        })
     }
 
     fn convert_monetary_symbols(&mut self) -> Result<(), SettingError> {
@@ -102,7 +114,7 @@ impl Session {
         let is_bare = !self.settings.quote_all_identifiers
             && matches!(name.first(), Some(b'a'..=b'z' | b'_'))
             && name.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-            && !keywords::needs_quotes(name, self.major);
+            && !keywords::needs_quotes(name, self.grammar);
         let start = out.len();
         out.extend_from_slice(name);
         if !is_bare {

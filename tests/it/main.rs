@@ -7,5 +7,6 @@
 
 mod connect;
 mod harness;
+mod sql;
 mod support;
 mod types;

@@ -12,9 +12,7 @@ use crate::catalog::{Collector, Findings, Opaque, Seed};
 use crate::engine::options::Progress;
 use crate::engine::{Error, Options, Phase};
 use crate::source::Source;
-use crate::wal::{
-    Checkpoint, Content, Operation, Outcome, Reader, Record, Rmgr, Sieve, Verdict, WalError, WalLevel,
-};
+use crate::wal::{Checkpoint, Content, Operation, Outcome, Reader, Record, Rmgr, Sieve, Verdict, WalError, WalLevel};
 
 pub(super) struct Scope {
     pub anchor: Anchor,
