@@ -38,6 +38,18 @@ impl Pages {
         stored.get(Tuple::OMITTED..).map(Tuple)
     }
 
+    /// The same with its whole header, for a caller that shows headers or replays freezing.
+    pub fn stored_mut(&mut self, file: Locator, tid: Tid) -> Option<&mut [u8]> {
+        self.files.get_mut(&file)?.get_mut(&tid.block)?.tuple_mut(tid.offset)
+    }
+
+    /// For a caller that replays pruning.
+    pub fn forget_tuple(&mut self, file: Locator, tid: Tid) {
+        if let Some(page) = self.files.get_mut(&file).and_then(|pages| pages.get_mut(&tid.block)) {
+            page.forget(tid.offset);
+        }
+    }
+
     fn page(&mut self, file: Locator, block: u32, lsn: Lsn) -> &mut Page {
         let page = self.files.entry(file).or_default().entry(block).or_default();
         page.touched = lsn;
@@ -86,13 +98,13 @@ impl Pages {
                 }
             }
             _ => match (operation, page.tuple_mut(tid.offset)) {
-                (Operation::Delete(delete), Some(old)) => header::supersede(old, delete.xmax, tid, false),
                 (Operation::Inplace(data), Some(stored)) => {
                     let start = stored.len().checked_sub(data.len()).filter(|&start| start >= header::SIZE);
                     stored[start.ok_or(Malformed("an in-place update is longer than its tuple"))?..]
                         .copy_from_slice(data);
                 }
-                _ => {}
+                (_, Some(stored)) => header::mark(stored, tid, operation),
+                (_, None) => {}
             },
         }
         Ok(())

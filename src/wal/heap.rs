@@ -124,6 +124,11 @@ impl Delete<'_> {
     pub fn is_super(self) -> bool {
         self.flags & 0x08 != 0
     }
+
+    /// Whether an update moved the row to another partition.
+    pub fn is_partition_move(self) -> bool {
+        self.flags & 0x10 != 0
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
