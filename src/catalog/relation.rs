@@ -25,6 +25,8 @@ pub struct Relation {
     pub(crate) identity_key: Vec<usize>,
     /// Whether a value has to look up names in the catalog to be printed.
     pub(crate) needs_lookup: bool,
+    /// Whether it is shown with REPLICA IDENTITY FULL, whatever the catalog says.
+    pub(crate) is_identity_assumed: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -110,7 +112,16 @@ impl Relation {
         let schema =
             view.schema_name(class.relnamespace).ok_or(Malformed("the catalog lacks the table's schema"))?.clone();
         let needs_lookup = types.values().any(|data_type| data_type.needs_lookup());
-        Ok(Self { class: class.clone(), schema, columns, layout, primary_key, identity_key, needs_lookup })
+        Ok(Self {
+            class: class.clone(),
+            schema,
+            columns,
+            layout,
+            primary_key,
+            identity_key,
+            needs_lookup,
+            is_identity_assumed: false,
+        })
     }
 
     /// Its OID, which a rename or a rewrite does not change.
@@ -140,7 +151,7 @@ impl Relation {
 
     /// Shows the table as if it had REPLICA IDENTITY FULL.
     pub(crate) fn assume_full_identity(&mut self) {
-        self.class.relreplident = b'f';
+        (self.class.relreplident, self.is_identity_assumed) = (b'f', true);
         self.columns.iter_mut().for_each(|column| column.is_identity = true);
     }
 

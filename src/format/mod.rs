@@ -7,6 +7,7 @@
 mod json;
 mod options;
 mod output;
+mod pgoutput;
 pub(crate) mod sql;
 mod test_decoding;
 
@@ -87,6 +88,7 @@ impl FormatOptions {
         let session = Arc::clone(session);
         Ok(match self.name {
             FormatName::Json => Box::new(json::Json::new(self, session)?),
+            FormatName::Pgoutput => Box::new(pgoutput::Pgoutput::new(self, session)?),
             FormatName::TestDecoding => Box::new(test_decoding::TestDecoding::new(self, session)?),
             FormatName::Sql => Box::new(sql::Sql::new(self, session)?),
         })

@@ -12,6 +12,8 @@ pub enum FormatName {
     /// One JSON object a change, losing nothing
     #[default]
     Json,
+    /// The logical replication protocol, as PostgreSQL's pgoutput plugin sends it
+    Pgoutput,
     /// What PostgreSQL's test_decoding plugin prints
     TestDecoding,
     /// A psql script that replays the changes on another database

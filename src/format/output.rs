@@ -17,6 +17,14 @@ pub enum Framing {
     LsnLength,
 }
 
+impl Framing {
+    /// The LSN of the first of some framed messages, if this framing shows it.
+    #[inline]
+    pub(super) fn first_lsn(self, messages: &[u8]) -> Option<Lsn> {
+        messages.first_chunk().filter(|_| self == Self::LsnLength).map(|lsn| Lsn(u64::from_be_bytes(*lsn)))
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Output {
     pub bytes: Vec<u8>,

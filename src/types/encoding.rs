@@ -59,6 +59,14 @@ impl Encoding {
         names.split_once(' ').map_or(names, |(name, _)| name)
     }
 
+    /// The bytes of each character of `text`.
+    pub fn characters(self, mut text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+        std::iter::from_fn(move || {
+            let len = text.first().map(|&first| if first.is_ascii() { 1 } else { self.width(first) })?;
+            text.split_off(..len.min(text.len()))
+        })
+    }
+
     /// The length of the character that starts with `first`, which is not ASCII.
     fn width(self, first: u8) -> usize {
         match (self, first) {

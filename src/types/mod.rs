@@ -50,6 +50,7 @@ pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry};
 pub(crate) use names::type_name;
 pub(crate) use session::{Context, Session};
 pub use settings::Settings;
+pub(crate) use settings::identifiers;
 
 /// What a printer returns.
 type Printed = Result<(), ValueError>;

@@ -168,7 +168,7 @@ fn boolean(lower: &str) -> Option<bool> {
 }
 
 /// Splits a list of identifiers at its commas, folding those that are not in double quotes to lower case.
-fn identifiers(list: &str) -> Option<Vec<String>> {
+pub(crate) fn identifiers(list: &str) -> Option<Vec<String>> {
     let (mut names, mut rest) = (Vec::new(), list.trim_ascii());
     while !rest.is_empty() {
         if !names.is_empty() {

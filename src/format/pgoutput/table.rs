@@ -1,0 +1,178 @@
+//! One version of a published table, and its Insert, Update and Delete messages.
+
+use super::filter::Filter;
+use super::message::Fields;
+use super::publication::{Coverage, Selection};
+use super::schema::Description;
+use crate::base::{Malformed, Oid, Xid};
+use crate::catalog::{Column, Relation, View};
+use crate::format::{Output, Printed};
+use crate::rows::{Action, PrintError, Row, RowChange, Value};
+use crate::types::Session;
+
+pub(super) struct Published {
+    /// What the changes go out as: the table's own, or a root's.
+    pub oid: Oid,
+    pub description: Description,
+    pub sends_truncate: bool,
+    /// By [`Action`].
+    policies: [Policy; 3],
+    columns: Vec<Sent>,
+    /// `O` for a whole old row, `K` for a key.
+    old_tag: u8,
+}
+
+/// Which rows of one action are sent.
+enum Policy {
+    None,
+    All,
+    Passing(Filter),
+    /// The filter cannot be evaluated, which matters only once a row needs it.
+    Refused(PrintError),
+}
+
+/// A column that is sent.
+struct Sent {
+    source: Source,
+    is_binary: bool,
+}
+
+/// Where a column of the published table is in the rows of the changed one.
+#[derive(Clone, Copy)]
+pub(super) struct Source {
+    index: usize,
+    is_identity: bool,
+}
+
+impl Source {
+    /// A partition has its root's columns, but in any order.
+    pub fn of(column: &Column, relation: &Relation) -> Result<Self, Malformed> {
+        let in_place = relation.columns.binary_search_by_key(&column.attribute.attnum, |own| own.attribute.attnum);
+        let index = in_place.ok().filter(|&index| relation.columns[index].name() == column.name());
+        let index = index.or_else(|| relation.columns.iter().position(|own| own.name() == column.name()));
+        let index = index.ok_or(Malformed("a partition lacks a column of its root"))?;
+        Ok(Self { index, is_identity: relation.columns[index].is_identity })
+    }
+}
+
+/// A row as the server's pgoutput would see it.
+#[derive(Clone, Copy)]
+pub(super) enum Tuple<'a> {
+    Old(Row<'a>),
+    New(Row<'a>),
+    /// A new row, whose unchanged values are taken from the old one.
+    Completed {
+        new: Row<'a>,
+        old: Row<'a>,
+    },
+}
+
+impl<'a> Tuple<'a> {
+    #[inline(always)]
+    pub fn get(self, source: Source) -> Value<'a> {
+        match self {
+            Self::New(row) => row.get(source.index),
+            // A logged key has nulls for the other columns.
+            Self::Old(row) if !source.is_identity && matches!(row.get(source.index), Value::Unknown) => Value::Null,
+            Self::Old(row) => row.get(source.index),
+            Self::Completed { new, old } => match (new.get(source.index), old.get(source.index)) {
+                (Value::Unchanged, known @ Value::Datum(_)) => known,
+                (value, _) => value,
+            },
+        }
+    }
+}
+
+impl Published {
+    /// `None` if nothing of the table is published.
+    pub fn new(
+        relation: &Relation,
+        coverage: &Coverage<'_>,
+        binary: bool,
+        view: &View<'_>,
+        session: &Session,
+    ) -> Result<Option<Self>, PrintError> {
+        const ACTIONS: [Action; 3] = [Action::Insert, Action::Update, Action::Delete];
+        let has_rows = ACTIONS.into_iter().any(|action| coverage.publishes(action));
+        if !has_rows && !coverage.publishes_truncate() {
+            return Ok(None);
+        }
+        let is_own = coverage.target.oid == relation.oid();
+        let mut root = (!is_own).then(|| Relation::new(coverage.target, view, session)).transpose()?;
+        root.iter_mut().filter(|_| relation.is_identity_assumed).for_each(Relation::assume_full_identity);
+        let target = root.as_ref().unwrap_or(relation);
+        let selection = if has_rows { coverage.selection(target, session.major())? } else { Selection::default() };
+        let sent = |column: &Column| {
+            Source::of(column, relation)
+                .map(|source| Sent { source, is_binary: binary && column.data_type.has_binary() })
+        };
+        let columns = target.columns.iter().filter(|column| selection.has(&column.attribute)).map(sent);
+        let policy = |action| match coverage.filters(action) {
+            _ if !coverage.publishes(action) => Policy::None,
+            filters if filters.is_empty() => Policy::All,
+            filters => {
+                Filter::new(&filters, target, relation, view, session).map_or_else(Policy::Refused, Policy::Passing)
+            }
+        };
+        Ok(Some(Self {
+            oid: target.oid(),
+            description: Description::new(relation, root.as_ref(), &selection, view, session)?,
+            // Emptying one partition is not emptying the root.
+            sends_truncate: coverage.publishes_truncate() && is_own,
+            policies: ACTIONS.map(policy),
+            columns: columns.collect::<Result<_, _>>()?,
+            old_tag: if target.has_full_identity() { b'O' } else { b'K' },
+        }))
+    }
+
+    #[inline]
+    pub fn row(&self, change: &RowChange<'_>, streamed: Option<Xid>, session: &Session, out: &mut Output) -> Printed {
+        let (mut action, mut old, mut new) = (change.action, change.old.map(Tuple::Old), change.new.map(Tuple::New));
+        match (&self.policies[action as usize], change.old, change.new) {
+            (Policy::None, ..) | (_, None, None) => return Ok(()),
+            (Policy::All, ..) => {}
+            (Policy::Refused(error), ..) => return Err(error.clone()),
+            // To the reader, a row that enters the filter is inserted, and one that leaves it is deleted.
+            (Policy::Passing(filter), Some(before), Some(after)) => {
+                let completed = Tuple::Completed { new: after, old: before };
+                match (filter.passes(Tuple::Old(before))?, filter.passes(completed)?) {
+                    (false, false) => return Ok(()),
+                    (false, true) => (action, old, new) = (Action::Insert, None, Some(completed)),
+                    (true, false) => (action, new) = (Action::Delete, None),
+                    (true, true) => {}
+                }
+            }
+            (Policy::Passing(filter), ..) => {
+                if !new.or(old).map_or(Ok(false), |tuple| filter.passes(tuple))? {
+                    return Ok(());
+                }
+            }
+        }
+        let fields = Fields::begin(out, change.lsn, b"IUD"[action as usize], streamed).oid(self.oid);
+        if let Some(old) = old {
+            self.tuple(self.old_tag, old, session, fields.0)?;
+        }
+        if let Some(new) = new {
+            self.tuple(b'N', new, session, fields.0)?;
+        }
+        out.end()
+    }
+
+    #[inline(always)]
+    fn tuple(&self, tag: u8, tuple: Tuple<'_>, session: &Session, out: &mut Vec<u8>) -> Printed {
+        let mut fields = Fields(out).byte(tag).int16(self.columns.len());
+        for column in &self.columns {
+            match tuple.get(column.source) {
+                Value::Null => fields.0.push(b'n'),
+                // The protocol has one way to say that a value is not sent.
+                Value::Unchanged | Value::Unknown => fields.0.push(b'u'),
+                Value::Datum(datum) if column.is_binary => fields.counted(b'b', |out, _| datum.binary(out))?,
+                Value::Datum(datum) => fields.counted(b't', |out, start| {
+                    datum.text(out)?;
+                    Ok(session.to_client(out, start)?)
+                })?,
+            }
+        }
+        Ok(())
+    }
+}
