@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use crate::base::{Lsn, Major, Oid, Timeline, Xid};
 use crate::pgwire::ConnectionError;
+use crate::source::SourceError;
 
 /// The catalog cannot be had, or does not fit the WAL.
 #[derive(Debug, thiserror::Error)]
@@ -91,6 +92,27 @@ pub enum CatalogError {
         path.display()
     )]
     Io { path: PathBuf, source: io::Error },
+
+    #[error(
+        "{}: {}\n\
+         cause: its databases are {}\n\
+         remedy: name one of them with --database",
+        path.display(),
+        wanted.as_ref().map_or("it is not clear which database is meant".into(), |name| format!("there is no database {name}")),
+        names.join(", ")
+    )]
+    WhichDatabase { path: PathBuf, wanted: Option<String>, names: Vec<String> },
+
+    #[error(
+        "{}: the files are not consistent without the WAL from LSN {lsn} on\n\
+         cause: the cluster was not shut down cleanly or this is a backup, and that WAL is not in its pg_wal\n\
+         remedy: name the archive that has it as the WAL argument",
+        path.display()
+    )]
+    Inconsistent { path: PathBuf, lsn: Lsn },
+
+    #[error(transparent)]
+    Source(#[from] SourceError),
 
     #[error(transparent)]
     Connection(#[from] ConnectionError),

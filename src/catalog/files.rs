@@ -2,6 +2,7 @@
 
 use super::rows::{Class, Kind};
 use crate::base::{Map, Oid};
+use crate::source::GLOBAL_TABLESPACE;
 use crate::wal::{Locator, RelationMap};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,7 +80,6 @@ impl Files {
 
     /// Learns from a row of `pg_class`: a catalog's own, or that of the transient heap that it is rewritten into.
     pub(super) fn notice_class(&mut self, class: &Class) {
-        const GLOBAL_TABLESPACE: Oid = Oid(1664);
         let shared = class.reltablespace == GLOBAL_TABLESPACE;
         let followed = self.relations.get(&class.oid).or_else(|| self.relations.get(&class.relrewrite)).copied();
         match followed {

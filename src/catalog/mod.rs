@@ -9,6 +9,7 @@
 //! rewrite mappings (replication/logical/snapbuild.c).
 
 mod cache;
+mod chunks;
 mod error;
 mod field;
 mod files;

@@ -74,7 +74,7 @@ macro_rules! catalogs {
 
         $(
             #[doc = concat!("A row of `", $name, "`.")]
-            #[derive(Debug, Clone, PartialEq, Eq)]
+            #[derive(Debug, Clone, Default, PartialEq, Eq)]
             pub(crate) struct $kind { $(pub $field: $type),* }
 
             impl CatalogRow for $kind {

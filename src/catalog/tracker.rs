@@ -3,16 +3,13 @@
 //! Catalog writes are never logged for logical decoding: a delete holds only a TID, an update may hold only a
 //! difference, and a tuple may be only in an image. So they go through `redo`.
 
-use std::collections::BTreeMap;
-
 use super::Seed;
-use super::field::Var;
+use super::chunks::Chunks;
 use super::files::{Contents, Files};
 use super::layout::Layouts;
-use super::rows::{Kind, Row};
-use crate::base::{Lsn, Malformed, Map, Oid, Xid};
+use super::rows::Row;
+use crate::base::{Lsn, Malformed, Oid, Xid};
 use crate::redo::Pages;
-use crate::tuple::{Compressed, ToastChunk};
 use crate::wal::{Body, Content, Heap, Locator, Operation, Record, Tid};
 
 /// A write to a followed catalog.
@@ -38,8 +35,8 @@ pub(super) struct Tracker {
     layouts: Layouts,
     pub files: Files,
     pages: Pages,
-    /// The out-of-line values that were written or deleted, by id and chunk number. They are few.
-    chunks: Map<Oid, BTreeMap<u32, Vec<u8>>>,
+    /// The out-of-line values that were written or deleted.
+    chunks: Chunks,
     /// The transaction that last changed a relation map, which it does just before it commits.
     remapping: Vec<Xid>,
 }
@@ -136,8 +133,7 @@ impl Tracker {
                 self.layouts.identify(tuple, file.database == Oid::INVALID).map(|kind| (kind, tuple))
             }
             (Some(Contents::Chunks), Some(tuple)) => {
-                let chunk = ToastChunk::parse(tuple)?;
-                self.chunks.entry(chunk.value).or_default().insert(chunk.sequence, chunk.data.to_vec());
+                self.chunks.insert(tuple)?;
                 None
             }
             _ => None,
@@ -153,20 +149,7 @@ impl Tracker {
 
     /// Fills in out-of-line values. A deleted row's are known only later, when its chunks are deleted in turn.
     pub fn fetch(&self, row: &mut Row) {
-        if !Kind::needs_toast(row.kind()) {
-            return;
-        }
-        row.for_each_var(|var| {
-            let Var::Unknown(Some(pointer)) = *var else { return };
-            let stored: Vec<u8> =
-                self.chunks.get(&pointer.value).into_iter().flat_map(BTreeMap::values).flatten().copied().collect();
-            let mut datum = Vec::new();
-            if stored.len() == pointer.stored_size
-                && (!pointer.compressed || Compressed(&stored).append_to(&mut datum).is_ok())
-            {
-                *var = Var::Datum(if pointer.compressed { datum } else { stored }.into());
-            }
-        });
+        self.chunks.fetch(row);
     }
 }
 

@@ -25,7 +25,10 @@ pub struct Input {
     /// A catalog from `walrow catalog save`
     #[arg(long, value_name = "FILE")]
     catalog: Option<PathBuf>,
-    /// The database, if -d does not name it
+    /// A data directory or base backup, to read with no server; its pg_wal is the default WAL
+    #[arg(long, value_name = "DIR")]
+    pgdata: Option<PathBuf>,
+    /// The database, if -d does not name it or --pgdata has several
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
     /// The timeline whose history to follow [default: the newest]
@@ -50,6 +53,7 @@ impl Input {
             .map_err(|error| Error::Usage(error.to_string()))?;
         options.wal = self.wal;
         options.catalog = self.catalog;
+        options.pgdata = self.pgdata;
         options.database = self.database;
         options.timeline = self.timeline.map(Timeline);
         options.assume_catalog = self.assume_catalog;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{Error, Options};
-use crate::base::Lsn;
+use crate::base::{Lsn, Pool};
 use crate::catalog::{CatalogError, Seed};
-use crate::source::Source;
+use crate::source::{DataDir, Source};
 use crate::types::{Encoding, Session};
 use crate::wal::Feed;
 
@@ -17,12 +17,14 @@ pub(super) struct Inputs {
 
 impl Inputs {
     pub fn open(options: &Options) -> Result<Self, Error> {
-        if options.wal.is_empty() {
+        let own = options.pgdata.as_deref().filter(|_| options.wal.is_empty()).map(DataDir::wal).transpose()?;
+        let wal = own.map_or_else(|| options.wal.clone(), |own| vec![own]);
+        if wal.is_empty() {
             return Err(Error::Usage("no WAL was given: name the pg_wal folder, an archive or segment files".into()));
         }
         // The seed comes first, so that the WAL that is listed reaches it.
         let seed = seed(options)?;
-        let source = Source::open(&options.wal, options.timeline)?;
+        let source = Source::open(&wal, options.timeline)?;
         check_cluster(&source, &seed)?;
         let encoding = seed.database_row().and_then(|database| Encoding::from_id(database.encoding));
         let encoding = encoding.ok_or_else(|| CatalogError::Unreadable {
@@ -35,14 +37,17 @@ impl Inputs {
 }
 
 pub(super) fn seed(options: &Options) -> Result<Seed, Error> {
-    let seed = match (&options.catalog, &options.server) {
-        (Some(path), _) => Seed::load(path)?,
-        (None, Some(server)) => Seed::from_server(
+    let seed = match (&options.catalog, &options.pgdata, &options.server) {
+        (Some(path), ..) => Seed::load(path)?,
+        (None, Some(path), _) => {
+            Seed::from_pgdata(path, options.database.as_deref(), &options.wal, &Pool::new(options.threads()))?
+        }
+        (None, None, Some(server)) => Seed::from_server(
             &options.database.as_ref().map_or_else(|| server.clone(), |name| server.with_database(name)),
         )?,
-        (None, None) => {
+        (None, None, None) => {
             return Err(Error::Usage(
-                "no catalog was given: name a server with -d, or a saved catalog with --catalog".into(),
+                "no catalog was given: name a server with -d, a data directory with --pgdata, or a saved catalog with --catalog".into(),
             ));
         }
     };

@@ -20,7 +20,10 @@ pub struct Options {
     pub server: Option<ConnInfo>,
     /// A saved catalog, which is used rather than the server's.
     pub catalog: Option<PathBuf>,
-    /// The database, if `server` does not name it.
+    /// A data directory or base backup, whose catalog is used rather than the server's. It is only read.
+    /// Its WAL is the default for `wal`.
+    pub pgdata: Option<PathBuf>,
+    /// The database, if `server` does not name it or `pgdata` has several.
     pub database: Option<String>,
     /// The transactions whose commit records start at or after this. By default, as early as can be decoded.
     pub from: Option<Bound>,
@@ -63,6 +66,7 @@ impl Default for Options {
             wal: Vec::new(),
             server: None,
             catalog: None,
+            pgdata: None,
             database: None,
             from: None,
             to: None,

@@ -16,9 +16,10 @@ use page::Page;
 
 use crate::base::{Lsn, Malformed, Map, Xid};
 use crate::tuple::Tuple;
-use crate::wal::{Body, Checkpoint, Heap, Locator, Operation, StorageChange, Tid, Update};
+use crate::wal::{BLOCK_SIZE, Body, Checkpoint, Heap, Locator, Operation, StorageChange, Tid, Update};
 
 /// The remembered pages of the files whose records the caller shows.
+#[derive(Clone)]
 pub(crate) struct Pages {
     files: Map<Locator, Map<u32, Page>>,
     full_page_writes: bool,
@@ -50,6 +51,23 @@ impl Pages {
         }
     }
 
+    /// Every tuple of a file, dead ones too, with its whole header, in the file's order.
+    pub fn stored_tuples(&self, file: Locator) -> impl Iterator<Item = &[u8]> {
+        let mut pages: Vec<_> = self.files.get(&file).into_iter().flatten().collect();
+        pages.sort_unstable_by_key(|(block, _)| **block);
+        pages.into_iter().flat_map(|(_, page)| page.tuples())
+    }
+
+    /// Takes a page from a data file. It may be later than the next records, which are then passed over.
+    pub fn load(&mut self, file: Locator, block: u32, bytes: &[u8; BLOCK_SIZE]) {
+        self.page(file, block, Lsn(0)).load(bytes);
+    }
+
+    /// The latest LSN among a file's loaded pages that no image has replaced; [`Lsn::MAX`] if one is unreadable.
+    pub fn newest_loaded(&self, file: Locator) -> Lsn {
+        self.files.get(&file).into_iter().flat_map(Map::values).map(|page| page.loaded).max().unwrap_or_default()
+    }
+
     fn page(&mut self, file: Locator, block: u32, lsn: Lsn) -> &mut Page {
         let page = self.files.entry(file).or_default().entry(block).or_default();
         page.touched = lsn;
@@ -78,18 +96,19 @@ impl Pages {
         };
         if let Operation::Update(update) = operation
             && !has_image(update.old_tid.block)
-            && let Some(old) = self.page(file, update.old_tid.block, lsn).tuple_mut(update.old_tid.offset)
+            && let page = self.page(file, update.old_tid.block, lsn)
+            && page.loaded <= lsn
+            && let Some(old) = page.tuple_mut(update.old_tid.offset)
         {
             header::supersede(old, update.old_xmax, tid, update.is_hot);
         }
         if matches!(operation, Operation::Truncate(_)) || has_image(tid.block) {
             return Ok(());
         }
-        if let Operation::Update(update) = operation {
-            return self.add_updated(lsn, xid, heap, &update);
-        }
         let page = self.page(file, tid.block, lsn);
         match operation {
+            _ if page.loaded > lsn => {}
+            Operation::Update(update) => self.add_updated(lsn, xid, heap, &update)?,
             Operation::Insert(insert) => page.put(tid.offset, &header::fresh(xid, Xid::INVALID, tid), insert.tuple)?,
             Operation::MultiInsert(insert) => {
                 for tuple in insert.tuples() {

@@ -25,10 +25,12 @@ impl Slot {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Page {
     /// The last record that concerned it.
     pub touched: Lsn,
+    /// For a page from a file, its `pd_lsn`: it already shows the records before that. [`Lsn::MAX`] if it is torn.
+    pub loaded: Lsn,
     bytes: Vec<u8>,
     slots: Vec<Slot>,
 }
@@ -47,7 +49,12 @@ impl Page {
         self.bytes.get_mut(range)
     }
 
+    pub fn tuples(&self) -> impl Iterator<Item = &[u8]> {
+        self.slots.iter().filter(|slot| slot.len > 0).map(|slot| &self.bytes[slot.range()])
+    }
+
     pub fn clear(&mut self) {
+        self.loaded = Lsn(0);
         self.bytes.clear();
         self.slots.clear();
     }
@@ -59,11 +66,29 @@ impl Page {
     }
 
     pub fn restore(&mut self, image: Image<'_>) -> Result<(), Malformed> {
-        const LP_NORMAL: u32 = 1;
+        self.loaded = Lsn(0);
         self.slots.clear();
         self.bytes.resize(BLOCK_SIZE, 0);
-        let page = self.bytes.first_chunk_mut().ok_or(Malformed::SHORT)?;
-        image.restore(page)?;
+        image.restore(self.bytes.first_chunk_mut().ok_or(Malformed::SHORT)?)?;
+        self.find_tuples()
+    }
+
+    pub fn load(&mut self, page: &[u8; BLOCK_SIZE]) {
+        /// `pd_special` and `pd_pagesize_version` of a heap page.
+        const HEAP_PAGE: [u8; 4] = [0x00, 0x20, 0x04, 0x20];
+        self.clear();
+        self.bytes.extend_from_slice(page);
+        if page[16..20] == HEAP_PAGE && self.find_tuples().is_ok() {
+            // The high half comes first.
+            self.loaded = Lsn(Cursor::new(page).u64().unwrap_or_default().rotate_left(32));
+        } else if page.iter().any(|&byte| byte != 0) {
+            self.loaded = Lsn::MAX;
+        }
+    }
+
+    fn find_tuples(&mut self) -> Result<(), Malformed> {
+        const LP_NORMAL: u32 = 1;
+        let page = &self.bytes[..];
         let (lower, special) = (Cursor::at(page, 12)?.u16()?, Cursor::at(page, 16)?.u16()?);
         // An index or sequence page has a special area. Until the catalog says whose file it is, any may turn up.
         if usize::from(special) != BLOCK_SIZE {

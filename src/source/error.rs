@@ -41,6 +41,38 @@ pub enum SourceError {
     )]
     Io { path: PathBuf, source: io::Error },
 
+    #[error(
+        "{}: not a data directory or a base backup\n\
+         cause: it has no PG_VERSION and global/pg_control, and no base.tar with them\n\
+         remedy: give the folder that holds those",
+        path.display()
+    )]
+    NoDataDir { path: PathBuf },
+
+    #[error(
+        "{}: {what}\n\
+         cause: walrow reads the files of PostgreSQL 12 to 18, built with 8 kB pages\n\
+         remedy: check that this is the cluster that wrote the WAL",
+        path.display()
+    )]
+    UnsupportedDataDir { path: PathBuf, what: String },
+
+    #[error(
+        "{}: this is an incremental backup\n\
+         cause: it holds only the pages that changed since an earlier backup\n\
+         remedy: give the full backup that it rests on, or what pg_combinebackup makes of both",
+        path.display()
+    )]
+    IncrementalBackup { path: PathBuf },
+
+    #[error(
+        "{}: {what}\n\
+         cause: the data directory or backup is damaged or incomplete\n\
+         remedy: use a whole copy with its tablespaces, another backup, or a standby",
+        path.display()
+    )]
+    DamagedDataDir { path: PathBuf, what: &'static str },
+
     #[error(transparent)]
     Wal(#[from] WalError),
 }

@@ -2,17 +2,21 @@
 //!
 //! A source hands out bytes and says where they came from. Whether they are sound is for `wal` to judge.
 
+mod datadir;
 mod error;
 mod file;
 mod history;
+mod recovery;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub(crate) use datadir::{DataDir, GLOBAL_TABLESPACE, database_folder};
 pub use error::SourceError;
 use file::{Name, SegmentFile};
 pub(crate) use history::History;
+pub(crate) use recovery::{RecoveryStart, State};
 
 use crate::base::{Lsn, Timeline};
 use crate::wal::{Extent, Feed, Geometry, WalError};

@@ -68,6 +68,33 @@ impl<'a> RunningXacts<'a> {
     }
 }
 
+/// `xl_multixact_create`: transactions that lock or update one row at the same time.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct MultiXact<'a> {
+    /// As a tuple's `xmax` holds it.
+    pub id: Xid,
+    members: &'a [u8],
+}
+
+impl<'a> MultiXact<'a> {
+    pub(super) fn parse(mut data: Cursor<'a>) -> Result<Self, Malformed> {
+        let (id, _offset, count) = (Xid(data.u32()?), data.u32()?, data.u32()?);
+        Ok(Self { id, members: data.items(count as usize, 8)? })
+    }
+
+    /// Whether a `MultiXactStatus` is more than a lock.
+    pub fn is_update(status: u32) -> bool {
+        status > 3
+    }
+
+    /// The one member that updates or deletes the row, if any does.
+    pub fn updater(self) -> Option<Xid> {
+        let mut data = Cursor::new(self.members);
+        let mut members = std::iter::from_fn(|| Some((Xid(data.u32().ok()?), data.u32().ok()?)));
+        members.find(|&(_, status)| Self::is_update(status)).map(|(xid, _)| xid)
+    }
+}
+
 /// The new contents of a `pg_filenode.map`, which names the files of the catalogs that `pg_class` cannot.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct RelationMap<'a> {

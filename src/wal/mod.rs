@@ -16,7 +16,7 @@ mod record;
 mod xact;
 
 pub(crate) use body::{BLOCK_SIZE, Block, Body, Image, Locator, OriginId};
-pub(crate) use control::{Checkpoint, LogicalMessage, RelationMap, RunningXacts, StorageChange, WalLevel};
+pub(crate) use control::{Checkpoint, LogicalMessage, MultiXact, RelationMap, RunningXacts, StorageChange, WalLevel};
 pub(crate) use error::Failure;
 pub use error::{Fault, WalError};
 pub(crate) use heap::{Heap, Operation, Tid, Update, Xmax};

@@ -1,8 +1,8 @@
 //! A record's fixed header (`XLogRecord`), and which typed content it has.
 
 use super::{
-    Body, Checkpoint, Fault, Heap, Invalidations, Locator, LogicalMessage, Outcome, RelationMap, RunningXacts,
-    StorageChange, Verdict, WalLevel, Xids, control, crc, heap,
+    Body, Checkpoint, Fault, Heap, Invalidations, Locator, LogicalMessage, MultiXact, Outcome, RelationMap,
+    RunningXacts, StorageChange, Verdict, WalLevel, Xids, control, crc, heap,
 };
 use crate::base::{Cursor, Lsn, Major, Malformed, Xid};
 
@@ -14,6 +14,7 @@ impl Rmgr {
     pub const XLOG: Self = Self(0);
     pub const XACT: Self = Self(1);
     pub const SMGR: Self = Self(2);
+    pub const MULTIXACT: Self = Self(6);
     pub const RELMAP: Self = Self(7);
     pub const STANDBY: Self = Self(8);
     pub const HEAP2: Self = Self(9);
@@ -56,14 +57,21 @@ pub(crate) enum Content<'a> {
     RelationMap(RelationMap<'a>),
     Storage(StorageChange),
     Message(LogicalMessage<'a>),
+    MultiXact(MultiXact<'a>),
+    /// A base backup that had this redo point is consistent from here on.
+    BackupEnd {
+        started: Lsn,
+    },
     Other,
 }
 
 const XLOG_CHECKPOINT_SHUTDOWN: u8 = 0x00;
 const XLOG_CHECKPOINT_ONLINE: u8 = 0x10;
 const XLOG_SWITCH: u8 = 0x40;
+const XLOG_BACKUP_END: u8 = 0x50;
 const XLOG_PARAMETER_CHANGE: u8 = 0x60;
 const XLOG_FPW_CHANGE: u8 = 0x80;
+const XLOG_MULTIXACT_CREATE_ID: u8 = 0x20;
 const XLOG_RUNNING_XACTS: u8 = 0x10;
 
 impl<'a> Record<'a> {
@@ -177,6 +185,8 @@ impl<'a> Record<'a> {
             (Rmgr::XLOG, XLOG_PARAMETER_CHANGE) => Content::WalLevel(WalLevel::parse(Cursor::at(body.main, 20)?)?),
             (Rmgr::XLOG, XLOG_FPW_CHANGE) => Content::FullPageWrites(main.u8()? != 0),
             (Rmgr::STANDBY, XLOG_RUNNING_XACTS) => Content::RunningXacts(RunningXacts::parse(main)?),
+            (Rmgr::XLOG, XLOG_BACKUP_END) => Content::BackupEnd { started: Lsn(main.u64()?) },
+            (Rmgr::MULTIXACT, XLOG_MULTIXACT_CREATE_ID) => Content::MultiXact(MultiXact::parse(main)?),
             (Rmgr::RELMAP, 0) => Content::RelationMap(RelationMap::parse(main)?),
             (Rmgr::SMGR, _) => control::parse_storage(info, main)?.map_or(Content::Other, Content::Storage),
             (Rmgr::LOGICALMSG, 0) => Content::Message(LogicalMessage::parse(main)?),

@@ -1,6 +1,7 @@
 //! The catalog's rows at one moment, and as much of their history as is known.
 
 mod missing;
+mod pgdata;
 mod saved;
 mod server;
 

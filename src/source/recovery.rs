@@ -1,0 +1,106 @@
+//! What `pg_control` and `backup_label` say: whose files these are, and which WAL makes them consistent.
+//!
+//! PostgreSQL's counterpart: `InitWalRecovery` in access/transam/xlogrecovery.c.
+
+use super::{DataDir, SourceError};
+use crate::base::{Cursor, Lsn, Major, Malformed, Timeline};
+use crate::wal::{BLOCK_SIZE, Checkpoint};
+
+const DB_SHUTDOWNED: u32 = 1;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RecoveryStart {
+    pub system_id: u64,
+    pub major: Major,
+    pub(super) catalog_version: u32,
+    pub(super) blocks_per_file: u32,
+    /// The last one that `pg_control` knows. In a backup, it may be later than `redo`.
+    pub checkpoint: Checkpoint,
+    /// The files hold every change before this.
+    pub redo: Lsn,
+    /// That of `redo`.
+    pub timeline: Timeline,
+    /// `minRecoveryPoint`: a standby's files may hold changes up to here.
+    pub min_recovery: (Lsn, Timeline),
+    pub state: State,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    /// The files need no WAL.
+    ShutDown,
+    /// Running, crashed or in recovery: they need all the WAL that there is.
+    Open,
+    /// They need the WAL up to the record that ends the backup.
+    Backup,
+    /// They need the WAL up to `min_recovery`.
+    StandbyBackup,
+}
+
+impl RecoveryStart {
+    pub fn read(directory: &DataDir) -> Result<Self, SourceError> {
+        let path = || directory.root().to_owned();
+        let (Some(version), Some(control)) = (directory.read("PG_VERSION")?, directory.read("global/pg_control")?)
+        else {
+            return Err(SourceError::NoDataDir { path: path() });
+        };
+        let version = String::from_utf8_lossy(&version).trim().chars().take(16).collect::<String>();
+        let Ok(major @ 12..=18) = version.parse() else {
+            return Err(SourceError::UnsupportedDataDir {
+                path: path(),
+                what: format!("it is of PostgreSQL {version}"),
+            });
+        };
+        let damaged = |file: &str, Malformed(what)| SourceError::DamagedDataDir { path: path().join(file), what };
+        // A running server may have been in the middle of writing it.
+        let mut start = match Self::parse(&control, Major(major)) {
+            Err(_) => Self::parse(&directory.read("global/pg_control")?.unwrap_or_default(), Major(major)),
+            parsed => parsed,
+        }
+        .map_err(|what| damaged("global/pg_control", what))?;
+        if Cursor::at(&control, 216).and_then(|mut data| data.u32()) != Ok(BLOCK_SIZE as u32) {
+            return Err(SourceError::UnsupportedDataDir { path: path(), what: "its pages are not of 8 kB".into() });
+        }
+        if let Some(label) = directory.read("backup_label")? {
+            let label = String::from_utf8_lossy(&label);
+            let line = |key: &str| label.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
+            if line("INCREMENTAL FROM LSN").is_some() {
+                return Err(SourceError::IncrementalBackup { path: path() });
+            }
+            (start.redo, start.timeline) = line("START WAL LOCATION")
+                .and_then(|location| {
+                    let (lsn, file) = location.split_once(" (file ")?;
+                    Some((lsn.parse().ok()?, Timeline(u32::from_str_radix(file.get(..8)?, 16).ok()?)))
+                })
+                .ok_or_else(|| damaged("backup_label", Malformed("it has no START WAL LOCATION")))?;
+            start.state = match (line("BACKUP FROM"), line("BACKUP METHOD")) {
+                (Some("standby"), _) => State::StandbyBackup,
+                (_, Some("streamed")) => State::Backup,
+                // An exclusive backup's label is in the running server's own directory too.
+                _ => State::Open,
+            };
+        }
+        Ok(start)
+    }
+
+    /// `ControlFileData` (`catalog/pg_control.h`).
+    fn parse(bytes: &[u8], major: Major) -> Result<Self, Malformed> {
+        let at = |offset| Cursor::at(bytes, offset);
+        let checked = if major.since(18) { 292 } else { 288 };
+        if at(checked)?.u32()? != crc32c::crc32c(&bytes[..checked]) {
+            return Err(Malformed("its checksum is wrong"));
+        }
+        let checkpoint = Checkpoint::parse(at(40)?.rest(), major)?;
+        Ok(Self {
+            system_id: at(0)?.u64()?,
+            major,
+            catalog_version: at(12)?.u32()?,
+            blocks_per_file: at(220)?.u32()?,
+            checkpoint,
+            redo: checkpoint.redo,
+            timeline: checkpoint.timeline,
+            min_recovery: (Lsn(at(136)?.u64()?), Timeline(at(144)?.u32()?)),
+            state: if at(16)?.u32()? == DB_SHUTDOWNED { State::ShutDown } else { State::Open },
+        })
+    }
+}
