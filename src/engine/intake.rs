@@ -172,12 +172,15 @@ impl Stream<'_> {
     /// Queues a marker for each definition that a catalog record touched.
     fn definitions(&mut self, record: Record<'_>, origin: OriginId, slot: Slot) -> Result<(), Error> {
         let is_admitted = self.admits(record, origin, slot);
+        let (flags, needs) = (Flags::NONE.with(Flags::PHYSICAL, self.level != WalLevel::Logical), self.needs);
         for touched in self.touched.drain(..).filter(|_| is_admitted) {
-            let entry = |kind, file| Entry { file, ..Entry::new(kind, record.lsn, record.xid()) };
+            let entry = |kind, file| Entry { flags, file, ..Entry::new(kind, record.lsn, record.xid()) };
             let entry = match touched {
-                Touched::Relation(table) if self.needs.schema_changes => entry(EntryKind::TableTouched, table),
-                Touched::Schema(schema) if self.needs.schema_changes => entry(EntryKind::SchemaTouched, schema),
-                Touched::File { table, file } if self.level != WalLevel::Logical => {
+                Touched::Relation(table) if needs.schema_changes || needs.vanished_rows => {
+                    entry(EntryKind::TableTouched, table)
+                }
+                Touched::Schema(schema) if needs.schema_changes => entry(EntryKind::SchemaTouched, schema),
+                Touched::File { table, file } if flags.has(Flags::PHYSICAL) || needs.vanished_rows => {
                     Entry { tablespace: table, ..entry(EntryKind::FileAssigned, file) }
                 }
                 _ => continue,
@@ -195,18 +198,32 @@ impl Stream<'_> {
     ) -> Result<(), Error> {
         self.pages.storage(change);
         if let (StorageChange::Truncate { file, blocks: 0 }, Some(slot)) = (change, slot)
-            && self.level != WalLevel::Logical
+            && (self.level != WalLevel::Logical || self.needs.vanished_rows)
             && self.is_users(file)
             && self.admits(record, OriginId(0), slot)
         {
             self.buffer.push(
                 slot,
                 &Entry {
+                    flags: Flags::NONE.with(Flags::PHYSICAL, self.level != WalLevel::Logical),
                     tablespace: file.tablespace,
                     file: file.number,
                     ..Entry::new(EntryKind::FileEmptied, record.lsn, record.xid())
                 },
             )?;
+        }
+        Ok(())
+    }
+
+    /// Locks show where a TRUNCATE begins and ends, and what it names.
+    pub(super) fn lock(&mut self, record: Record<'_>, body: &Body<'_>, slot: Option<Slot>) -> Result<(), Error> {
+        if let (Some((database, relation)), Some(slot)) = (record.exclusive_lock(body), slot)
+            && database == self.database
+            && self.level != WalLevel::Logical
+            && record.lsn >= self.plan.first_change
+        {
+            self.buffer
+                .push(slot, &Entry { file: relation, ..Entry::new(EntryKind::Locked, record.lsn, record.xid()) })?;
         }
         Ok(())
     }

@@ -21,6 +21,7 @@ mod report;
 mod schema;
 mod stream;
 mod tables;
+mod truncate;
 mod visit;
 
 use std::io::Write;

@@ -30,6 +30,13 @@ impl Stream<'_> {
         if outcome.verdict == Verdict::Abort {
             return self.abort(outcome, ending);
         }
+        // At `wal_level=replica`, only the PREPARE record has the name.
+        let gid = match outcome.verdict {
+            Verdict::Commit => None,
+            Verdict::Prepare => self.gids.insert(outcome.xid, outcome.gid.to_vec()),
+            _ => self.gids.remove(&outcome.xid),
+        };
+        let outcome = &gid.as_ref().map_or(*outcome, |gid| outcome.named(gid));
         let slot = self.buffer.assemble(outcome, record.lsn);
         if !self.catalog.assemble(outcome)
             && record.lsn >= self.plan.first_change

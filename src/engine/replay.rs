@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::batch::{Batch, Consumer, Rows, Step};
-use super::schema::Definitions;
+use super::schema::{Definitions, Finding};
 use super::tables::{Key, Tables, Target};
 use super::{Error, Loss, Options};
 use crate::base::{Lsn, Oid, Xid};
@@ -44,6 +44,7 @@ pub(super) struct Replay<'a> {
     pub has_gap: bool,
     assume_catalog: bool,
     wants_invalidations: bool,
+    only_changed_values: bool,
     xid: Xid,
     /// Of the latest entry.
     pub lsn: Lsn,
@@ -61,6 +62,7 @@ pub(super) struct Replay<'a> {
     held: Vec<u8>,
     awaited: Vec<Oid>,
     definitions: Definitions,
+    vanished: Vec<Loss>,
     pub rows: u64,
     shortfalls: BTreeMap<(String, Shortfall), u64>,
     unknown_files: BTreeMap<Oid, u64>,
@@ -71,6 +73,8 @@ impl<'a> Replay<'a> {
         Self {
             batch: Batch::new(Arc::clone(&tables.session), tables.store.clone()),
             wants_invalidations: tables.format.needs().invalidations,
+            only_changed_values: tables.format.needs().only_changed_values,
+            definitions: Definitions::new(tables.format.needs()),
             tables,
             consumer,
             spare: Vec::new(),
@@ -86,7 +90,7 @@ impl<'a> Replay<'a> {
             next_chunk: 0,
             held: Vec::new(),
             awaited: Vec::new(),
-            definitions: Definitions::default(),
+            vanished: Vec::new(),
             rows: 0,
             shortfalls: BTreeMap::new(),
             unknown_files: BTreeMap::new(),
@@ -99,6 +103,7 @@ impl<'a> Replay<'a> {
         self.mark = Some(Mark { steps: self.batch.steps.len(), size: self.batch.size() });
         (self.xid, self.lsn) = (transaction.xid, Lsn(0));
         self.moment = self.moment.map(Moment::expired);
+        self.definitions.begin_transaction();
         self.batch.transactions.push(transaction);
         self.batch.steps.push(Step::Transaction);
     }
@@ -357,6 +362,7 @@ impl<'a> Replay<'a> {
         match entry.kind {
             EntryKind::SuperDelete => self.toast_start = self.batch.toast_values.len(),
             EntryKind::Truncate => {
+                self.definitions.forget_truncate();
                 self.flush_definitions(entry.lsn)?;
                 let (moment, mut tables) = (self.moment(entry.lsn), Vec::new());
                 for oid in entry.new.as_chunks().0.iter().map(|oid| Oid(u32::from_le_bytes(*oid))) {
@@ -385,17 +391,26 @@ impl<'a> Replay<'a> {
             EntryKind::Invalidations => self.invalidate(Invalidations(entry.new)),
             EntryKind::Confirm => {}
             _ => {
-                for step in self.definitions.note(entry, self.xid, &mut self.tables)? {
-                    self.step(step);
-                }
+                let findings = self.definitions.note(entry, self.xid, &mut self.tables)?;
+                self.give(findings)?;
             }
         }
         self.cut_if_due()
     }
 
     fn flush_definitions(&mut self, lsn: Lsn) -> Result<(), Error> {
-        for step in self.definitions.flush(self.xid, lsn, &mut self.tables)? {
-            self.step(step);
+        let findings = self.definitions.flush(self.xid, lsn, &mut self.tables)?;
+        self.give(findings)
+    }
+
+    fn give(&mut self, findings: Vec<Finding>) -> Result<(), Error> {
+        for finding in findings {
+            match finding {
+                Finding::Step(step) => self.step(step),
+                Finding::Vanished(vanished) => self
+                    .vanished
+                    .push(Loss::VanishedRows { table: vanished.table.relation.to_string(), lsn: vanished.lsn }),
+            }
         }
         Ok(())
     }
@@ -430,6 +445,11 @@ impl<'a> Replay<'a> {
 
     fn recycle(&mut self, mut batch: Batch) {
         for (&(table, shortfall), count) in &batch.work.shortfalls {
+            let shortfall = match shortfall {
+                Shortfall::UntouchedValue if self.only_changed_values => continue,
+                Shortfall::UntouchedValue => Shortfall::Value,
+                other => other,
+            };
             let name = self.name_for(shortfall, &batch.tables[table]);
             *self.shortfalls.entry((name, shortfall)).or_default() += count;
         }
@@ -483,6 +503,7 @@ impl<'a> Replay<'a> {
                 Shortfall::UnknownType(oid) => Loss::UnknownType { name, oid },
             });
         shortfalls
+            .chain(std::mem::take(&mut self.vanished))
             .chain(
                 std::mem::take(&mut self.unknown_files)
                     .into_iter()

@@ -54,6 +54,8 @@ pub enum Loss {
     OldRows { table: String, count: u64 },
     /// Rows lack values.
     Values { table: String, count: u64 },
+    /// The rows that a TRUNCATE or DROP removed are left out.
+    VanishedRows { table: String, lsn: Lsn },
     /// Values of a type with an unknown output function are printed as marked hex.
     UnknownType { name: String, oid: Oid },
 }
@@ -85,6 +87,11 @@ impl fmt::Display for Loss {
             Self::Values { table, count } => {
                 write!(f, "{count} values in rows of {table} are not in the WAL at hand, and are marked as missing")
             }
+            Self::VanishedRows { table, lsn } => write!(
+                f,
+                "the rows that {table} held when it was truncated or dropped at LSN {lsn} are not in the WAL; \
+                 name a base backup from before that with --backup"
+            ),
             Self::UnknownType { name, oid } => {
                 write!(
                     f,

@@ -1,4 +1,4 @@
-//! Events that the log has no record for, read off the catalog: schema changes, and TRUNCATE at `wal_level=replica`.
+//! Events that the log has no record for, read off the catalog: schema changes, and tables that lose their rows.
 //!
 //! One DDL statement writes many catalog rows, and leaves a table half defined between them. So the tables that were
 //! touched are only noted, and each is compared with how it was when the transaction's next change, or its end, comes.
@@ -8,21 +8,43 @@ use std::sync::Arc;
 use super::Error;
 use super::batch::Step;
 use super::tables::{Key, Tables, Target, is_logged};
-use crate::base::{Lsn, Oid, Set, Xid};
+use super::truncate::Inference;
+use crate::base::{Lsn, Map, Oid, Set, Xid};
 use crate::catalog::rows::Class;
 use crate::catalog::{Relation, View};
-use crate::reorder::{Entry, EntryKind};
-use crate::rows::{SchemaChange, SchemaChangeKind, Table, Truncate};
+use crate::format::Needs;
+use crate::reorder::{Entry, EntryKind, Flags};
+use crate::rows::{SchemaChange, SchemaChangeKind, Table};
 use crate::wal::Locator;
+
+pub(super) enum Finding {
+    Step(Step),
+    Vanished(Vanished),
+}
+
+/// A table whose rows a TRUNCATE or DROP takes with it.
+pub(super) struct Vanished {
+    pub table: Arc<Table>,
+    /// The last moment at which it had them.
+    pub lsn: Lsn,
+    /// The same for its TOAST table.
+    pub toast_lsn: Lsn,
+    /// The subtransaction.
+    pub xid: Xid,
+}
 
 #[derive(Default)]
 pub(super) struct Definitions {
-    /// In the order of their first touch, which is when each was last as before.
-    touched: Vec<(Oid, Lsn)>,
-    seen: Set<Oid>,
+    needs: Needs,
+    /// In the order of their first touch.
+    touched: Vec<Oid>,
+    /// When each was last as before.
+    first_touch: Map<Oid, Lsn>,
     /// The last record that touched one.
     last: (Lsn, Xid),
-    truncate: Option<Truncate>,
+    truncation: Inference,
+    /// The tables and files whose rows have vanished in this transaction.
+    vanished: Set<(Oid, Oid)>,
 }
 
 fn table(oid: Oid, xid: Xid, lsn: Lsn, tables: &mut Tables) -> Result<Option<Arc<Table>>, Error> {
@@ -62,20 +84,38 @@ fn has_same_shape(a: &Relation, b: &Relation) -> bool {
 }
 
 impl Definitions {
+    pub fn new(needs: Needs) -> Self {
+        Self { needs, ..Self::default() }
+    }
+
     #[inline]
     pub fn is_pending(&self) -> bool {
-        !self.touched.is_empty() || self.truncate.is_some()
+        !self.touched.is_empty() || self.truncation.pending.is_some()
+    }
+
+    #[inline]
+    pub fn begin_transaction(&mut self) {
+        self.truncation.reset();
+        if !self.vanished.is_empty() {
+            self.vanished.clear();
+        }
+    }
+
+    /// The log has a record for the TRUNCATE after all.
+    pub fn forget_truncate(&mut self) {
+        self.truncation.pending = None;
     }
 
     fn touch(&mut self, table: Oid, entry: &Entry<'_>) {
-        if self.seen.insert(table) {
-            self.touched.push((table, entry.lsn));
-        }
+        self.first_touch.entry(table).or_insert_with(|| {
+            self.touched.push(table);
+            entry.lsn
+        });
         self.last = (entry.lsn, entry.xid);
     }
 
-    /// Returns the events that have to come first.
-    pub fn note(&mut self, entry: &Entry<'_>, xid: Xid, tables: &mut Tables) -> Result<Vec<Step>, Error> {
+    /// Returns what has to be given now.
+    pub fn note(&mut self, entry: &Entry<'_>, xid: Xid, tables: &mut Tables) -> Result<Vec<Finding>, Error> {
         if entry.kind == EntryKind::TableTouched {
             self.touch(entry.file, entry);
             return Ok(Vec::new());
@@ -86,7 +126,7 @@ impl Definitions {
         let in_file = |view: &View<'_>, tablespace| {
             view.class_in(Locator { tablespace, database: tables.database, number: entry.file }).map(|class| class.oid)
         };
-        let truncated = match entry.kind {
+        let emptied = match entry.kind {
             EntryKind::SchemaTouched => {
                 let mut members: Vec<_> = view
                     .all::<Class>()
@@ -97,6 +137,14 @@ impl Definitions {
                 members.into_iter().for_each(|table| self.touch(table, entry));
                 None
             }
+            EntryKind::Locked => {
+                // A TRUNCATE locks indexes and TOAST tables on its way, but anything else beforehand.
+                let is_later = view.get::<Class>(entry.file).is_none_or(|class| !b"it".contains(&class.relkind));
+                drop(store);
+                let ended = if is_later { self.end_truncate(xid, tables)? } else { None };
+                self.truncation.lock(entry.file);
+                return Ok(ended.into_iter().collect());
+            }
             // A rewrite gives a table the file of a transient heap, TRUNCATE one that nothing has had.
             EntryKind::FileAssigned => view
                 .get::<Class>(entry.tablespace)
@@ -106,30 +154,60 @@ impl Definitions {
             _ => in_file(&view, entry.tablespace)
                 .filter(|_| in_file(&View::new(&store, Xid::INVALID, entry.lsn), entry.tablespace).is_none()),
         };
-        let truncated = truncated.filter(|&oid| view.get::<Class>(oid).is_some_and(|class| class.relkind == b'r'));
-        drop(store);
-        let Some(table) = truncated.map(|oid| table(oid, xid, entry.lsn, tables)).transpose()?.flatten() else {
-            return Ok(Vec::new());
+        let oid = match emptied.and_then(|oid| view.get::<Class>(oid)) {
+            Some(&Class { oid, relkind: b'r', .. }) => oid,
+            Some(&Class { oid, relkind: b'S', .. }) => {
+                self.truncation.renew_sequence(oid);
+                return Ok(Vec::new());
+            }
+            _ => return Ok(Vec::new()),
         };
-
-        let is_repeat = self
-            .truncate
-            .as_ref()
-            .is_some_and(|truncate| truncate.relations().any(|known| known.oid() == table.relation.oid()));
-        let steps = if self.truncate.is_none() || is_repeat { self.flush(xid, entry.lsn, tables)? } else { Vec::new() };
-        let first =
-            || Truncate { lsn: entry.lsn, xid: entry.xid, cascade: false, restart_identity: false, tables: Vec::new() };
-        self.truncate.get_or_insert_with(first).tables.push(table);
-        Ok(steps)
+        drop(store);
+        let Some(table) = table(oid, xid, entry.lsn, tables)? else { return Ok(Vec::new()) };
+        let mut findings =
+            if self.truncation.is_new_statement(oid) { self.flush(xid, entry.lsn, tables)? } else { Vec::new() };
+        findings.extend(self.vanish(&table, (entry.lsn, entry.xid), entry.kind == EntryKind::FileEmptied));
+        if entry.flags.has(Flags::PHYSICAL) {
+            self.truncation.empty(table, entry);
+        }
+        Ok(findings)
     }
 
-    /// The events up to `lsn`.
-    pub fn flush(&mut self, xid: Xid, lsn: Lsn, tables: &mut Tables) -> Result<Vec<Step>, Error> {
-        let mut steps: Vec<_> =
-            self.truncate.take().map(|truncate| Step::Truncate(Box::new(truncate))).into_iter().collect();
-        self.seen.clear();
-        for (oid, first) in self.touched.drain(..) {
+    /// A file that is emptied in place can fill again; any other loses its rows once.
+    fn vanish(&mut self, table: &Arc<Table>, (lsn, xid): (Lsn, Xid), is_in_place: bool) -> Option<Finding> {
+        let class = &table.relation.class;
+        // DROP TABLE removes the TOAST table first.
+        let toast_lsn = self.first_touch.get(&class.reltoastrelid).map_or(lsn, |first| lsn.min(*first));
+        let is_due = self.needs.vanished_rows
+            && class.relkind == b'r'
+            && (is_in_place || self.vanished.insert((class.oid, class.relfilenode)));
+        is_due.then(|| Finding::Vanished(Vanished { table: Arc::clone(table), lsn, toast_lsn, xid }))
+    }
+
+    fn end_truncate(&mut self, xid: Xid, tables: &mut Tables) -> Result<Option<Finding>, Error> {
+        let Some(mut truncate) = self.truncation.pending.take() else { return Ok(None) };
+        let (store, lsn) = (tables.store.clone(), truncate.lsn);
+        let parents = self.truncation.parents(&truncate, &View::new(&store.read(), xid, lsn));
+        for oid in parents {
+            if let Some(parent) = table(oid, xid, lsn, tables)? {
+                self.truncation.insert_parent(&mut truncate, parent, &View::new(&store.read(), xid, lsn));
+            }
+        }
+        Ok(Some(Finding::Step(Step::Truncate(Box::new(truncate)))))
+    }
+
+    /// What has happened up to `lsn`.
+    pub fn flush(&mut self, xid: Xid, lsn: Lsn, tables: &mut Tables) -> Result<Vec<Finding>, Error> {
+        let mut findings: Vec<_> = self.end_truncate(xid, tables)?.into_iter().collect();
+        let mut indexes = 0..;
+        for oid in std::mem::take(&mut self.touched) {
+            let first = self.first_touch.get(&oid).copied().unwrap_or(lsn);
             let (before, after) = (table(oid, xid, first, tables)?, table(oid, xid, lsn, tables)?);
+            if let (Some(dropped), None) = (&before, &after) {
+                // SET UNLOGGED ends a table for the log, but keeps its rows.
+                let is_gone = View::new(&tables.store.read(), xid, lsn).get::<Class>(oid).is_none();
+                findings.extend(is_gone.then(|| self.vanish(dropped, (first, self.last.1), false)).flatten());
+            }
             let kinds =
                 match (before.as_ref().map(|table| &table.relation), after.as_ref().map(|table| &table.relation)) {
                     (Some(a), Some(b)) => [
@@ -138,18 +216,13 @@ impl Definitions {
                     ],
                     (a, b) => [a.map(|_| SchemaChangeKind::Dropped), b.map(|_| SchemaChangeKind::Created)],
                 };
-            for kind in kinds.into_iter().flatten() {
-                let (lsn, xid, index) = (self.last.0, self.last.1, steps.len() as u32);
-                steps.push(Step::Schema(Box::new(SchemaChange {
-                    kind,
-                    lsn,
-                    index,
-                    xid,
-                    before: before.clone(),
-                    after: after.clone(),
-                })));
+            for (kind, index) in kinds.into_iter().flatten().filter(|_| self.needs.schema_changes).zip(&mut indexes) {
+                let ((lsn, xid), before, after) = (self.last, before.clone(), after.clone());
+                let change = SchemaChange { kind, lsn, index, xid, before, after };
+                findings.push(Finding::Step(Step::Schema(Box::new(change))));
             }
         }
-        Ok(steps)
+        self.first_touch.clear();
+        Ok(findings)
     }
 }

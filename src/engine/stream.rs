@@ -13,7 +13,7 @@ use super::plan::Plan;
 use super::replay::Replay;
 use super::tables::Tables;
 use super::{Error, Loss, Options, Phase, Report, Stats};
-use crate::base::{Lsn, Oid, Pool, Xid};
+use crate::base::{Lsn, Map, Oid, Pool, Xid};
 use crate::catalog::{Catalog, Seed, Touched, View};
 use crate::format::{Format, Needs};
 use crate::redo::Pages;
@@ -35,6 +35,8 @@ pub(crate) struct Stream<'a> {
     pub(super) buffer: ReorderBuffer,
     pub(super) replay: Replay<'a>,
     pub(super) touched: Vec<Touched>,
+    /// The names of the transactions that are prepared.
+    pub(super) gids: Map<Xid, Vec<u8>>,
     /// The redo points from the restart point on.
     redo_points: VecDeque<Lsn>,
 }
@@ -63,6 +65,7 @@ impl<'a> Stream<'a> {
             buffer: ReorderBuffer::new(options.memory, options.temp_dir.clone()),
             replay: Replay::new(tables, consumer, has_gap, options),
             touched: Vec::new(),
+            gids: Map::default(),
             redo_points: VecDeque::from([plan.read_from]),
             plan,
         })
@@ -145,6 +148,9 @@ impl<'a> Stream<'a> {
             }
             Content::FullPageWrites(on) => self.pages.set_full_page_writes(*on),
             Content::WalLevel(level) => self.set_level(*level, lsn),
+            Content::Other if record.rmgr() == Rmgr::STANDBY => {
+                self.lock(record, body, slot).map_err(Failure::other)?
+            }
             Content::Other
                 if body.has_images
                     && self.needs_pages()

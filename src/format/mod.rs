@@ -35,6 +35,10 @@ pub(crate) struct Needs {
     pub invalidations: bool,
     /// The rows that ALTER TABLE copies into a new heap.
     pub rewrites: bool,
+    /// The rows of a table that is truncated or dropped, as deletes just before that event, or else a loss.
+    pub vanished_rows: bool,
+    /// An old row may lack the out-of-line values that its update left alone, and that is no loss.
+    pub only_changed_values: bool,
 }
 
 /// Consecutive rows of one table and subtransaction, as [`Format::row`] printed them. Never empty.

@@ -25,6 +25,8 @@ pub(crate) enum EntryKind {
     FileAssigned,
     /// or, if the file is new in the transaction, as this.
     FileEmptied,
+    /// The relation whose OID is in `file` was locked exclusively.
+    Locked,
 }
 
 impl EntryKind {
@@ -35,7 +37,7 @@ impl EntryKind {
     }
 }
 
-const KINDS: [EntryKind; 13] = {
+const KINDS: [EntryKind; 14] = {
     use EntryKind::*;
     [
         Insert,
@@ -51,6 +53,7 @@ const KINDS: [EntryKind; 13] = {
         SchemaTouched,
         FileAssigned,
         FileEmptied,
+        Locked,
     ]
 };
 

@@ -139,7 +139,7 @@ pub struct Truncate {
     pub xid: Xid,
     /// Whether it said CASCADE, which `wal_level=replica` does not record.
     pub cascade: bool,
-    /// Whether it said RESTART IDENTITY, which `wal_level=replica` does not record.
+    /// Whether it said RESTART IDENTITY; at `wal_level=replica`, whether it restarted a sequence.
     pub restart_identity: bool,
     pub(crate) tables: Vec<Arc<Table>>,
 }

@@ -4,7 +4,7 @@ use super::{
     Body, Checkpoint, Fault, Heap, Invalidations, Locator, LogicalMessage, MultiXact, Outcome, RelationMap,
     RunningXacts, StorageChange, Verdict, WalLevel, Xids, control, crc, heap,
 };
-use crate::base::{Cursor, Lsn, Major, Malformed, Xid};
+use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Xid};
 
 /// A resource manager's id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -143,6 +143,13 @@ impl<'a> Record<'a> {
 
     pub fn is_running_xacts(self) -> bool {
         (self.rmgr(), self.info()) == (Rmgr::STANDBY, XLOG_RUNNING_XACTS)
+    }
+
+    /// The database and relation that the record's own transaction locks exclusively (`xl_standby_locks`).
+    pub fn exclusive_lock(self, body: &Body<'_>) -> Option<(Oid, Oid)> {
+        let mut data = ((self.rmgr(), self.info()) == (Rmgr::STANDBY, 0)).then(|| Cursor::new(body.main))?;
+        let mut word = || data.u32().ok();
+        ((word()?, Xid(word()?)) == (1, self.xid())).then_some((Oid(word()?), Oid(word()?)))
     }
 
     /// False only if it is too short to hold one, even a compressed one of an empty page.

@@ -76,6 +76,10 @@ impl<'a> Outcome<'a> {
         std::iter::once(self.xid).chain(self.subxids.iter())
     }
 
+    pub fn named(self, gid: &'a [u8]) -> Self {
+        Self { gid, ..self }
+    }
+
     /// The files that are unlinked now.
     pub fn dropped_files(&self) -> impl Iterator<Item = Locator> + use<'a> {
         let mut data = Cursor::new(self.dropped);

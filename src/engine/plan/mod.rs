@@ -55,6 +55,8 @@ impl Plan {
         let mut from = given.unwrap_or(anchor.lsn).min(to);
         let mut survey = loop {
             let mut survey = Survey::run(source, pool, seed, options, &Scope { anchor, from, to, purpose })?;
+            let needs_pages = options.old_rows || survey.level != WalLevel::Logical;
+            let pages_from = anchor.redo.filter(|_| given.is_none() && needs_pages);
             if survey.findings.files != seed.files {
                 // A catalog was rewritten, and its other files have to be watched too.
                 seed.files = survey.findings.files;
@@ -67,12 +69,11 @@ impl Plan {
                 && let Some(later) = survey.past_barrier(from).filter(|&later| later <= to)
             {
                 from = later;
+            } else if let Some(redo) = pages_from.filter(|&redo| from < redo && redo <= to) {
+                from = redo;
             } else {
                 if given.is_none() {
-                    let needs_pages = options.old_rows || survey.level != WalLevel::Logical;
-                    from = survey
-                        .past_incomplete(anchor.redo.filter(|_| needs_pages).map_or(from, |redo| redo.max(from)))
-                        .min(to);
+                    from = survey.past_incomplete(from, pages_from.unwrap_or_default()).min(to);
                     options.notify(&Notice::StartsAt(from));
                 }
                 break survey;

@@ -148,9 +148,10 @@ impl Survey {
         straddling.map(|span| span.end).chain([barrier.end]).max().filter(|&later| later > from)
     }
 
-    /// The first start from `from` on that leaves no transaction out.
-    pub fn past_incomplete(&mut self, from: Lsn) -> Lsn {
-        self.needed.extract_if(.., |span| span.first.is_none()).map(|span| span.end).fold(from, Lsn::max)
+    /// The first start from `from` on that leaves no transaction out, and has none that began before `known`.
+    pub fn past_incomplete(&mut self, from: Lsn, known: Lsn) -> Lsn {
+        let is_early = |span: &mut Span| span.first.is_none_or(|first| first < known);
+        self.needed.extract_if(.., is_early).map(|span| span.end).fold(from, Lsn::max)
     }
 
     /// The latest place that decoding can read from, and the first xid that is whole from there.
