@@ -180,6 +180,11 @@ fn missing_value(attribute: &Attribute) -> Result<Var, Malformed> {
 }
 
 impl<'a> View<'a> {
+    /// Whether a table's primary key may have duplicates in the middle of a transaction.
+    pub fn has_deferrable_key(&self, table: Oid) -> bool {
+        self.members::<Index>(table).iter().any(|index| index.indisprimary && !index.indimmediate)
+    }
+
     /// The partitioned tables above a partition, nearest first.
     pub fn ancestors(&self, class: &'a Class) -> Vec<&'a Class> {
         /// Only a damaged catalog could have a cycle.

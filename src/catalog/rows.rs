@@ -128,6 +128,7 @@ catalogs! {
         prpubid: Oid, prrelid: Oid, prqual: Var, prattrs: Vec<i16>,
     }
     PublicationNamespace = "pg_publication_namespace" 6237, |row| (row.pnnspid, row.pnpubid.0) { pnpubid: Oid, pnnspid: Oid }
+    AttrDefault = "pg_attrdef" 2604, |row| (row.adrelid, row.adnum as u32) { adrelid: Oid, adnum: i16, adbin: Var }
     Role = "pg_authid" 1260, |row| (row.oid, 0) { oid: Oid, rolname: Name }
     Database = "pg_database" 1262, |row| (row.oid, 0) { oid: Oid, datname: Name, encoding: i32, dattablespace: Oid, datctype: Name }
     Origin = "pg_replication_origin" 6000, |row| (row.roident, 0) { roident: Oid, roname: Var }
@@ -145,7 +146,7 @@ impl Kind {
 
     /// Whether a value that walrow needs can be in its TOAST table.
     pub fn needs_toast(self) -> bool {
-        self == Self::PublicationRel
+        matches!(self, Self::PublicationRel | Self::AttrDefault)
     }
 }
 

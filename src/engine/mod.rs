@@ -100,7 +100,10 @@ impl Decoder {
         options.two_phase |= format.needs().two_phase;
         let run = || {
             let plan = Plan::make(&mut source, pool, &mut seed, &options, plan::Purpose::Decode)?;
-            Stream::new(plan, seed, session, format, &options, consumer)?.run(&mut source, pool)
+            let report =
+                Stream::new(plan, seed, session, Arc::clone(&format), &options, consumer)?.run(&mut source, pool);
+            format.unidentified_tables().into_iter().for_each(|table| options.notify(&Notice::NoIdentity(table)));
+            report
         };
         with_deep_stack(run).map_err(Error::Thread)?
     }

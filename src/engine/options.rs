@@ -131,12 +131,19 @@ pub enum Notice {
     StartsAt(Lsn),
     /// The WAL is missing from here up to the catalog.
     CatalogGap(Lsn),
+    /// The format left out updates or deletes of this table, as its plugin does where there is no replica identity.
+    NoIdentity(String),
 }
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::StartsAt(lsn) => write!(f, "starting at LSN {lsn}, the earliest point that can be decoded"),
+            Self::NoIdentity(table) => write!(
+                f,
+                "table {table} has no replica identity, so this format leaves out its updates and deletes; use \
+                 --old-rows to get them"
+            ),
             Self::CatalogGap(lsn) => write!(
                 f,
                 "the WAL from LSN {lsn} up to the catalog is not at hand: only tables that are older than the range are \

@@ -10,6 +10,7 @@ mod output;
 mod pgoutput;
 pub(crate) mod sql;
 mod test_decoding;
+mod wal2json;
 
 use std::sync::Arc;
 
@@ -71,6 +72,11 @@ pub(crate) trait Format: Send + Sync {
     /// Prints a row, or nothing to leave it out.
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed;
 
+    /// The tables of which [`Self::row`] has left out changes because they have no replica identity.
+    fn unidentified_tables(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Prints what has to come before a run of rows, and returns the part of the run to print after that.
     fn before_rows<'a>(
         &mut self,
@@ -94,6 +100,7 @@ impl FormatOptions {
             FormatName::Json => Box::new(json::Json::new(self, session)?),
             FormatName::Pgoutput => Box::new(pgoutput::Pgoutput::new(self, session)?),
             FormatName::TestDecoding => Box::new(test_decoding::TestDecoding::new(self, session)?),
+            FormatName::Wal2json => wal2json::build(self, session)?,
             FormatName::Sql => Box::new(sql::Sql::new(self, session)?),
         })
     }

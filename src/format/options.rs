@@ -16,6 +16,9 @@ pub enum FormatName {
     Pgoutput,
     /// What PostgreSQL's test_decoding plugin prints
     TestDecoding,
+    /// What the wal2json plugin prints
+    #[value(name = "wal2json")]
+    Wal2json,
     /// A psql script that replays the changes on another database
     Sql,
 }

@@ -25,6 +25,18 @@ impl Framing {
     }
 }
 
+impl Framing {
+    /// The first message of `framed` and what follows it, if a length says where it ends.
+    pub(super) fn split_counted(self, framed: &[u8]) -> Option<(&[u8], &[u8])> {
+        let (len, rest) = match self {
+            Self::Newline => return None,
+            Self::Length => framed.split_first_chunk()?,
+            Self::LsnLength => framed.get(8..)?.split_first_chunk()?,
+        };
+        rest.split_at_checked(u32::from_be_bytes(*len) as usize)
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Output {
     pub bytes: Vec<u8>,

@@ -112,7 +112,7 @@ fn json_from(out: &mut Vec<u8>, first: usize) {
 
 /// Appends `text` as a JSON string, in whatever encoding it has.
 #[inline]
-pub(super) fn json_quoted(text: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn json_quoted(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     let start = out.len();
     out.extend_from_slice(text);

@@ -22,7 +22,7 @@ mod jsonpath;
 mod keywords;
 mod lookup;
 mod money;
-mod names;
+pub(crate) mod names;
 mod network;
 mod numeric;
 mod query;

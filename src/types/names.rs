@@ -7,7 +7,7 @@ use super::{Context, Object, ObjectKind, Printed, ValueError, digits};
 use crate::base::Oid;
 
 /// Whether the bare name of `object` finds it.
-pub(super) fn is_visible(kind: ObjectKind, object: &Object, cx: &Context<'_>) -> bool {
+pub(crate) fn is_visible(kind: ObjectKind, object: &Object, cx: &Context<'_>) -> bool {
     let mut rivals = on_path(kind, &object.name, cx).into_iter();
     rivals.find(|rival| rival.arguments == object.arguments).is_some_and(|first| first.oid == object.oid)
 }
@@ -28,7 +28,7 @@ pub(super) fn on_path(kind: ObjectKind, name: &[u8], cx: &Context<'_>) -> Vec<Ob
 }
 
 /// Appends the schema of `object` and a dot.
-pub(super) fn qualifier(object: &Object, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+pub(crate) fn qualifier(object: &Object, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     let schema = cx.lookup.object(ObjectKind::Namespace, object.namespace);
     let schema = schema.ok_or(ValueError::missing(ObjectKind::Namespace, object.namespace))?;
     cx.session.quote_identifier(&schema.name, out);
@@ -36,7 +36,7 @@ pub(super) fn qualifier(object: &Object, cx: &Context<'_>, out: &mut Vec<u8>) ->
     Ok(())
 }
 
-pub(super) fn object_name(kind: ObjectKind, object: &Object, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+pub(crate) fn object_name(kind: ObjectKind, object: &Object, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     if object.namespace != Oid::INVALID && !is_visible(kind, object, cx) {
         qualifier(object, cx, out)?;
     }

@@ -10,3 +10,4 @@ mod harness;
 mod sql;
 mod support;
 mod types;
+mod wal2json;

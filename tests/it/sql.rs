@@ -182,3 +182,11 @@ fn prepared_transactions_are_prepared_and_then_settled() {
     assert!(assert_replays_on(&recording, &target, &[]).contains("PREPARE TRANSACTION 'it''s first';"));
     assert_eq!(target.query("SELECT count(*) FROM pg_prepared_xacts"), "0");
 }
+
+#[test]
+fn an_update_whose_old_key_is_lost_is_refused() {
+    let pg = Cluster::builder(Cluster::newest().major).wal_level("replica").conf("full_page_writes = off").start();
+    let recording =
+        pg.record("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);\n-- start\nUPDATE t SET id = -2;");
+    recording.decode(Seed::Live, "sql", &[]).fails(1, &["public.t", "the old row is not in the log"]);
+}

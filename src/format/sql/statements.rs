@@ -1,7 +1,6 @@
 //! One table's INSERT, UPDATE and DELETE.
 
 use super::syntax::{SqlColumn, qualified_name};
-use crate::catalog::rows::Index;
 use crate::catalog::{Relation, View};
 use crate::format::{Output, Printed};
 use crate::rows::{Action, PrintError, Row, RowChange, Value};
@@ -44,9 +43,8 @@ impl Statements {
         let stored: Vec<_> = (0..columns.len()).filter(|&index| !relation.columns[index].is_generated()).collect();
         let always_identity: Vec<_> =
             stored.iter().copied().filter(|&index| relation.columns[index].attribute.attidentity == b'a').collect();
-        let is_deferrable =
-            || view.members::<Index>(relation.oid()).iter().any(|index| index.indisprimary && !index.indimmediate);
-        let has_key = !relation.identity_key.is_empty() || relation.has_full_identity() && !is_deferrable();
+        let has_key = !relation.identity_key.is_empty()
+            || relation.has_full_identity() && !view.has_deferrable_key(relation.oid());
         let key = if has_key { relation.key().to_vec() } else { Vec::new() };
 
         let mut insert = [b"INSERT INTO ", &table[..], b" "].concat();

@@ -96,7 +96,11 @@ impl Case {
 
     /// The majors under test that can run it.
     pub fn majors(&self) -> Vec<u8> {
-        majors_since(self.directive("since").map(|major| major.parse().unwrap()).max().unwrap_or(12))
+        majors_since(self.oldest_major())
+    }
+
+    pub fn oldest_major(&self) -> u8 {
+        self.directive("since").map(|major| major.parse().unwrap()).max().unwrap_or(12)
     }
 
     /// Plays it in a new database, of the shared cluster if that does other tests no harm.

@@ -1,0 +1,263 @@
+//! A column's default as `pg_get_expr` writes it, for the expressions that defaults commonly are.
+//!
+//! Invariant: anything else is refused by name, never approximated.
+//!
+//! PostgreSQL's counterpart: `get_rule_expr` in utils/adt/ruleutils.c.
+
+use crate::base::{Malformed, Oid};
+use crate::catalog::node_tree::{Node, Tree};
+use crate::catalog::rows::AttrDefault;
+use crate::catalog::{Column, View};
+use crate::rows::PrintError;
+use crate::types::{Context, Lookup, Object, ObjectKind, Session, Type, ValueError, escape, names, type_name};
+
+/// The values of `CoercionForm`.
+const CALL: u8 = 0;
+const IMPLICIT_CAST: u8 = 2;
+const SQL_SYNTAX: u8 = 3;
+
+/// By `SQLValueFunctionOp`. The second of each pair has a precision.
+const VALUE_FUNCTIONS: [&str; 15] = [
+    "CURRENT_DATE",
+    "CURRENT_TIME",
+    "CURRENT_TIME",
+    "CURRENT_TIMESTAMP",
+    "CURRENT_TIMESTAMP",
+    "LOCALTIME",
+    "LOCALTIME",
+    "LOCALTIMESTAMP",
+    "LOCALTIMESTAMP",
+    "CURRENT_ROLE",
+    "CURRENT_USER",
+    "USER",
+    "SESSION_USER",
+    "CURRENT_CATALOG",
+    "CURRENT_SCHEMA",
+];
+
+/// Why an expression cannot be written.
+struct Refusal(String);
+
+impl From<Malformed> for Refusal {
+    fn from(error: Malformed) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<ValueError> for Refusal {
+    fn from(error: ValueError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+type Written = Result<(), Refusal>;
+
+fn unsupported(what: impl std::fmt::Display) -> Written {
+    Err(Refusal(format!("it has {what}, which walrow cannot write as SQL")))
+}
+
+pub(super) fn default_text(column: &Column, view: &View<'_>, session: &Session) -> Result<Vec<u8>, PrintError> {
+    let attribute = &column.attribute;
+    let mut writer = Writer { cx: Context { session, lookup: view }, view, out: Vec::new() };
+    let row = view.members::<AttrDefault>(attribute.attrelid).into_iter().find(|row| row.adnum == attribute.attnum);
+    let mut write = || {
+        let tree = row.and_then(|row| row.adbin.datum()).ok_or(Malformed("the catalog at hand does not have it"))?;
+        writer.expression(Tree::parse(tree)?.node()?, false)
+    };
+    write().map_err(|Refusal(why)| {
+        PrintError::new(
+            format_args!("the default of column {} cannot be printed: {why}", attribute.attname),
+            "leave out -o include-default, or leave out the table with -o filter-tables",
+        )
+    })?;
+    Ok(writer.out)
+}
+
+struct Writer<'a> {
+    cx: Context<'a>,
+    view: &'a View<'a>,
+    out: Vec<u8>,
+}
+
+impl Writer<'_> {
+    fn put(&mut self, text: &str) {
+        self.out.extend_from_slice(text.as_bytes());
+    }
+
+    fn object(&self, kind: ObjectKind, oid: Oid) -> Result<Object, Malformed> {
+        self.view.object(kind, oid).ok_or(Malformed("the catalog lacks something that it names"))
+    }
+
+    /// Implicit casts are shown where they could decide which function or operator is meant.
+    fn expression(&mut self, node: &Node<'_>, shows_casts: bool) -> Written {
+        // Before 16, some kinds are written without their EXPR.
+        match node.kind.strip_suffix("EXPR").unwrap_or(node.kind) {
+            "CONST" => self.constant(node),
+            "FUNC" => self.function(node, shows_casts),
+            "OP" => self.operator(node),
+            "RELABELTYPE" => self.coercion(node, "relabelformat", shows_casts),
+            "COERCEVIAIO" | "ARRAYCOERCE" => self.coercion(node, "coerceformat", shows_casts),
+            "COERCETODOMAIN" => self.coercion(node, "coercionformat", shows_casts),
+            "SQLVALUEFUNCTION" => {
+                let name = VALUE_FUNCTIONS.get(node.scalar::<usize>("op")?);
+                self.put(name.ok_or(Malformed("it has an unknown SQL value function"))?);
+                if let precision @ 0.. = node.scalar::<i32>("typmod")? {
+                    self.put(&format!("({precision})"));
+                }
+                Ok(())
+            }
+            "ARRAY" => {
+                let elements = node.children("elements")?;
+                self.list(["ARRAY[", ", ", "]"], &elements, true)?;
+                if elements.is_empty() { self.label(node.oid("array_typeid")?, -1) } else { Ok(()) }
+            }
+            "COALESCE" => self.list(["COALESCE(", ", ", ")"], &node.children("args")?, true),
+            "NULLIF" => self.list(["NULLIF(", ", ", ")"], &node.children("args")?, true),
+            "MINMAX" => {
+                let start = if node.scalar::<u8>("op")? == 0 { "GREATEST(" } else { "LEAST(" };
+                self.list([start, ", ", ")"], &node.children("args")?, true)
+            }
+            "BOOL" => {
+                let words = match node.field("boolop")? {
+                    Tree::Word(b"and") => ["(", " AND ", ")"],
+                    Tree::Word(b"or") => ["(", " OR ", ")"],
+                    _ => ["(NOT ", "", ")"],
+                };
+                self.list(words, &node.children("args")?, false)
+            }
+            kind => unsupported(format_args!("an expression of kind {kind}")),
+        }
+    }
+
+    fn list(&mut self, [start, between, end]: [&str; 3], nodes: &[&Node<'_>], shows_casts: bool) -> Written {
+        self.put(start);
+        for (index, node) in nodes.iter().enumerate() {
+            self.put(if index == 0 { "" } else { between });
+            self.expression(node, shows_casts)?;
+        }
+        self.put(end);
+        Ok(())
+    }
+
+    fn label(&mut self, type_oid: Oid, modifier: i32) -> Written {
+        self.put("::");
+        Ok(type_name(type_oid, Some(modifier), &self.cx, &mut self.out)?)
+    }
+
+    fn constant(&mut self, node: &Node<'_>) -> Written {
+        if self.bare_constant(node)? { self.label(node.oid("consttype")?, node.scalar("consttypmod")?) } else { Ok(()) }
+    }
+
+    /// Returns whether the text needs a cast to be read as the same type.
+    fn bare_constant(&mut self, node: &Node<'_>) -> Result<bool, Refusal> {
+        let Some(datum) = node.datum()? else {
+            self.put("NULL");
+            return Ok(true);
+        };
+        let (type_oid, mut text) = (node.oid("consttype")?, Vec::new());
+        const UNKNOWN: Oid = Oid(705);
+        if type_oid == UNKNOWN {
+            text.extend(datum.iter().take_while(|&&byte| byte != 0));
+        } else {
+            let data_type = Type::resolve(type_oid, self.view, self.cx.session)?;
+            if data_type.unknown_type().is_some() {
+                unsupported(format_args!("a constant of type {type_oid}"))?;
+            }
+            data_type.text(datum, &self.cx, &mut text)?;
+        }
+        let is_unsigned = text.first().is_some_and(u8::is_ascii_digit);
+        let (word, needs_label) = match type_oid.0 {
+            16 => (if text == b"t" { &b"true"[..] } else { b"false" }, false),
+            23 if is_unsigned => (&text[..], false),
+            1700 if is_unsigned && text.contains(&b'.') => (&text[..], node.scalar::<i32>("consttypmod")? >= 0),
+            _ => {
+                self.put("'");
+                let start = self.out.len();
+                self.out.extend_from_slice(&text);
+                escape::double_quotes(&mut self.out, start);
+                (&b"'"[..], type_oid != UNKNOWN)
+            }
+        };
+        self.out.extend_from_slice(word);
+        Ok(needs_label)
+    }
+
+    fn coercion(&mut self, node: &Node<'_>, form: &str, shows_casts: bool) -> Written {
+        if node.scalar::<u8>(form)? == IMPLICIT_CAST && !shows_casts {
+            return self.expression(node.child("arg")?, false);
+        }
+        let modifier = if node.kind == "COERCEVIAIO" { -1 } else { node.scalar("resulttypmod")? };
+        self.cast(node.child("arg")?, node.oid("resulttype")?, modifier)
+    }
+
+    fn cast(&mut self, argument: &Node<'_>, type_oid: Oid, modifier: i32) -> Written {
+        // `'a'::varchar(3)` is stored as a constant with no limit, cast to one.
+        if argument.kind == "CONST"
+            && argument.oid("consttype")? == type_oid
+            && argument.scalar("consttypmod") == Ok(-1)
+        {
+            self.bare_constant(argument)?;
+        } else {
+            self.list(["(", "", ")"], &[argument], false)?;
+        }
+        self.label(type_oid, modifier)
+    }
+
+    fn function(&mut self, node: &Node<'_>, shows_casts: bool) -> Written {
+        let arguments = node.children("args")?;
+        match (node.scalar("funcformat")?, &arguments[..]) {
+            (CALL, _) => {
+                let function = self.object(ObjectKind::Function, node.oid("funcid")?)?;
+                names::object_name(ObjectKind::Function, &function, &self.cx, &mut self.out)?;
+                match arguments.split_last() {
+                    Some((last, others)) if node.scalar("funcvariadic")? => {
+                        self.list(["(", ", ", if others.is_empty() { "" } else { ", " }], others, true)?;
+                        self.list(["VARIADIC ", "", ")"], &[last], true)
+                    }
+                    _ => self.list(["(", ", ", ")"], &arguments, true),
+                }
+            }
+            (SQL_SYNTAX, _) => self.sql_syntax(&self.object(ObjectKind::Function, node.oid("funcid")?)?, &arguments),
+            (IMPLICIT_CAST, [argument, ..]) if !shows_casts => self.expression(argument, false),
+            (_, [argument, rest @ ..]) => {
+                // A cast that applies a length or a precision takes it as its second argument.
+                let modifier = rest.first().map(|node| node.datum()).transpose()?.flatten();
+                let modifier = modifier.and_then(<[u8]>::first_chunk).map_or(-1, |bytes| i32::from_le_bytes(*bytes));
+                self.cast(argument, node.oid("funcresulttype")?, modifier)
+            }
+            (_, []) => Err(Malformed("it has a cast of nothing").into()),
+        }
+    }
+
+    /// A function that was written with keywords, which is remembered since 14.
+    fn sql_syntax(&mut self, function: &Object, arguments: &[&Node<'_>]) -> Written {
+        let name = String::from_utf8_lossy(&function.name);
+        match (&*name, arguments) {
+            ("timezone", &[zone, time]) => self.list(["(", " AT TIME ZONE ", ")"], &[time, zone], false),
+            ("extract", &[field, time]) => {
+                self.put("EXTRACT(");
+                self.out.extend_from_slice(field.datum()?.unwrap_or_default());
+                self.list([" FROM ", "", ")"], &[time], false)
+            }
+            ("substring", &[text, from, ref len @ ..]) if function.arguments.get(1) == Some(&Oid(23)) => {
+                self.list(["SUBSTRING(", " FROM ", ""], &[text, from], false)?;
+                self.list([if len.is_empty() { "" } else { " FOR " }, "", ")"], len, false)
+            }
+            _ => unsupported(format_args!("the SQL syntax for {name}")),
+        }
+    }
+
+    fn operator(&mut self, node: &Node<'_>) -> Written {
+        let (operator, arguments) = (self.object(ObjectKind::Operator, node.oid("opno")?)?, node.children("args")?);
+        let (left, right) = arguments.split_at(usize::from(operator.arguments[0] != Oid::INVALID).min(arguments.len()));
+        self.list(["(", "", if left.is_empty() { "" } else { " " }], left, true)?;
+        let is_visible = names::is_visible(ObjectKind::Operator, &operator, &self.cx);
+        if !is_visible {
+            self.put("OPERATOR(");
+            names::qualifier(&operator, &self.cx, &mut self.out)?;
+        }
+        self.out.extend_from_slice(&operator.name);
+        self.put(if is_visible { "" } else { ")" });
+        self.list([if right.is_empty() { "" } else { " " }, "", ")"], right, true)
+    }
+}
