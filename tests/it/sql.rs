@@ -61,6 +61,34 @@ fn every_value_reads_back_unchanged_and_finds_its_row() {
 }
 
 #[test]
+fn the_cases_of_each_type_and_kind_of_change_replay() {
+    let cases = [
+        include_str!("../cases/types/scalars.sql"),
+        // Up to its DDL, which a script does not repeat.
+        include_str!("../cases/types/containers.sql").split_once("ALTER TYPE").unwrap().0,
+        include_str!("../cases/reported/values.sql"),
+        include_str!("../cases/core/rows.sql"),
+    ];
+    for script in cases {
+        assert_replays(&Cluster::newest(), script, &[]);
+    }
+}
+
+#[test]
+fn xml_keeps_what_its_output_function_drops() {
+    let has_xml = "SELECT setting LIKE '%libxml%' FROM pg_config WHERE name = 'CONFIGURE'";
+    let pg = Cluster::each_major().find(|pg| pg.query(has_xml) == "t").expect("a server built with libxml");
+    let setup = "CREATE TABLE t (x xml); ALTER TABLE t REPLICA IDENTITY FULL;";
+    let changes = r#"INSERT INTO t VALUES (E'\n\n<a/>'), ('<?xml version="1.0"?><a/>'), ('<a/>'), ('bare text');
+                     DELETE FROM t WHERE ctid = '(0,3)';"#;
+    let (recording, target) = (pg.record(&format!("{setup}\n-- start\n{changes}")), pg.database());
+    target.play(setup);
+    assert_replays_on(&recording, &target, &[]);
+    let stored = "SELECT x::text FROM t";
+    assert_eq!(target.query(stored), recording.database.query(stored));
+}
+
+#[test]
 fn settings_that_lose_information_are_overridden() {
     let settings = ["extra_float_digits=-3", "DateStyle=SQL,DMY", "search_path=public", "client_encoding=LATIN2"];
     assert_replays(&Cluster::newest(), VALUES, &settings.map(|setting| ["--set", setting]).concat());
@@ -146,6 +174,7 @@ fn identity_generated_and_untouched_columns_and_cascades_come_out_the_same() {
     for pg in Cluster::each_major() {
         assert!(!assert_replays(&pg, script, &[]).contains("BEGIN;\nCOMMIT;"));
     }
+    assert_replays(&Cluster::builder(Cluster::newest().major).wal_level("replica").start(), script, &[]);
     let recording = Cluster::newest().record(script);
     recording.decode(Seed::Live, "sql", &["replica-role=off"]).fails(1, &["IDENTITY", "replica-role"]);
 }

@@ -212,6 +212,25 @@ fn defaults_read_as_pg_get_expr_writes_them() {
 }
 
 #[test]
+fn a_default_that_is_stored_out_of_line_is_in_every_seed() {
+    let script = "
+        SELECT format('CREATE TABLE t (a text DEFAULT %L)', string_agg(md5(n::text), '')) FROM generate_series(1, 500) n \\gexec
+        -- start
+        INSERT INTO t DEFAULT VALUES; ALTER TABLE t ALTER a SET DEFAULT 'short'; INSERT INTO t DEFAULT VALUES;
+        CREATE TABLE u (LIKE t);
+        SELECT format('ALTER TABLE u ALTER a SET DEFAULT %L', a) FROM t WHERE a <> 'short' \\gexec
+        INSERT INTO u DEFAULT VALUES;";
+    let recording = Case::new(script).seeds(&[Seed::Live, Seed::Before, Seed::Pgdata]).record(Cluster::newest().major);
+    let decode = |seed| recording.decode(seed, "wal2json", &["include-default"]).text();
+    let live = decode(Seed::Live);
+    let long = format!(r#""columndefaults":["'{}'::text"]"#, recording.database.query("SELECT a FROM u"));
+    assert_eq!((live.matches(&long).count(), live.matches("'short'::text").count()), (2, 1));
+    assert_eq!(decode(Seed::Before), live);
+    recording.database.cluster.stop();
+    assert_eq!(decode(Seed::Pgdata), live);
+}
+
+#[test]
 fn a_default_that_cannot_be_written_is_refused_by_name() {
     let recording =
         Cluster::newest().record("CREATE TABLE t (a int DEFAULT CASE WHEN true THEN 1 END); INSERT INTO t VALUES (1);");

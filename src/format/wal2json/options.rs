@@ -6,8 +6,8 @@ use crate::format::{FormatOptions, OptionError};
 use crate::rows::Action;
 use crate::types::Session;
 
-const KNOWN: &str = "format-version, include-transaction, include-xids, include-timestamp, include-origin, include-lsn, \
-    include-schemas, include-types, include-type-oids, include-typmod, include-domain-data-type, \
+const KNOWN: &str = "format-version, include-transaction, include-xids, include-timestamp, include-origin, \
+    include-lsn, include-schemas, include-types, include-type-oids, include-typmod, include-domain-data-type, \
     include-column-positions, include-not-null, include-default, include-pk, numeric-data-types-as-string, \
     pretty-print, write-in-chunks, actions, filter-origins, filter-tables, add-tables, filter-msg-prefixes, \
     add-msg-prefixes";
