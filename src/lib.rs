@@ -31,7 +31,7 @@ mod engine;
 pub use base::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
 pub use catalog::{CatalogError, Column, Relation};
 pub use engine::{
-    Bound, Decoder, Error, Loss, Notice, Observer, Options, Phase, Report, Stats, TablePattern, save_catalog,
+    Bound, Decoder, Error, Loss, Notice, Observer, Options, Phase, Report, Stats, TablePattern, save_catalog, split,
 };
 pub use format::{FormatName, FormatOptions, Framing, OptionError};
 pub use pgwire::{ConnInfo, ConnectionError};

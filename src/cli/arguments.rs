@@ -62,16 +62,33 @@ impl Input {
     }
 }
 
-/// Which changes.
+/// Which part of the log.
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
-pub struct Selection {
+pub struct Span {
     /// Transactions that commit at or after this LSN or time [default: as early as can be decoded]
     #[arg(long, value_name = "LSN|TIME")]
     from: Option<Bound>,
     /// And before this one [default: the end of the WAL]
     #[arg(long, value_name = "LSN|TIME")]
     to: Option<Bound>,
+}
+
+impl Span {
+    pub fn apply(self, options: &mut Options) {
+        (options.from, options.to) = (self.from, self.to);
+    }
+}
+
+/// Which changes.
+#[derive(Args)]
+#[command(next_help_heading = "Selection")]
+pub struct Selection {
+    #[command(flatten)]
+    span: Span,
+    /// Go on after damaged or missing WAL, say what that loses, and exit with status 3
+    #[arg(long)]
+    skip_damage: bool,
     /// Only this table, by its name then or now, with its partitions; * and ? are wildcards (repeatable)
     #[arg(long, value_name = "PATTERN")]
     table: Vec<TablePattern>,
@@ -82,7 +99,8 @@ pub struct Selection {
 
 impl Selection {
     pub fn apply(self, options: &mut Options) {
-        (options.from, options.to, options.tables) = (self.from, self.to, self.table);
+        self.span.apply(options);
+        (options.skip_damage, options.tables) = (self.skip_damage, self.table);
         options.xids = self.xid.into_iter().map(|xid| Xid(xid as u32)).collect();
     }
 }

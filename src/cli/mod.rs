@@ -4,6 +4,7 @@ mod arguments;
 mod catalog;
 mod decode;
 mod size;
+mod split;
 mod terminal;
 
 use std::io::ErrorKind;
@@ -30,6 +31,7 @@ enum Command {
     Decode(decode::Decode),
     #[command(subcommand)]
     Catalog(catalog::Catalog),
+    Split(split::Split),
 }
 
 /// What a command that ran to its end could not give.
@@ -39,6 +41,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Decode(decode) => decode.run(),
         Command::Catalog(catalog) => catalog.run(),
+        Command::Split(split) => split.run(),
     };
     ExitCode::from(match outcome {
         Ok(losses) if losses.is_empty() => 0,

@@ -17,14 +17,9 @@ pub(super) struct Inputs {
 
 impl Inputs {
     pub fn open(options: &Options) -> Result<Self, Error> {
-        let own = options.pgdata.as_deref().filter(|_| options.wal.is_empty()).map(DataDir::wal).transpose()?;
-        let wal = own.map_or_else(|| options.wal.clone(), |own| vec![own]);
-        if wal.is_empty() {
-            return Err(Error::Usage("no WAL was given: name the pg_wal folder, an archive or segment files".into()));
-        }
         // The seed comes first, so that the WAL that is listed reaches it.
         let seed = seed(options)?;
-        let source = Source::open(&wal, options.timeline)?;
+        let source = source(options)?;
         check_cluster(&source, &seed)?;
         let encoding = seed.database_row().and_then(|database| Encoding::from_id(database.encoding));
         let encoding = encoding.ok_or_else(|| CatalogError::Unreadable {
@@ -34,6 +29,15 @@ impl Inputs {
         let session = Arc::new(Session::new(seed.major, encoding, &options.settings, &options.printers)?);
         Ok(Self { source, seed, session })
     }
+}
+
+pub(super) fn source(options: &Options) -> Result<Source, Error> {
+    let own = options.pgdata.as_deref().filter(|_| options.wal.is_empty()).map(DataDir::wal).transpose()?;
+    let wal = own.map_or_else(|| options.wal.clone(), |own| vec![own]);
+    if wal.is_empty() {
+        return Err(Error::Usage("no WAL was given: name the pg_wal folder, an archive or segment files".into()));
+    }
+    Ok(Source::open(&wal, options.timeline)?)
 }
 
 pub(super) fn seed(options: &Options) -> Result<Seed, Error> {

@@ -18,7 +18,9 @@ mod pipeline;
 mod plan;
 mod replay;
 mod report;
+mod salvage;
 mod schema;
+mod split;
 mod stream;
 mod tables;
 mod truncate;
@@ -33,10 +35,12 @@ pub use error::Error;
 pub use filter::TablePattern;
 pub use options::{Notice, Observer, Options, Phase};
 pub use report::{Loss, Report, Stats};
+pub use split::split;
 
 use crate::base::{Pool, with_deep_stack};
 use crate::format::{Format, FormatOptions};
 use crate::rows::{Event, Transaction};
+use crate::source::Source;
 use batch::Consumer;
 use inputs::Inputs;
 use pipeline::Pipeline;
@@ -96,16 +100,19 @@ impl Decoder {
     }
 
     fn run(self, pool: &Pool, format: Arc<dyn Format>, consumer: &mut dyn Consumer) -> Result<Report, Error> {
-        let Self { mut options, inputs: Inputs { mut source, mut seed, session } } = self;
+        let Self { mut options, inputs: Inputs { mut source, seed, session } } = self;
         options.two_phase |= format.needs().two_phase;
-        let run = || {
-            let plan = Plan::make(&mut source, pool, &mut seed, &options, plan::Purpose::Decode)?;
-            let report =
-                Stream::new(plan, seed, session, Arc::clone(&format), &options, consumer)?.run(&mut source, pool);
-            format.unidentified_tables().into_iter().for_each(|table| options.notify(&Notice::NoIdentity(table)));
-            report
+        let mut decode = |source: &mut Source, mut seed, options: &Options| {
+            let plan = Plan::make(source, pool, &mut seed, options, plan::Purpose::Decode)?;
+            Stream::new(plan, seed, Arc::clone(&session), Arc::clone(&format), options, consumer)?.run(source, pool)
         };
-        with_deep_stack(run).map_err(Error::Thread)?
+        let run = || match options.skip_damage {
+            true => salvage::run(&mut source, pool, &options, |source, part| decode(source, seed.clone(), part)),
+            false => decode(&mut source, seed, &options),
+        };
+        let report = with_deep_stack(run).map_err(Error::Thread)?;
+        format.unidentified_tables().into_iter().for_each(|table| options.notify(&Notice::NoIdentity(table)));
+        report
     }
 }
 

@@ -48,6 +48,10 @@ pub struct Options {
     pub two_phase_at: Option<Lsn>,
     /// Goes on where missing WAL leaves it unsure that the catalog describes the tables as they were.
     pub assume_catalog: bool,
+    /// Goes on after damaged or missing WAL, and reports what that loses.
+    pub skip_damage: bool,
+    /// What lies before this is damaged.
+    pub(crate) sound_from: Lsn,
     /// The budget in bytes for everything buffered.
     pub memory: usize,
     /// The bytes that an open transaction gathers before a format that asks for streaming gets them.
@@ -79,6 +83,8 @@ impl Default for Options {
             two_phase: false,
             two_phase_at: None,
             assume_catalog: false,
+            skip_damage: false,
+            sound_from: Lsn(0),
             memory: 256 << 20,
             stream_threshold: 64 << 20,
             temp_dir: std::env::temp_dir(),

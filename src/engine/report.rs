@@ -19,6 +19,21 @@ pub struct Report {
     pub stats: Stats,
 }
 
+impl Report {
+    /// Adds the report of a later range.
+    pub(super) fn append(&mut self, later: Self, is_first: bool) {
+        let (before, after) = (self.stats, later.stats);
+        self.stats = Stats {
+            wal_bytes: before.wal_bytes + after.wal_bytes,
+            rows: before.rows + after.rows,
+            buffer: before.buffer.plus(after.buffer),
+            ..after
+        };
+        (self.from, self.to) = (if is_first { later.from } else { self.from }, later.to);
+        self.losses.extend(later.losses);
+    }
+}
+
 /// Counters of a run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -42,6 +57,8 @@ pub struct Stats {
 pub enum Loss {
     /// A transaction began before the WAL at hand, and is left out.
     Incomplete { xid: Xid, commit: Lsn },
+    /// A stretch of the WAL is damaged or missing, up to the end if `to` is `None`.
+    Damage { from: Lsn, to: Option<Lsn>, cause: String },
     /// The range was to start at a time before the WAL at hand.
     BeforeWal { wanted: Timestamp, starts: Lsn },
     /// The server ran with `wal_level=minimal`, which leaves some rows out of the log.
@@ -67,8 +84,12 @@ impl fmt::Display for Loss {
         match self {
             Self::Incomplete { xid, commit } => write!(
                 f,
-                "transaction {xid}, which committed at LSN {commit}, is left out: it began before the WAL at hand; supply earlier segments"
+                "transaction {xid}, which committed at LSN {commit}, is left out: it may have begun in WAL that is not at hand; supply earlier segments"
             ),
+            Self::Damage { from, to, cause } => {
+                let to = to.map_or_else(|| "the end".into(), |to| to.to_string());
+                write!(f, "whatever was committed from LSN {from} to {to} is lost: {cause}")
+            }
             Self::BeforeWal { wanted, starts } => {
                 write!(
                     f,

@@ -46,6 +46,21 @@ pub struct Counters {
     pub total_bytes: u64,
 }
 
+impl Counters {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            spill_txns: self.spill_txns + other.spill_txns,
+            spill_count: self.spill_count + other.spill_count,
+            spill_bytes: self.spill_bytes + other.spill_bytes,
+            stream_txns: self.stream_txns + other.stream_txns,
+            stream_count: self.stream_count + other.stream_count,
+            stream_bytes: self.stream_bytes + other.stream_bytes,
+            total_txns: self.total_txns + other.total_txns,
+            total_bytes: self.total_bytes + other.total_bytes,
+        }
+    }
+}
+
 /// Whose tables a transaction wrote to. One that wrote to none is not replayed, not even as an empty one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reach {

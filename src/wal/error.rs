@@ -12,7 +12,7 @@ pub enum WalError {
     #[error(
         "{file}, LSN {lsn}: {fault}\n\
          cause: valid records follow from {resumes}, so this is damage and not the end of the WAL\n\
-         remedy: fetch the segment again from the archive or a standby, or stop before it with --to {lsn}"
+         remedy: fetch the segment again from the archive or a standby, pass --skip-damage, or stop with --to {lsn}"
     )]
     Damaged { file: String, lsn: Lsn, fault: Fault, resumes: Lsn },
 

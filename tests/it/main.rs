@@ -6,8 +6,15 @@
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod connect;
+mod damage;
+mod decode;
 mod harness;
+mod interleaving;
+mod json;
+mod library;
+mod ranges;
 mod sql;
 mod support;
+mod transactions;
 mod types;
 mod wal2json;

@@ -1,6 +1,6 @@
 //! Finds a place to start reading. The log has no index, so checkpoints are searched for, a segment at a time.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use crate::base::{Lsn, Pool, Xid};
@@ -28,32 +28,40 @@ impl From<Checkpoint> for Anchor {
 }
 
 impl Anchor {
-    /// The last checkpoint before `lsn`.
-    pub fn at(source: &mut Source, pool: &Pool, lsn: Lsn) -> Result<Self, Error> {
-        Self::search(source, pool, lsn, |_| true)
+    /// The last checkpoint before `lsn`. Nothing before `floor` is read.
+    pub fn at(source: &mut Source, pool: &Pool, lsn: Lsn, floor: Lsn) -> Result<Self, Error> {
+        Self::search(source, pool, floor..lsn, |_| true)
     }
 
     /// An earlier one than `later`, from which `xid` is whole if the WAL goes back that far.
-    pub fn before(source: &mut Source, pool: &Pool, later: &Self, xid: Xid) -> Result<Option<Self>, Error> {
+    pub fn before(source: &mut Source, pool: &Pool, later: &Self, xid: Xid, floor: Lsn) -> Result<Option<Self>, Error> {
         if later.is_earliest {
             return Ok(None);
         }
-        Self::search(source, pool, later.lsn, |checkpoint| {
+        Self::search(source, pool, floor..later.lsn, |checkpoint| {
             checkpoint.redo < later.lsn && !xid.precedes(checkpoint.next_xid)
         })
         .map(Some)
     }
 
-    fn search(source: &mut Source, pool: &Pool, lsn: Lsn, suits: impl Fn(&Checkpoint) -> bool) -> Result<Self, Error> {
+    fn search(
+        source: &mut Source,
+        pool: &Pool,
+        within: Range<Lsn>,
+        suits: impl Fn(&Checkpoint) -> bool,
+    ) -> Result<Self, Error> {
+        let Range { start: floor, end: lsn } = within;
         let geometry = source.geometry();
         let own = geometry.segment_start(lsn);
         let last = if source.segment_from(own) == Some(own) { own } else { source.segment_before(lsn).unwrap_or(own) };
-        let mut first =
-            std::iter::successors(Some(last), |&segment| source.segment_before(segment)).last().unwrap_or(last);
+        let mut first = std::iter::successors(Some(last), |&segment| source.segment_before(segment))
+            .last()
+            .unwrap_or(last)
+            .max(floor);
         let mut segment = last;
         loop {
             let mut found = None;
-            let scanned = scan(source, pool, segment, lsn.min(geometry.segment_end(segment)), |content| {
+            let scanned = scan(source, pool, segment.max(floor), lsn.min(geometry.segment_end(segment)), |content| {
                 match content {
                     Content::Checkpoint(checkpoint) if checkpoint.redo >= first && suits(&checkpoint) => {
                         found = Some(checkpoint)
@@ -62,7 +70,7 @@ impl Anchor {
                 }
                 ControlFlow::Continue(())
             });
-            match (scanned, found, source.segment_before(segment)) {
+            match (scanned, found, source.segment_before(segment).filter(|_| segment > floor)) {
                 // Damage before the range's own segment only limits how far back reading can start.
                 (Err(WalError::Damaged { .. }), ..) if segment < last => first = geometry.segment_end(segment),
                 (Err(error), ..) => return Err(error.into()),

@@ -60,8 +60,11 @@ impl Plan {
             if survey.findings.files != seed.files {
                 // A catalog was rewritten, and its other files have to be watched too.
                 seed.files = survey.findings.files;
-            } else if let Some(earlier) =
-                survey.too_early().map(|xid| Anchor::before(source, pool, &anchor, xid)).transpose()?.flatten()
+            } else if let Some(earlier) = survey
+                .too_early()
+                .map(|xid| Anchor::before(source, pool, &anchor, xid, options.sound_from))
+                .transpose()?
+                .flatten()
             {
                 anchor = earlier;
             } else if given.is_none()
@@ -117,7 +120,7 @@ impl Plan {
 }
 
 /// The range as LSNs. The start is `None` if it is to be the earliest possible.
-fn bounds(
+pub(super) fn bounds(
     source: &mut Source,
     pool: &Pool,
     options: &Options,
@@ -167,8 +170,8 @@ fn first_anchor(
     let start = from.or(source.segment_from(Lsn(0))).unwrap_or_default();
     let at_hand = |lsn: Lsn| {
         let segment = source.geometry().segment_start(lsn);
-        source.segment_from(segment) == Some(segment)
-            || lsn <= source.geometry().record_start(segment) && source.segment_before(lsn).is_some()
+        let is_at_edge = lsn <= source.geometry().record_start(segment) && source.segment_before(lsn).is_some();
+        lsn >= options.sound_from && (source.segment_from(segment) == Some(segment) || is_at_edge)
     };
     if !at_hand(start) {
         return Err(source.missing(start).into());
@@ -181,7 +184,7 @@ fn first_anchor(
         }
         .into());
     }
-    Anchor::at(source, pool, if at_hand(seed.lsn) { start.min(seed.lsn) } else { start })
+    Anchor::at(source, pool, if at_hand(seed.lsn) { start.min(seed.lsn) } else { start }, options.sound_from)
 }
 
 fn check_catalog(source: &Source, seed: &Seed, survey: &Survey) -> Result<(), CatalogError> {

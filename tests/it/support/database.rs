@@ -104,7 +104,9 @@ impl Session {
     /// Returns when the server has run all of `sql`.
     #[track_caller]
     pub fn run(&mut self, sql: &str) {
-        let sent = writeln!(self.psql.stdin.as_ref().unwrap(), "{sql}\n;\n\\echo played");
+        // psql 18 takes an empty statement after COPY's data for another COPY, and waits for more.
+        let end = if sql.trim_end().ends_with("\\.") { "" } else { ";" };
+        let sent = writeln!(self.psql.stdin.as_ref().unwrap(), "{sql}\n{end}\n\\echo played");
         if sent.is_err() || !self.output.by_ref().split(b'\n').any(|line| line.unwrap() == b"played") {
             let mut errors = Vec::new();
             self.errors.rewind().and_then(|()| self.errors.read_to_end(&mut errors)).unwrap();

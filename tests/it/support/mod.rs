@@ -21,6 +21,7 @@ pub mod installation;
 pub mod process;
 pub mod random;
 pub mod recording;
+pub mod segments;
 
 pub use case::{Case, Seed};
 pub use cluster::Cluster;
