@@ -100,12 +100,16 @@ impl Pool {
             if let Some(result) = task.poll() {
                 return result;
             }
-            let job = self.shared.queue().jobs.pop_front();
-            match job {
-                Some(job) => job(),
-                None => return task.0.recv().expect("a worker thread panicked"),
+            if !self.help() {
+                return task.0.recv().expect("a worker thread panicked");
             }
         }
+    }
+
+    /// Runs one queued job; false if there is none.
+    pub fn help(&self) -> bool {
+        let job = self.shared.queue().jobs.pop_front();
+        job.map(|job| job()).is_some()
     }
 }
 

@@ -16,7 +16,7 @@ use super::size;
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct Input {
-    /// Segment files, or folders of them
+    /// Segment files, folders or tar files of them, or s3:// prefixes [default: a stream from -d]
     #[arg(value_name = "WAL")]
     wal: Vec<PathBuf>,
     /// A live server or standby, as psql's -d takes it
@@ -31,6 +31,9 @@ pub struct Input {
     /// The database, if -d does not name it or --pgdata has several
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
+    /// The URL of an S3 store other than Amazon's [default: $AWS_ENDPOINT_URL]
+    #[arg(long, value_name = "URL")]
+    s3_endpoint: Option<String>,
     /// The timeline whose history to follow [default: the newest]
     #[arg(long, value_name = "N")]
     timeline: Option<u32>,
@@ -52,6 +55,7 @@ impl Input {
             .transpose()
             .map_err(|error| Error::Usage(error.to_string()))?;
         options.wal = self.wal;
+        options.s3_endpoint = self.s3_endpoint;
         options.catalog = self.catalog;
         options.pgdata = self.pgdata;
         options.database = self.database;
@@ -72,11 +76,14 @@ pub struct Span {
     /// And before this one [default: the end of the WAL]
     #[arg(long, value_name = "LSN|TIME")]
     to: Option<Bound>,
+    /// After a failover, only what the old primary committed and the new one never received
+    #[arg(long)]
+    diverged: bool,
 }
 
 impl Span {
     pub fn apply(self, options: &mut Options) {
-        (options.from, options.to) = (self.from, self.to);
+        (options.from, options.to, options.diverged) = (self.from, self.to, self.diverged);
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Error, Options};
 use crate::base::{Lsn, Pool};
 use crate::catalog::{CatalogError, Seed};
-use crate::source::{DataDir, Source};
+use crate::source::{DataDir, Request, Source};
 use crate::types::{Encoding, Session};
 use crate::wal::Feed;
 
@@ -34,17 +34,29 @@ impl Inputs {
 pub(super) fn source(options: &Options) -> Result<Source, Error> {
     let own = options.pgdata.as_deref().filter(|_| options.wal.is_empty()).map(DataDir::wal).transpose()?;
     let wal = own.map_or_else(|| options.wal.clone(), |own| vec![own]);
-    if wal.is_empty() {
-        return Err(Error::Usage("no WAL was given: name the pg_wal folder, an archive or segment files".into()));
+    if wal.is_empty() && options.diverged {
+        return Err(Error::Usage("--diverged needs the old primary's WAL: name its pg_wal folder".into()));
     }
-    Ok(Source::open(&wal, options.timeline)?)
+    if wal.is_empty() && options.server.is_none() {
+        return Err(Error::Usage(
+            "no WAL was given: name the pg_wal folder, an archive or segment files, or a server with -d".into(),
+        ));
+    }
+    let (server, timeline, diverged) = (options.server.as_ref(), options.timeline, options.diverged);
+    Ok(Source::open(&Request { places: &wal, server, timeline, diverged, ..files(options) })?)
+}
+
+/// The WAL files that were named, on their newest timeline.
+fn files(options: &Options) -> Request<'_> {
+    let (temp_dir, s3_endpoint) = (&options.temp_dir, options.s3_endpoint.as_deref());
+    Request { places: &options.wal, server: None, timeline: None, diverged: false, temp_dir, s3_endpoint }
 }
 
 pub(super) fn seed(options: &Options) -> Result<Seed, Error> {
     let seed = match (&options.catalog, &options.pgdata, &options.server) {
         (Some(path), ..) => Seed::load(path)?,
         (None, Some(path), _) => {
-            Seed::from_pgdata(path, options.database.as_deref(), &options.wal, &Pool::new(options.threads()))?
+            Seed::from_pgdata(path, options.database.as_deref(), &files(options), &Pool::new(options.threads()))?
         }
         (None, None, Some(server)) => Seed::from_server(
             &options.database.as_ref().map_or_else(|| server.clone(), |name| server.with_database(name)),

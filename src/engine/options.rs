@@ -14,8 +14,10 @@ use crate::types::{Printers, Settings};
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
-    /// Segment files, and folders of them.
+    /// Segment files, folders or tar files of them, and `s3://` prefixes. If empty, the WAL comes from `server`.
     pub wal: Vec<PathBuf>,
+    /// The URL of an S3 store other than Amazon's, in place of `AWS_ENDPOINT_URL`.
+    pub s3_endpoint: Option<String>,
     /// A live server or standby to take the catalog from.
     pub server: Option<ConnInfo>,
     /// A saved catalog, which is used rather than the server's.
@@ -31,6 +33,8 @@ pub struct Options {
     pub to: Option<Bound>,
     /// The timeline whose history to follow. By default, the newest.
     pub timeline: Option<Timeline>,
+    /// Only what the old primary committed after the point where the newest timeline branched off.
+    pub diverged: bool,
     /// If not empty, only these tables, by their names then or now, with their partitions.
     pub tables: Vec<TablePattern>,
     /// If not empty, only these transactions.
@@ -68,6 +72,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             wal: Vec::new(),
+            s3_endpoint: None,
             server: None,
             catalog: None,
             pgdata: None,
@@ -75,6 +80,7 @@ impl Default for Options {
             from: None,
             to: None,
             timeline: None,
+            diverged: false,
             tables: Vec::new(),
             xids: Vec::new(),
             settings: Settings::default(),
@@ -139,6 +145,8 @@ pub enum Notice {
     CatalogGap(Lsn),
     /// The format left out updates or deletes of this table, as its plugin does where there is no replica identity.
     NoIdentity(String),
+    /// No timeline was given, and the newest leaves this earlier one at this LSN, within the range.
+    LeavesTimeline(Timeline, Lsn),
 }
 
 impl fmt::Display for Notice {
@@ -149,6 +157,10 @@ impl fmt::Display for Notice {
                 f,
                 "table {table} has no replica identity, so this format leaves out its updates and deletes; use \
                  --old-rows to get them"
+            ),
+            Self::LeavesTimeline(timeline, lsn) => write!(
+                f,
+                "timeline {timeline} is left at LSN {lsn} for a newer one; --diverged shows what it committed after that"
             ),
             Self::CatalogGap(lsn) => write!(
                 f,

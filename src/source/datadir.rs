@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 use std::ops::ControlFlow;
 use std::path::{Component, Path, PathBuf};
 
 use super::SourceError;
+use super::codec::Codec;
 use crate::base::Oid;
 use crate::wal::{BLOCK_SIZE, Locator};
 
@@ -172,13 +173,9 @@ fn find_tars(path: &Path) -> Result<(PathBuf, BTreeMap<String, PathBuf>), Source
 }
 
 fn decompress(path: &Path) -> io::Result<Box<dyn Read>> {
-    let file = io::BufReader::new(File::open(path)?);
-    Ok(match path.extension().and_then(|extension| extension.to_str()) {
-        Some("gz") => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-        Some("lz4") => Box::new(lz4_flex::frame::FrameDecoder::new(file)),
-        Some("zst") => Box::new(zstd::Decoder::with_buffer(file)?),
-        _ => Box::new(file),
-    })
+    let mut file = io::BufReader::new(File::open(path)?);
+    let codec = Codec::detect(file.fill_buf()?, None, &path.display().to_string()).map_err(io::Error::other)?;
+    codec.unpack(file)
 }
 
 impl Archive {

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::base::Timeline;
+use crate::pgwire::ConnectionError;
 use crate::wal::WalError;
 
 /// The WAL cannot be found or opened.
@@ -28,7 +29,7 @@ pub enum SourceError {
 
     #[error(
         "{file}, line {line}: not an entry of a timeline history\n\
-         cause: each line has a timeline and an LSN, both in rising order\n\
+         cause: each line has an earlier timeline, in rising order, and the LSN at which it was left\n\
          remedy: fetch the file again from the archive or the server"
     )]
     BadHistory { file: String, line: usize },
@@ -73,6 +74,82 @@ pub enum SourceError {
     )]
     DamagedDataDir { path: PathBuf, what: &'static str },
 
+    #[error(
+        "{places}: no WAL of timeline {timeline} is there\n\
+         cause: no written segment is on that timeline, or on one that leads to it\n\
+         remedy: supply its segments, or choose another --timeline"
+    )]
+    NoTimeline { timeline: Timeline, places: String },
+
+    #[error(
+        "{places}: --diverged finds no failover\n\
+         cause: it needs the old primary's segments, and the history of a later timeline that says where it branches off\n\
+         remedy: give the old primary's pg_wal, and name the new primary with -d or add its newest .history file"
+    )]
+    NoFailover { places: String },
+
+    #[error(
+        "{file}: the WAL belongs to another cluster than {other}\n\
+         cause: the one has the system identifier {id} and the other {other_id}, so two clusters' WAL is mixed\n\
+         remedy: name only the folders or files of one cluster; pg_controldata shows its identifier"
+    )]
+    Mixed { file: String, id: u64, other: String, other_id: u64 },
+
+    #[error(
+        "{file}: the file is encrypted\n\
+         cause: it was written with {with}, and walrow does not decrypt\n\
+         remedy: fetch the segments with the archiver, as by `pgbackrest archive-get` or `wal-g wal-fetch`, and give their folder"
+    )]
+    Encrypted { file: String, with: &'static str },
+
+    #[error(
+        "{file}: the file is neither WAL nor compressed in a way that walrow knows\n\
+         cause: it does not start as gzip, lz4, zstd, bzip2, xz, lzma or brotli do, so it may be encrypted\n\
+         remedy: fetch the segments with the tool that archived them, and give their folder"
+    )]
+    UnknownPacking { file: String },
+
+    #[error(
+        "{file}: cannot be unpacked\n\
+         cause: {source}; the file is damaged, cut short or encrypted\n\
+         remedy: fetch it again from the archive or a standby"
+    )]
+    Corrupt { file: String, source: io::Error },
+
+    #[error(
+        "{}: cannot keep unpacked or fetched WAL there\n\
+         cause: {source}\n\
+         remedy: free space there, or choose another folder with --temp-dir or TMPDIR",
+        folder.display()
+    )]
+    Spool { folder: PathBuf, source: io::Error },
+
+    #[error(
+        "{url}: cannot be read\n\
+         cause: {cause}\n\
+         remedy: check the bucket, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and --s3-endpoint if the store is not Amazon's"
+    )]
+    Bucket { url: String, cause: String },
+
+    #[error(
+        "{url}: cannot be read\n\
+         cause: this walrow was built without the feature s3\n\
+         remedy: use a build that has it, or copy the files to a folder"
+    )]
+    NoS3 { url: String },
+
+    #[error(transparent)]
+    Connection(#[from] ConnectionError),
+
     #[error(transparent)]
     Wal(#[from] WalError),
+}
+
+impl From<SourceError> for WalError {
+    fn from(error: SourceError) -> Self {
+        match error {
+            SourceError::Wal(error) => error,
+            error => Self::Source(Box::new(error)),
+        }
+    }
 }

@@ -1,133 +1,139 @@
-//! Segment files: their names, and their bytes, plain or compressed.
+//! One stored file, be it on disk, inside a tar file or in a bucket.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::path::Path;
+use std::sync::Arc;
 
 use super::SourceError;
-use crate::base::{Lsn, Timeline};
-use crate::wal::{Extent, Geometry, SegmentHeader};
+use super::codec::Codec;
+use super::name::Name;
+use super::spool::{Spooled, fill};
+use crate::wal::SegmentHeader;
 
-/// The three numbers in a segment's name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct SegmentId {
-    log: u32,
-    segment: u32,
-    pub timeline: Timeline,
+/// Bytes that can be read at any offset, from any thread.
+#[derive(Clone)]
+pub(super) enum Bytes {
+    /// The file is opened anew for each read: that shows when the server has recycled it, and holds no descriptors.
+    Disk {
+        path: Arc<Path>,
+        start: u64,
+        len: u64,
+    },
+    Spooled(Spooled),
 }
 
-impl SegmentId {
-    pub fn start(self, geometry: Geometry) -> Option<Lsn> {
-        let low = u32::try_from(u64::from(self.segment) * geometry.segment_size).ok()?;
-        Some(Lsn(u64::from(self.log) << 32 | u64::from(low)))
+impl Bytes {
+    pub fn of_file(path: &Path) -> Self {
+        Self::Disk { path: path.into(), start: 0, len: u64::MAX }
     }
-}
 
-pub(super) enum Name {
-    Segment(SegmentId),
-    History(Timeline),
-}
-
-impl Name {
-    pub fn parse(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.to_str()?;
-        let hex = |at: usize| u32::from_str_radix(name.get(at..at + 8)?, 16).ok();
-        let timeline = Timeline(hex(0)?);
-        if name.get(8..)? == ".history" {
-            return Some(Self::History(timeline));
-        }
-        let id = SegmentId { log: hex(8)?, segment: hex(16)?, timeline };
-        matches!(name.get(24..)?, "" | ".zst").then_some(Self::Segment(id))
-    }
-}
-
-/// The files among `paths`, and those in the folders among them.
-pub(super) fn list(paths: &[PathBuf]) -> Result<Vec<PathBuf>, SourceError> {
-    let mut files = Vec::new();
-    for path in paths {
-        let failed = |source| SourceError::Io { path: path.clone(), source };
-        if fs::metadata(path).map_err(failed)?.is_dir() {
-            for entry in fs::read_dir(path).map_err(failed)? {
-                files.push(entry.map_err(failed)?.path());
+    /// Fills the buffer as far as there are bytes, and returns how many.
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::Spooled(spooled) => spooled.read_at(offset, buffer),
+            Self::Disk { path, start, len } => {
+                let mut file = match fs::File::open(path) {
+                    // pg_receivewal has finished it in the meantime.
+                    Err(_) if path.extension().is_some_and(|ending| ending == "partial") && !path.exists() => {
+                        fs::File::open(path.with_extension(""))?
+                    }
+                    file => file?,
+                };
+                file.seek(SeekFrom::Start(start + offset))?;
+                let (filled, error) = fill(file.take(len.saturating_sub(offset)), buffer);
+                error.map_or(Ok(filled), Err)
             }
-        } else {
-            files.push(path.clone());
         }
     }
-    Ok(files)
 }
 
-pub(super) fn read(path: &Path) -> Result<Vec<u8>, SourceError> {
-    fs::read(path).map_err(|source| SourceError::Io { path: path.to_owned(), source })
+struct Sequential {
+    bytes: Bytes,
+    offset: u64,
 }
 
-pub(super) struct SegmentFile {
-    pub id: SegmentId,
-    path: PathBuf,
-    label: Arc<str>,
-    is_compressed: OnceLock<bool>,
-}
-
-impl SegmentFile {
-    pub fn new(path: PathBuf, id: SegmentId) -> Self {
-        Self { id, label: path.display().to_string().into(), path, is_compressed: OnceLock::new() }
+impl Read for Sequential {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.bytes.read_at(self.offset, buffer).inspect(|&len| self.offset += len as u64)
     }
+}
 
-    fn is_compressed(&self) -> bool {
-        const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
-        let sniff = || io::Result::Ok(BufReader::with_capacity(4, File::open(&self.path)?).fill_buf()? == ZSTD_MAGIC);
-        *self.is_compressed.get_or_init(|| sniff().unwrap_or(false))
-    }
+pub(super) enum Home {
+    Here(Bytes),
+    #[cfg(feature = "s3")]
+    Bucket(super::s3::Object),
+}
 
-    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut file = File::open(&self.path)?;
-        if self.is_compressed() {
-            let mut decoder = zstd::Decoder::new(file)?;
-            io::copy(&mut decoder.by_ref().take(offset), &mut io::sink())?;
-            return fill(decoder, buffer);
+pub(super) struct File {
+    pub name: Name,
+    /// Where it is, for messages.
+    pub label: Arc<str>,
+    pub home: Home,
+}
+
+/// What a file holds.
+pub(super) enum Content {
+    Plain(Bytes),
+    Packed(Box<dyn Read>),
+}
+
+impl Content {
+    pub fn into_reader(self) -> Box<dyn Read> {
+        match self {
+            Self::Plain(bytes) => Box::new(Sequential { bytes, offset: 0 }),
+            Self::Packed(reader) => reader,
         }
-        file.seek(SeekFrom::Start(offset))?;
-        fill(file, buffer)
     }
+}
 
-    fn first_bytes(&self) -> Result<[u8; SegmentHeader::SIZE], SourceError> {
-        let mut bytes = [0; SegmentHeader::SIZE];
-        self.read_at(0, &mut bytes).map_err(|source| SourceError::Io { path: self.path.clone(), source })?;
-        Ok(bytes)
-    }
-
-    pub fn header(&self) -> Result<Option<SegmentHeader>, SourceError> {
-        Ok(SegmentHeader::parse(&self.first_bytes()?, &self.label)?)
-    }
-
-    /// Whether it is blank, or recycled and still holds an earlier segment's pages.
-    pub fn is_unused(&self, start: Lsn) -> Result<bool, SourceError> {
-        let bytes = self.first_bytes()?;
-        let is_older = |header: SegmentHeader| {
-            header.address < start && header.geometry.segment_start(header.address) == header.address
+impl File {
+    pub fn content(&self) -> Result<Content, SourceError> {
+        let bytes = match &self.home {
+            Home::Here(bytes) => bytes.clone(),
+            #[cfg(feature = "s3")]
+            Home::Bucket(object) => Bytes::Spooled(object.bytes()?),
         };
-        Ok(bytes == [0; SegmentHeader::SIZE] || SegmentHeader::parse(&bytes, &self.label)?.is_some_and(is_older))
-    }
-
-    pub fn extent(self: &Arc<Self>, offset: u64, segment_size: u64) -> Extent {
-        let rest = (segment_size - offset) as usize;
-        let len = if self.is_compressed() { rest } else { rest.min(Extent::GOOD_SIZE) };
-        let file = Arc::clone(self);
-        Extent { len, file: Arc::clone(&self.label), fill: Box::new(move |buffer| file.read_at(offset, buffer)) }
-    }
-}
-
-/// Reads until the buffer is full or the input ends.
-fn fill(mut input: impl Read, buffer: &mut [u8]) -> io::Result<usize> {
-    let mut filled = 0;
-    while filled < buffer.len() {
-        match input.read(&mut buffer[filled..]) {
-            Ok(0) => break,
-            Ok(len) => filled += len,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
+        let mut stored = BufReader::with_capacity(128 << 10, Sequential { bytes: bytes.clone(), offset: 0 });
+        let head = stored.fill_buf().map_err(|source| self.unreadable(source))?;
+        match Codec::detect(head, self.name.packing, &self.label)? {
+            Codec::Plain => Ok(Content::Plain(bytes)),
+            codec => codec.unpack(stored).map(Content::Packed).map_err(|source| self.corrupt(source)),
         }
     }
-    Ok(filled)
+
+    /// The first `limit` bytes of the content, or all of it if it has fewer.
+    pub fn head(&self, limit: u64) -> Result<Vec<u8>, SourceError> {
+        let mut bytes = Vec::new();
+        match self.content()?.into_reader().take(limit).read_to_end(&mut bytes) {
+            Err(source) if !self.name.is_partial => Err(self.corrupt(source)),
+            _ => Ok(bytes),
+        }
+    }
+
+    pub fn segment_header(&self) -> Result<Option<SegmentHeader>, SourceError> {
+        Ok(SegmentHeader::parse(&self.head(SegmentHeader::SIZE as u64)?, &self.label)?)
+    }
+
+    /// Says whether the content will be wanted soon, or not for a while. Only a download has any use for that.
+    #[cfg_attr(not(feature = "s3"), expect(unused_variables))]
+    pub fn expect(&self, is_wanted: bool) {
+        match &self.home {
+            Home::Here(_) => {}
+            #[cfg(feature = "s3")]
+            Home::Bucket(object) => object.expect(is_wanted),
+        }
+    }
+
+    pub fn unreadable(&self, source: io::Error) -> SourceError {
+        SourceError::Io { path: (*self.label).into(), source }
+    }
+
+    /// For an error in unpacking, unless the system reported it.
+    pub fn corrupt(&self, source: io::Error) -> SourceError {
+        match source.raw_os_error() {
+            Some(_) => self.unreadable(source),
+            None => SourceError::Corrupt { file: self.label.to_string(), source },
+        }
+    }
 }

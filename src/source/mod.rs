@@ -1,120 +1,253 @@
 //! Re-readable WAL bytes along a timeline, from wherever they are kept.
 //!
+//! ```text
+//! folders, tar files, buckets ─> listing ─> archive ─> segment ─> file, codec ─┐
+//! a live server ───────────────> server ───────────────────────────────────────┴─> spool ─> wal::Reader
+//! ```
+//!
 //! A source hands out bytes and says where they came from. Whether they are sound is for `wal` to judge.
+//!
+//! Invariant: no byte is handed out that lies on another branch than the source's [`History`].
 
+mod archive;
+mod codec;
 mod datadir;
 mod error;
 mod file;
 mod history;
+mod listing;
+mod name;
 mod recovery;
+#[cfg(feature = "s3")]
+mod s3;
+mod segment;
+mod server;
+mod spool;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use archive::Archive;
 pub(crate) use datadir::{DataDir, GLOBAL_TABLESPACE, database_folder};
 pub use error::SourceError;
-use file::{Name, SegmentFile};
 pub(crate) use history::History;
+use listing::Listing;
 pub(crate) use recovery::{RecoveryStart, State};
+use segment::Cluster;
+use server::Server;
 
-use crate::base::{Lsn, Timeline};
+use crate::base::{Lsn, Pool, Timeline};
+use crate::pgwire::ConnInfo;
 use crate::wal::{Extent, Feed, Geometry, WalError};
 
+/// Where to look for WAL, and which of it to take.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    /// Files, folders and `s3://` prefixes.
+    pub places: &'a [PathBuf],
+    /// It supplies the WAL if there are no places.
+    pub server: Option<&'a ConnInfo>,
+    pub timeline: Option<Timeline>,
+    /// Asks for the branch that the last failover left behind.
+    pub diverged: bool,
+    pub temp_dir: &'a Path,
+    #[cfg_attr(not(feature = "s3"), expect(dead_code))]
+    pub s3_endpoint: Option<&'a str>,
+}
+
 pub(crate) struct Source {
-    geometry: Geometry,
+    listing: Arc<Listing>,
+    cluster: Arc<Cluster>,
     history: History,
-    /// The segments on the timeline's history, by their first LSN.
-    segments: BTreeMap<Lsn, Arc<SegmentFile>>,
-    /// Where the user said to look, for messages.
-    places: String,
+    archive: Archive,
+    /// It has the last word on all that it still has, and on where the log ends.
+    server: Option<Server>,
+    /// A server that has not been asked for WAL yet.
+    reserve: Option<ConnInfo>,
+    onward: Option<Box<Source>>,
+    fork: Option<Lsn>,
 }
 
 impl Source {
-    /// Finds the segments in files and folders, and follows `timeline`, or else the newest one.
-    pub fn open(paths: &[PathBuf], timeline: Option<Timeline>) -> Result<Self, SourceError> {
-        let places = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
-        let (mut files, mut histories) = (Vec::new(), BTreeMap::new());
-        for path in file::list(paths)? {
-            match Name::parse(&path) {
-                Some(Name::Segment(id)) => files.push(SegmentFile::new(path, id)),
-                Some(Name::History(timeline)) => drop(histories.insert(timeline, path)),
-                None => {}
-            }
+    pub fn open(request: &Request<'_>) -> Result<Self, SourceError> {
+        let listing = Arc::new(Listing::make(request)?);
+        let spool = Arc::clone(&listing.spool);
+        if let ([], Some(info)) = (request.places, request.server) {
+            let mut server = Server::connect(info, &spool)?;
+            let timeline = request.timeline.unwrap_or(server.history.timeline);
+            let Some(span) = server.history.span(timeline) else {
+                return Err(SourceError::NoTimeline { timeline, places: server.label });
+            };
+            server.span.end = server.span.end.min(span.end);
+            let cluster = Arc::new(Cluster { geometry: server.geometry, witness: server.label.as_str().into(), spool });
+            return Self::along(&listing, &cluster, server.history.up_to(timeline), Some(server));
         }
-        files.sort_by_key(|file| file.id);
-        let header = files.iter().find_map(|file| file.header().transpose()).transpose()?;
-        let geometry = header.ok_or_else(|| SourceError::NoWal { places: places.clone() })?.geometry;
-
-        let timelines = || files.iter().map(|file| file.id.timeline);
-        let timeline = timeline.or(timelines().max()).unwrap_or(Timeline(1));
-        let history = match histories.get(&timeline) {
-            Some(path) => History::parse(timeline, &file::read(path)?, &path.display().to_string())?,
-            None if timelines().any(|other| other < timeline) => {
-                return Err(SourceError::NoHistory { timeline, places });
+        let (geometry, witness) = listing.geometry()?;
+        let cluster = Arc::new(Cluster { geometry, witness, spool });
+        if request.diverged {
+            return Self::left_behind(&listing, &cluster, request);
+        }
+        let timeline = request.timeline.unwrap_or(listing.newest_timeline());
+        let history = match listing.history(timeline)? {
+            Some(history) => history,
+            None if !listing.timelines().any(|other| other == timeline) => {
+                return Err(SourceError::NoTimeline { timeline, places: listing.places.clone() });
+            }
+            None if listing.timelines().any(|other| other < timeline) => {
+                let server = request.server.and_then(|info| connect(info, &cluster).ok());
+                let history = server.map(|server| server.history).filter(|history| history.has(timeline));
+                history
+                    .ok_or_else(|| SourceError::NoHistory { timeline, places: listing.places.clone() })?
+                    .up_to(timeline)
             }
             None => History::unknown(timeline),
         };
-        // A new timeline's first segment starts with a copy of the old one's, so its last byte decides.
-        let on_history = |(start, file): &(Lsn, Arc<SegmentFile>)| {
-            history.timeline_at(Lsn(geometry.segment_end(*start).0 - 1)) == file.id.timeline
+        Ok(Self { reserve: request.server.cloned(), ..Self::along(&listing, &cluster, history, None)? })
+    }
+
+    fn along(
+        listing: &Arc<Listing>,
+        cluster: &Arc<Cluster>,
+        history: History,
+        server: Option<Server>,
+    ) -> Result<Self, SourceError> {
+        let (listing, cluster, archive) =
+            (Arc::clone(listing), Arc::clone(cluster), Archive::new(listing, cluster, &history)?);
+        let source = Self { listing, cluster, history, archive, server, reserve: None, onward: None, fork: None };
+        match source.segment_from(Lsn(0)) {
+            Some(_) => Ok(source),
+            None => Err(SourceError::NoTimeline { timeline: source.history.timeline, places: source.places() }),
+        }
+    }
+
+    /// The old primary's branch, with the new primary's as [`Self::onward`].
+    fn left_behind(listing: &Arc<Listing>, cluster: &Arc<Cluster>, request: &Request<'_>) -> Result<Self, SourceError> {
+        let places = listing.places.clone();
+        let newest = listing.newest_timeline();
+        // The server may be the old primary as well as the new one.
+        let server = request.server.map(|info| connect(info, cluster)).transpose();
+        let (new, server) = match (server, listing.history(newest)?) {
+            (Ok(Some(server)), _) if server.history.timeline >= newest => (server.history.clone(), Some(server)),
+            (_, Some(history)) if listing.timelines().any(|timeline| timeline < newest) => (history, None),
+            (Err(error), _) => return Err(error),
+            _ => return Err(SourceError::NoFailover { places }),
         };
-        let mut segments: BTreeMap<_, _> = files
-            .into_iter()
-            .filter_map(|file| Some((file.id.start(geometry)?, Arc::new(file))))
-            .filter(on_history)
-            .collect();
-        // The server makes and renames segments ahead of need.
-        while let Some(last) = segments.last_entry()
-            && last.get().is_unused(*last.key())?
-        {
-            last.remove();
+        let older = listing.timelines().filter(|&timeline| timeline < new.timeline).max();
+        let Some(old) = request.timeline.filter(|&timeline| timeline != new.timeline).or(older) else {
+            return Err(SourceError::NoFailover { places });
+        };
+        let history = if new.has(old) { Some(new.up_to(old)) } else { listing.history(old)? };
+        let Some((fork, history)) = history.and_then(|history| Some((history.fork(&new)?, history))) else {
+            return Err(SourceError::NoHistory { timeline: old, places });
+        };
+        let onward = Self::along(listing, cluster, new, server).ok().map(Box::new);
+        Ok(Self { onward, fork: Some(fork), ..Self::along(listing, cluster, history, None)? })
+    }
+
+    /// Without the timelines of which there is only a history file: a server that wrote the segments never took them.
+    pub fn without_unwritten(self) -> Result<Self, SourceError> {
+        match self.listing.timelines().filter(|&timeline| self.history.has(timeline)).max() {
+            Some(last) if last < self.history.timeline => {
+                Self::along(&self.listing, &self.cluster, self.history.up_to(last), None)
+            }
+            _ => Ok(self),
         }
-        if segments.is_empty() {
-            return Err(SourceError::NoWal { places });
-        }
-        Ok(Self { geometry, history, segments, places })
     }
 
     pub fn history(&self) -> &History {
         &self.history
     }
 
+    /// If this is the branch that a failover left behind, where the new primary's parts from it.
+    pub fn fork(&self) -> Option<Lsn> {
+        self.fork
+    }
+
+    /// The WAL that leads up to the present, from the server and the files together. `None` if the server will not
+    /// send any, as to a role without the REPLICATION privilege.
+    pub fn onward(&mut self) -> Option<&mut Self> {
+        if let Some(server) = self.reserve.take().and_then(|info| connect(&info, &self.cluster).ok()) {
+            let onward = Self::along(&self.listing, &self.cluster, server.history.clone(), Some(server));
+            self.onward = onward.ok().map(Box::new);
+        }
+        self.onward.as_deref_mut()
+    }
+
     /// The end of the last segment, which the end of the log does not pass.
     pub fn upper_bound(&self) -> Lsn {
-        self.segments.last_key_value().map_or(Lsn(0), |(start, _)| self.geometry.segment_end(*start))
+        let last = match &self.server {
+            Some(server) => Some(Lsn(server.span.end.0.saturating_sub(1))),
+            None => self.archive.segments.keys().next_back().copied(),
+        };
+        last.map_or(Lsn(0), |last| self.geometry().segment_end(last))
     }
 
     /// The start of the segment before the one that holds `lsn`, if it is at hand.
     pub fn segment_before(&self, lsn: Lsn) -> Option<Lsn> {
-        let start = Lsn(self.geometry.segment_start(lsn).0.checked_sub(self.geometry.segment_size)?);
-        self.segments.contains_key(&start).then_some(start)
+        let geometry = self.geometry();
+        let start = Lsn(geometry.segment_start(lsn).0.checked_sub(geometry.segment_size)?);
+        self.segment_from(start).filter(|&found| found == start)
     }
 
     pub fn missing(&self, lsn: Lsn) -> WalError {
-        WalError::Missing { segment: self.segment_name(lsn), lsn, searched: self.places.clone() }
+        WalError::Missing { segment: self.segment_name(lsn), lsn, searched: self.places() }
+    }
+
+    fn places(&self) -> String {
+        let server = self.server.iter().map(|server| format!("the pg_wal of {}", server.label));
+        let files = Some(self.listing.places.clone()).filter(|places| !places.is_empty());
+        files.into_iter().chain(server).collect::<Vec<_>>().join(", ")
     }
 }
 
 impl Feed for Source {
     fn geometry(&self) -> Geometry {
-        self.geometry
+        self.cluster.geometry
     }
 
     fn timeline_at(&self, lsn: Lsn) -> Timeline {
         self.history.timeline_at(lsn)
     }
 
+    fn prepare(&mut self, pool: &Pool, span: Range<Lsn>) {
+        let end = self.server.as_ref().map_or(Lsn::MAX, |server| server.span.start);
+        if span.start < end {
+            self.archive.prepare(pool, span.start..span.end.min(end));
+        }
+    }
+
     fn extent(&mut self, at: Lsn) -> Result<Option<Extent>, WalError> {
-        let start = self.geometry.segment_start(at);
-        match self.segments.get(&start) {
-            Some(file) => Ok(Some(file.extent(at.0 - start.0, self.geometry.segment_size))),
-            None if self.segment_from(at).is_some() => Err(self.missing(at)),
-            None => Ok(None),
+        match (&mut self.server, self.archive.segments.get(&self.cluster.geometry.segment_start(at))) {
+            (Some(server), _) if at >= server.span.end => Ok(None),
+            (Some(server), _) if at >= server.span.start => Ok(Some(server.extent(at)?)),
+            (_, Some(segment)) => segment.extent(at).map(Some),
+            _ => self.segment_from(at).map_or(Ok(None), |_| Err(self.missing(at))),
         }
     }
 
     fn segment_from(&self, lsn: Lsn) -> Option<Lsn> {
-        self.segments.range(lsn..).next().map(|(start, _)| *start)
+        let stored = self.archive.segments.range(lsn..).next().map(|(start, _)| *start);
+        let Some(server) = &self.server else { return stored };
+        let served = Lsn(lsn.0.checked_next_multiple_of(self.geometry().segment_size)?).max(server.span.start);
+        Some(stored.map_or(served, |stored| stored.min(served))).filter(|&start| start < server.span.end)
     }
+
+    fn segment_name(&self, lsn: Lsn) -> String {
+        let geometry = self.geometry();
+        geometry.segment_name(self.history.timeline_of_segment(geometry, lsn), lsn)
+    }
+}
+
+/// Connects to a server that is to go with the files of `cluster`.
+fn connect(info: &ConnInfo, cluster: &Cluster) -> Result<Server, SourceError> {
+    match Server::connect(info, &cluster.spool)? {
+        server if server.geometry == cluster.geometry => Ok(server),
+        Server { label, geometry, .. } => Err(cluster.mixed_with(&label, geometry)),
+    }
+}
+
+/// A panic elsewhere is reported by whoever waits for that thread.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use super::chunk::{Chunk, Gathered, Tail, find_sound_record};
@@ -19,6 +19,9 @@ pub(crate) trait Feed: Send {
 
     /// The timeline that `lsn` is on.
     fn timeline_at(&self, lsn: Lsn) -> Timeline;
+
+    /// Says that `span` is about to be read from its start, so that slow work on it can be spread over the pool.
+    fn prepare(&mut self, _pool: &Pool, _span: Range<Lsn>) {}
 
     /// Some of the WAL from the page at `at`, within one segment; `None` if there is none there or later.
     ///
@@ -93,10 +96,7 @@ pub(crate) struct Reader<'a> {
     until: Lsn,
     /// The page to ask the feed for next.
     requested: Lsn,
-    /// Where the next chunk has to start.
-    expected: Lsn,
     pending: VecDeque<Pending>,
-    pending_bytes: u64,
     spare: Vec<Chunk>,
     chunk: Chunk,
     file: Arc<str>,
@@ -112,9 +112,6 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// The read-ahead's limit when extents are large, as whole compressed segments are.
-    const MAX_PENDING_BYTES: u64 = 48 << 20;
-
     /// Reads the records that start in `from..until`. `from` is a segment's start, or a record's start or end.
     pub fn new(feed: &'a mut dyn Feed, pool: &'a Pool, from: Lsn, until: Lsn, sieve: Sieve) -> Self {
         let mut reader = Self {
@@ -126,9 +123,7 @@ impl<'a> Reader<'a> {
             from,
             until,
             requested: from,
-            expected: from,
             pending: VecDeque::new(),
-            pending_bytes: 0,
             spare: Vec::new(),
             chunk: Chunk::default(),
             next_in_chunk: 0,
@@ -147,6 +142,11 @@ impl<'a> Reader<'a> {
     /// before this, and before `until`, has been seen.
     pub fn position(&self) -> Lsn {
         self.position
+    }
+
+    /// As [`Self::position`], but with the pages of a record that is still unfinished.
+    pub fn reach(&self) -> Lsn {
+        self.position.max(self.crossed)
     }
 
     pub fn feed(&mut self) -> &mut dyn Feed {
@@ -178,8 +178,6 @@ impl<'a> Reader<'a> {
             self.pending.clear();
             self.requested = page;
         }
-        self.expected = page;
-        self.pending_bytes = self.requested.0 - page.0;
     }
 
     /// Fails if the log has ended before `wanted`.
@@ -260,8 +258,7 @@ impl<'a> Reader<'a> {
         self.spare.push(finished);
         self.crossed = self.crossed.max(self.chunk.crossed);
         let next_start = self.pending.front().map_or(self.requested, |pending| pending.start);
-        self.pending_bytes -= next_start.0 - self.expected.0;
-        (self.file, self.expected, self.next_in_chunk) = (file, next_start, 0);
+        (self.file, self.next_in_chunk) = (file, 0);
 
         if let Err(fault) = self.join() {
             self.chunk.records.clear();
@@ -281,10 +278,11 @@ impl<'a> Reader<'a> {
     fn read_ahead(&mut self) -> Result<(), WalError> {
         while self.requested.0.is_multiple_of(PAGE_SIZE as u64) {
             let is_needed = self.pending.is_empty();
-            let has_room = self.pending.len() < self.pool.depth() && self.pending_bytes < Self::MAX_PENDING_BYTES;
+            let has_room = self.pending.len() < self.pool.depth();
             if !(is_needed || has_room && self.requested < self.until) {
                 break;
             }
+            self.feed.prepare(self.pool, self.requested..self.until);
             let extent = match self.feed.extent(self.requested) {
                 Ok(Some(extent)) => extent,
                 // It may lie past the end of the log. If not, it comes up again when it is needed.
@@ -300,7 +298,6 @@ impl<'a> Reader<'a> {
                 Ok(chunk)
             });
             self.pending.push_back(Pending { start, file, chunk });
-            self.pending_bytes += len;
             self.requested = Lsn(start.0.saturating_add(len));
         }
         Ok(())

@@ -7,7 +7,7 @@ mod server;
 
 use super::layout::Layouts;
 use super::rewind::{Change, Findings};
-use super::rows::{Attribute, CatalogRow, Class, Database, Row};
+use super::rows::{Attribute, CatalogRow, Class, Database, Key, Row};
 use super::{Files, Store};
 use crate::base::{Lsn, Major, Map, Oid, Timeline, Xid};
 
@@ -90,15 +90,29 @@ impl Seed {
         self.since = self.since.min(since);
     }
 
-    /// The rows as of all commits before `lsn`.
-    pub(super) fn into_store(self, lsn: Lsn) -> Store {
+    /// Makes it the seed that would have been taken at `lsn`, on `timeline`, and forgets what came after.
+    pub fn rewind(&mut self, lsn: Lsn, timeline: Timeline) {
+        /// `FrozenTransactionId`: what the log has shown is in no doubt.
+        const FROZEN: Xid = Xid(2);
+        let known = self.take_changed(lsn);
+        self.rows.retain(|(row, _)| !known.contains_key(&row.key()));
+        self.rows.extend(known.into_values().flatten().map(|row| (row, FROZEN)));
+        (self.lsn, self.since, self.timeline) = (lsn, lsn, timeline);
+    }
+
+    /// Turns the history into the state at `lsn` of each row that it touches.
+    fn take_changed(&mut self, lsn: Lsn) -> Map<Key, Option<Row>> {
         // A row that the log shows changing is known from the log alone, whether or not the seed saw the change.
         let mut known = Map::default();
-        let (mut before, mut after): (Vec<_>, Vec<_>) =
-            self.changes.into_iter().partition(|change| change.commit < lsn);
+        let (mut before, mut after): (Vec<_>, Vec<_>) = self.changes.drain(..).partition(|change| change.commit < lsn);
         known.extend(before.drain(..).filter_map(|change| Some((change.key()?, change.new))));
         known.extend(after.drain(..).rev().filter_map(|change| Some((change.key()?, change.old))));
+        known
+    }
 
+    /// The rows as of all commits before `lsn`.
+    pub(super) fn into_store(mut self, lsn: Lsn) -> Store {
+        let known = self.take_changed(lsn);
         let is_doubtful = |xmin: Xid| {
             self.doubt_from.is_some_and(|oldest| !xmin.precedes(oldest) && xmin.precedes(self.snapshot.xmax))
         };

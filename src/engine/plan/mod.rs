@@ -6,6 +6,7 @@
 //! names the transactions that cannot be completed.
 
 mod anchor;
+mod branch;
 mod survey;
 mod time;
 
@@ -49,6 +50,7 @@ impl Plan {
         options: &Options,
         purpose: Purpose,
     ) -> Result<Self, Error> {
+        branch::rewind_to_fork(source, pool, seed, options)?;
         let mut losses = Vec::new();
         let (given, to) = bounds(source, pool, options, &mut losses)?;
         let mut anchor = first_anchor(source, pool, seed, given, options)?;
@@ -91,6 +93,10 @@ impl Plan {
                 seed.note_gap(survey.oldest_xid);
                 options.notify(&Notice::CatalogGap(gap));
             }
+        }
+        if options.timeline.is_none() && !options.diverged {
+            let left = source.history().ancestors.iter().filter(|(_, end)| (from..to).contains(end));
+            left.for_each(|&(timeline, end)| options.notify(&Notice::LeavesTimeline(timeline, end)));
         }
         let (read_from, whole_from) = survey.starting_point(&anchor);
         let incomplete = survey.incomplete().map(|needed| needed.xid).collect();
@@ -137,7 +143,9 @@ pub(super) fn bounds(
     let from = match options.from {
         Some(Bound::Lsn(lsn)) => Some(if has_all { lsn.max(earliest) } else { lsn }),
         Some(Bound::Time(time)) => match time::first_commit_from(source, pool, time)? {
-            found if found.is_covered || has_all => Some(found.lsn),
+            found if found.is_covered || has_all || source.fork().is_some_and(|fork| fork >= earliest) => {
+                Some(found.lsn)
+            }
             found => {
                 losses.push(Loss::BeforeWal { wanted: time, starts: found.lsn });
                 Some(found.lsn)
@@ -155,7 +163,7 @@ pub(super) fn bounds(
     };
     match from {
         Some(from) if from > to => Err(Error::Usage(format!("--from (LSN {from}) is after --to (LSN {to})"))),
-        _ => Ok((from, to)),
+        _ => Ok(source.fork().map_or((from, to), |fork| (from.max(Some(fork)), to.max(fork)))),
     }
 }
 
@@ -190,8 +198,8 @@ fn first_anchor(
 fn check_catalog(source: &Source, seed: &Seed, survey: &Survey) -> Result<(), CatalogError> {
     // WAL that ends before the seed's timeline begins may well lead to it.
     let wal_timeline = source.timeline_at(seed.lsn);
-    let may_follow = survey.gap.is_some() && seed.timeline > source.history().timeline;
-    if ![wal_timeline, source.timeline_at(Lsn(seed.lsn.0.saturating_sub(1)))].contains(&seed.timeline) && !may_follow {
+    let may_follow = (survey.gap.is_some() || survey.went_onward) && seed.timeline > source.history().timeline;
+    if !source.history().holds(seed.timeline, seed.lsn) && !may_follow {
         return Err(CatalogError::OtherTimeline {
             origin: seed.origin.clone(),
             lsn: seed.lsn,

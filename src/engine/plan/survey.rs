@@ -42,12 +42,16 @@ pub(super) struct Survey {
     pub level: WalLevel,
     /// Where the WAL gave out, if that was before the seed.
     pub gap: Option<Lsn>,
+    /// Whether it went on with the server's WAL, on the seed's own history.
+    pub went_onward: bool,
     /// No older transaction was open at the anchor, as far as the log shows.
     pub oldest_xid: Xid,
 }
 
 struct Surveyor<'a> {
     scope: &'a Scope,
+    /// The scope's, or the end of the WAL that was given once that is known.
+    to: Lsn,
     options: &'a Options,
     seed: &'a Seed,
     collector: Collector<'a>,
@@ -79,6 +83,7 @@ impl Survey {
         let Scope { anchor, from, to, purpose } = *scope;
         let mut surveyor = Surveyor {
             scope,
+            to,
             options,
             seed,
             collector: Collector::new(seed, if purpose == Purpose::History { Lsn::MAX } else { from }),
@@ -94,24 +99,34 @@ impl Survey {
         let until = to.max(seed.since);
         let mut progress = Progress::new(options, Phase::Planning, anchor.lsn..until.min(source.upper_bound()));
         let mut reader = Reader::new(source, pool, anchor.lsn, until, sieve(seed, from));
-        let read = reader.for_each(|record, body, content| {
-            progress.at(record.lsn);
-            surveyor.collector.observe(record, body, content);
-            Ok(surveyor.observe(record, content))
-        });
-        // Past the range, the log is read only for the catalog's sake.
-        let is_cut_short = match read {
-            Err(WalError::Missing { .. } | WalError::Damaged { .. }) if reader.position() >= to => true,
-            read => read.map(|()| false)?,
-        };
+        let mut gap = surveyor.read(&mut reader, &mut progress)?;
         reader.require(if to == Lsn::MAX { from } else { to })?;
-        let falls_short = reader.position() < seed.since && (is_cut_short || reader.require(seed.since).is_err());
-        let gap = (falls_short && surveyor.first_change < seed.since).then(|| reader.position());
+
+        // The server may still have the rest. It serves the catalog only: the range ends with the WAL that was given.
+        let (history, mut went_onward) = (source.history().clone(), false);
+        if let Some(end) = gap
+            && let Some(onward) = source.onward()
+            && onward.history().fork(&history) >= Some(end)
+            && onward.history().holds(seed.timeline, seed.lsn)
+        {
+            (surveyor.to, went_onward) = (to.min(end), true);
+            gap = surveyor.read(&mut Reader::new(onward, pool, end, seed.since, sieve(seed, from)), &mut progress)?;
+        }
 
         let Surveyor { collector, needed, altering, checkpoints, first_change, level, oldest_xid, .. } = surveyor;
         // Decoding as for `replica` is right at either level.
         let level = level.unwrap_or(WalLevel::Replica);
-        Ok(Self { findings: collector.finish(), needed, altering, checkpoints, first_change, level, gap, oldest_xid })
+        Ok(Self {
+            findings: collector.finish(),
+            needed,
+            altering,
+            checkpoints,
+            first_change,
+            level,
+            gap,
+            went_onward,
+            oldest_xid,
+        })
     }
 
     pub fn incomplete(&self) -> impl Iterator<Item = &Span> {
@@ -169,6 +184,27 @@ impl Survey {
 }
 
 impl Surveyor<'_> {
+    /// Returns where the WAL gave out, if that leaves a gap before the seed.
+    fn read(&mut self, reader: &mut Reader<'_>, progress: &mut Progress<'_>) -> Result<Option<Lsn>, WalError> {
+        let read = reader.for_each(|record, body, content| {
+            progress.at(record.lsn);
+            self.collector.observe(record, body, content);
+            Ok(self.observe(record, content))
+        });
+        // Past the range, the log is read only for the catalog's sake.
+        let is_cut_short = match read {
+            Err(WalError::Missing { .. } | WalError::Damaged { .. } | WalError::Source(_))
+                if reader.position() >= self.to =>
+            {
+                true
+            }
+            read => read.map(|()| false)?,
+        };
+        let since = self.seed.since;
+        let falls_short = reader.position() < since && (is_cut_short || reader.require(since).is_err());
+        Ok((falls_short && self.first_change < since).then(|| reader.position()))
+    }
+
     #[inline]
     fn observe(&mut self, record: Record<'_>, content: &Content<'_>) -> ControlFlow<()> {
         let is_lead_in = record.lsn < self.scope.from;
@@ -242,7 +278,7 @@ impl Surveyor<'_> {
         let is_printed = outcome.verdict.commits() || self.options.two_phase && outcome.verdict != Verdict::Abort;
         let is_ours =
             [Oid::INVALID, self.seed.database].contains(&outcome.database) && self.options.wants_xid(outcome.xid);
-        if is_printed && is_ours && (self.scope.from..self.scope.to).contains(&record.lsn) {
+        if is_printed && is_ours && (self.scope.from..self.to).contains(&record.lsn) {
             self.first_change = self.first_change.min(span.first.unwrap_or(Lsn::MAX));
             self.needed.push(span);
         }

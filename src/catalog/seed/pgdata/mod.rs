@@ -19,7 +19,7 @@ use crate::catalog::layout::Layouts;
 use crate::catalog::rows::{Attribute, CatalogRow, Class, Kind, Row};
 use crate::catalog::{CatalogError, Files};
 use crate::redo::Pages;
-use crate::source::{DataDir, GLOBAL_TABLESPACE, RecoveryStart, SourceError, State, database_folder};
+use crate::source::{DataDir, GLOBAL_TABLESPACE, RecoveryStart, Request, SourceError, State, database_folder};
 use crate::tuple::Tuple;
 use crate::wal::{Locator, RelationMap};
 use overlay::{Mappings, Overlay};
@@ -56,7 +56,7 @@ impl Seed {
     pub fn from_pgdata(
         path: &Path,
         database: Option<&str>,
-        wal: &[PathBuf],
+        wal: &Request<'_>,
         pool: &Pool,
     ) -> Result<Self, CatalogError> {
         let directory = DataDir::open(path)?;
@@ -75,7 +75,7 @@ impl Seed {
             disk.start.state = State::Open;
         }
         let own = [DataDir::wal(path)?];
-        disk.settle(database, |disk| disk.recover(&[&own, wal], pool))
+        disk.settle(database, |disk| disk.recover(&[Request { places: &own, ..*wal }, *wal], pool))
     }
 }
 
@@ -118,7 +118,7 @@ impl Disk {
     }
 
     /// Applies the WAL, which is listed anew so that it is later than every file that was read.
-    fn recover(&self, places: &[&[PathBuf]], pool: &Pool) -> Result<Overlay, CatalogError> {
+    fn recover(&self, places: &[Request<'_>], pool: &Pool) -> Result<Overlay, CatalogError> {
         let (start, mut overlay) = (&self.start, Overlay::new(&self.start, self.pages.clone()));
         let is_whole = match overlay::find_wal(start, places)? {
             Some(mut source) => {

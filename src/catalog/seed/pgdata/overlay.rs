@@ -1,14 +1,13 @@
 //! Crash recovery in memory, for a few files: their pages on disk, with the WAL from the redo point applied.
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::visibility::Verdicts;
 use crate::base::{Lsn, Map, Oid, Pool, Set, Timeline, Xid};
 use crate::catalog::CatalogError;
 use crate::redo::Pages;
-use crate::source::{RecoveryStart, Source, SourceError, State};
+use crate::source::{RecoveryStart, Request, Source, SourceError, State};
 use crate::wal::{Content, Failure, Feed, Locator, Reader, Rmgr, StorageChange, WalError};
 
 /// A relation map: each mapped catalog's file number, by its OID.
@@ -90,12 +89,12 @@ impl Overlay {
 }
 
 /// The first of `places` that has the cluster's WAL at its redo point.
-pub(super) fn find_wal(start: &RecoveryStart, places: &[&[PathBuf]]) -> Result<Option<Source>, CatalogError> {
+pub(super) fn find_wal(start: &RecoveryStart, places: &[Request<'_>]) -> Result<Option<Source>, CatalogError> {
     // An archive may go on to timelines that branched off before a backup was taken.
     let timeline = (start.state != State::Open).then_some(start.timeline.max(start.min_recovery.1));
-    for place in places.iter().filter(|place| !place.is_empty()) {
-        let source = match Source::open(place, timeline) {
-            Err(SourceError::NoWal { .. }) => continue,
+    for place in places.iter().filter(|place| !place.places.is_empty()) {
+        let source = match Source::open(&Request { timeline, ..*place }).and_then(Source::without_unwritten) {
+            Err(SourceError::NoWal { .. } | SourceError::NoTimeline { .. }) => continue,
             Err(SourceError::Io { source, .. }) if source.kind() == std::io::ErrorKind::NotFound => continue,
             opened => opened?,
         };

@@ -1,0 +1,90 @@
+//! Tells how a file is packed, by its first bytes where they say, and unpacks it as a stream.
+
+use std::io::{self, BufRead, Read};
+
+use super::SourceError;
+use crate::wal::SegmentHeader;
+
+/// The largest dictionary that an xz or lzma header may ask for, in kB: four times that of `xz -9`.
+const DICTIONARY_LIMIT: u32 = 257 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Codec {
+    Plain,
+    Gzip,
+    Lz4,
+    Zstd,
+    Bzip2,
+    Xz,
+    Lzma,
+    Brotli,
+}
+
+impl Codec {
+    /// From the file's first bytes, and else from the ending of its name.
+    pub fn detect(head: &[u8], ending: Option<&str>, file: &str) -> Result<Self, SourceError> {
+        let encrypted = |with| Err(SourceError::Encrypted { file: file.to_owned(), with });
+        let is_segment = |bytes: &[u8]| matches!(SegmentHeader::parse(bytes, file), Ok(Some(_)));
+        Ok(match (head, ending) {
+            ([0x1F, 0x8B, 8, ..], _) => Self::Gzip,
+            ([0x04, 0x22, 0x4D, 0x18, ..] | [0x02, 0x21, 0x4C, 0x18, ..], _) => Self::Lz4,
+            // pzstd begins with a frame to be skipped.
+            ([0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..], _) => Self::Zstd,
+            ([b'B', b'Z', b'h', b'1'..=b'9', ..], _) => Self::Bzip2,
+            ([0xFD, b'7', b'z', b'X', b'Z', 0, ..], _) => Self::Xz,
+            ([0x5D, 0, 0, ..], _) => Self::Lzma,
+            _ if head.is_empty() || is_segment(head) => Self::Plain,
+            _ if head.starts_with(b"Salted__") => return encrypted("pgBackRest's or OpenSSL's cipher"),
+            _ if head.starts_with(b"age-encryption.org/") => return encrypted("age"),
+            _ if is_openpgp(head) => return encrypted("OpenPGP, as WAL-G and Barman use it"),
+            (_, Some("gpg" | "pgp" | "age" | "enc" | "aes")) => return encrypted("a cipher, going by its name"),
+            (_, Some("br" | "brotli")) => Self::Brotli,
+            (_, Some("lzma")) => Self::Lzma,
+            // Some clients unpack what they download, and keep the name.
+            ([b'0'..=b'9', ..], _) if head.is_ascii() => Self::Plain,
+            ([0xFF, 6, 0, 0, b's', b'N', ..] | [0x89, b'L', b'Z', b'O', ..] | [b'P', b'K', 3, 4, ..], _)
+            | (_, Some(_)) => return Err(SourceError::UnknownPacking { file: file.to_owned() }),
+            // Brotli has no magic number.
+            (_, None) => {
+                let mut header = [0; SegmentHeader::SIZE];
+                let unpacked = Self::Brotli.unpack(head).and_then(|mut bytes| bytes.read_exact(&mut header));
+                if unpacked.is_ok() && is_segment(&header) { Self::Brotli } else { Self::Plain }
+            }
+        })
+    }
+
+    /// Streams that were joined end to end are read as one.
+    pub fn unpack<'a>(self, packed: impl BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
+        Ok(match self {
+            Self::Plain => Box::new(packed),
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
+            Self::Lz4 => Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(packed))),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
+            Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
+            Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(packed, true, DICTIONARY_LIMIT)),
+            Self::Lzma => Box::new(lzma_rust2::LzmaReader::new_mem_limit(packed, DICTIONARY_LIMIT, None)?),
+            Self::Brotli => Box::new(brotli_decompressor::Decompressor::new(packed, 64 << 10)),
+        })
+    }
+}
+
+/// Whether the bytes start with a packet that holds a session key (RFC 9580, sections 5.1 and 5.3), or with armor.
+fn is_openpgp(head: &[u8]) -> bool {
+    let for_public_key =
+        matches!(head, [0x84 | 0xC1, _, 3 | 6, ..] | [0x85, 0..=4, _, 3, ..] | [0xC1, 0xC0..=0xC4, _, 3 | 6, ..]);
+    for_public_key || matches!(head, [0x8C | 0xC3, _, 4..=6, 1..=13, ..]) || head.starts_with(b"-----BEGIN PGP")
+}
+
+/// The decoder alone reports an end after each frame.
+struct Lz4Frames<R: BufRead>(lz4_flex::frame::FrameDecoder<R>);
+
+impl<R: BufRead> Read for Lz4Frames<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let len = self.0.read(buffer)?;
+            if len > 0 || buffer.is_empty() || self.0.get_mut().fill_buf()?.is_empty() {
+                return Ok(len);
+            }
+        }
+    }
+}

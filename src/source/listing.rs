@@ -1,0 +1,206 @@
+//! Finds the segments and history files in the places that the user named, going by names alone.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::file::{Bytes, Content, File, Home};
+use super::name::{Kind, Name, SegmentId};
+use super::spool::Spool;
+use super::{History, Request, SourceError};
+use crate::base::{Set, Timeline};
+use crate::wal::Geometry;
+
+/// Far more than a history file ever holds.
+const MAX_HISTORY_SIZE: u64 = 4 << 20;
+
+pub(super) struct Listing {
+    /// In the order of the log.
+    pub segments: Vec<(SegmentId, Arc<File>)>,
+    histories: BTreeMap<Timeline, Vec<File>>,
+    pub spool: Arc<Spool>,
+    /// Where the user said to look, for messages.
+    pub places: String,
+}
+
+impl Listing {
+    pub fn make(request: &Request<'_>) -> Result<Self, SourceError> {
+        let places = request.places.iter().map(|place| place.display().to_string()).collect::<Vec<_>>().join(", ");
+        let mut listing =
+            Self { segments: Vec::new(), histories: BTreeMap::new(), spool: Spool::new(request.temp_dir), places };
+        let mut seen = Set::default();
+        for place in request.places {
+            match place.to_str().filter(|place| place.starts_with("s3://")) {
+                #[cfg(feature = "s3")]
+                Some(url) => {
+                    for file in super::s3::list(url, request.s3_endpoint, &listing.spool)? {
+                        listing.add(file)?;
+                    }
+                }
+                #[cfg(not(feature = "s3"))]
+                Some(url) => return Err(SourceError::NoS3 { url: url.to_owned() }),
+                None => listing.walk(place, &mut seen)?,
+            }
+        }
+        listing.segments.sort_by(|(a, one), (b, other)| (a, &one.label).cmp(&(b, &other.label)));
+        listing.segments.dedup_by(|(_, one), (_, other)| one.label == other.label);
+        Ok(listing)
+    }
+
+    /// Follows links, and enters no folder twice.
+    fn walk(&mut self, root: &Path, seen: &mut Set<(u64, u64)>) -> Result<(), SourceError> {
+        if !fs::metadata(root).map_err(unreadable(root))?.is_dir() {
+            return self.add_path(root, |_| true);
+        }
+        let mut folders = vec![root.to_owned()];
+        while let Some(folder) = folders.pop() {
+            let metadata = fs::metadata(&folder).map_err(unreadable(&folder))?;
+            if !seen.insert((metadata.dev(), metadata.ino())) {
+                continue;
+            }
+            if folder.join("PG_VERSION").is_file() && folder.join("pg_wal").is_dir() {
+                folders.push(folder.join("pg_wal"));
+                continue;
+            }
+            let (known, mut base) = (self.segments.len(), None);
+            for entry in fs::read_dir(&folder).map_err(unreadable(&folder))? {
+                let (path, kind) =
+                    entry.and_then(|entry| Ok((entry.path(), entry.file_type()?))).map_err(unreadable(&folder))?;
+                // A link that leads nowhere counts as a file, so that a segment's absence is reported.
+                let target =
+                    if kind.is_symlink() { fs::metadata(&path).map_or(kind, |to| to.file_type()) } else { kind };
+                if target.is_dir() && !path.ends_with("lost+found") {
+                    folders.push(path);
+                } else if target.is_file() || target.is_symlink() {
+                    self.add_path(&path, is_wal_tar)?;
+                    base = base.or(Some(path).filter(|path| file_name(path).starts_with("base.tar")));
+                }
+            }
+            // `pg_basebackup -X fetch` puts the WAL at the end of the data, which is long to read through.
+            if let Some(base) = base.filter(|_| folder == root && self.segments.len() == known && folders.is_empty()) {
+                self.add_path(&base, |_| true)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_path(&mut self, path: &Path, wants_tar: impl Fn(&str) -> bool) -> Result<(), SourceError> {
+        match Name::parse(file_name(path)).filter(|name| name.kind != Kind::Tar || wants_tar(file_name(path))) {
+            Some(name) => self.add(File {
+                name,
+                label: path.display().to_string().into(),
+                home: Home::Here(Bytes::of_file(path)),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    fn add(&mut self, file: File) -> Result<(), SourceError> {
+        match file.name.kind {
+            Kind::Segment(id) => self.segments.push((id, Arc::new(file))),
+            Kind::History(timeline) => self.histories.entry(timeline).or_default().push(file),
+            Kind::Tar => match file.content()? {
+                Content::Plain(Bytes::Disk { path, .. }) => {
+                    let mut tar = tar::Archive::new(fs::File::open(&path).map_err(unreadable(&path))?);
+                    self.add_members(&file, tar.entries_with_seek(), |member| {
+                        Ok(Bytes::Disk {
+                            path: Arc::clone(&path),
+                            start: member.raw_file_position(),
+                            len: member.size(),
+                        })
+                    })?;
+                }
+                // There is no going back in such a stream, so its segments are kept as they pass.
+                content => {
+                    let (mut tar, spool) = (tar::Archive::new(content.into_reader()), Arc::clone(&self.spool));
+                    self.add_members(&file, tar.entries(), |member| match spool.keep(member.take(1 << 30))? {
+                        (spooled, None) => Ok(Bytes::Spooled(spooled)),
+                        (_, Some(source)) => Err(file.corrupt(source)),
+                    })?;
+                }
+            },
+        }
+        Ok(())
+    }
+
+    fn add_members<R: Read>(
+        &mut self,
+        tar: &File,
+        members: io::Result<tar::Entries<'_, R>>,
+        bytes: impl Fn(&mut tar::Entry<'_, R>) -> Result<Bytes, SourceError>,
+    ) -> Result<(), SourceError> {
+        for member in members.map_err(|source| tar.corrupt(source))? {
+            let mut member = member.map_err(|source| tar.corrupt(source))?;
+            let path = PathBuf::from(&*String::from_utf8_lossy(&member.path_bytes()));
+            let name = Name::parse(file_name(&path)).filter(|name| name.kind != Kind::Tar);
+            let (label, kind) = (format!("{} in {}", path.display(), tar.label).into(), member.header().entry_type());
+            match name {
+                // Its holes are not in the file, so it has to be read through.
+                Some(name) if kind.is_gnu_sparse() => {
+                    let (spooled, error) = self.spool.keep(member.take(1 << 30))?;
+                    error.map_or(Ok(()), |source| Err(tar.corrupt(source)))?;
+                    self.add(File { name, label, home: Home::Here(Bytes::Spooled(spooled)) })?;
+                }
+                Some(name) if kind.is_file() => {
+                    self.add(File { name, label, home: Home::Here(bytes(&mut member)?) })?
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// What the first readable segment says of the cluster, and that file.
+    pub fn geometry(&self) -> Result<(Geometry, Arc<str>), SourceError> {
+        /// So many failures are not chance, and each may have cost a download.
+        const MAX_FAILURES: usize = 8;
+        let mut failures = Vec::new();
+        for (_, file) in &self.segments {
+            match file.segment_header() {
+                Ok(Some(header)) => return Ok((header.geometry, Arc::clone(&file.label))),
+                Ok(None) => {}
+                Err(_) if failures.len() == MAX_FAILURES => break,
+                Err(error) => failures.push(error),
+            }
+        }
+        Err(failures.into_iter().next().unwrap_or_else(|| SourceError::NoWal { places: self.places.clone() }))
+    }
+
+    /// The timeline of each segment.
+    pub fn timelines(&self) -> impl Iterator<Item = Timeline> {
+        self.segments.iter().map(|(id, _)| id.timeline)
+    }
+
+    pub fn newest_timeline(&self) -> Timeline {
+        self.timelines().chain(self.histories.keys().copied()).max().unwrap_or(Timeline(1))
+    }
+
+    /// From the timeline's own file, or else from that of a descendant. `None` if no file tells.
+    pub fn history(&self, timeline: Timeline) -> Result<Option<History>, SourceError> {
+        for (&own, files) in self.histories.range(timeline..) {
+            let read = |file: &File| History::parse(own, &file.head(MAX_HISTORY_SIZE)?, &file.label);
+            match files.iter().map(read).reduce(Result::or) {
+                Some(Ok(history)) if history.has(timeline) => return Ok(Some(history.up_to(timeline))),
+                Some(Err(error)) if own == timeline => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Whether a tar file that was not named itself is worth a look inside.
+pub(super) fn is_wal_tar(name: &str) -> bool {
+    name.to_ascii_lowercase().starts_with("pg_wal.")
+}
+
+fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> SourceError {
+    move |source| SourceError::Io { path: path.to_owned(), source }
+}

@@ -1,0 +1,101 @@
+//! What a file's name says about it, in the layouts of PostgreSQL and of the usual archivers.
+//!
+//! ```text
+//! 000000010000000A000000FE                 pg_wal, archive_command, Barman
+//! 000000010000000A000000FE.lz4             WAL-G, or any compressing archive_command
+//! 000000010000000A000000FE.gz.partial      pg_receivewal
+//! 000000010000000A000000FE.partial-SHA1.gz pgBackRest
+//! 00000002.history.br
+//! ```
+
+use crate::base::{Lsn, Timeline};
+use crate::wal::Geometry;
+
+/// Endings that an archiver adds. Those that cannot be read are here too, so that such a file is refused, not missed.
+const PACKINGS: [&str; 22] = [
+    "gz", "gzip", "lz4", "zst", "zstd", "bz2", "bzip2", "xz", "lzma", "br", "brotli", "lzo", "lz", "snappy", "sz",
+    "zip", "7z", "gpg", "pgp", "age", "enc", "aes",
+];
+
+/// The three numbers in a segment's name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SegmentId {
+    log: u32,
+    segment: u32,
+    pub timeline: Timeline,
+}
+
+impl SegmentId {
+    pub fn start(self, geometry: Geometry) -> Option<Lsn> {
+        let low = u32::try_from(u64::from(self.segment) * geometry.segment_size).ok()?;
+        Some(Lsn(u64::from(self.log) << 32 | u64::from(low)))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Segment(SegmentId),
+    History(Timeline),
+    Tar,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Name {
+    pub kind: Kind,
+    /// Its writer had not finished it.
+    pub is_partial: bool,
+    /// The outermost ending, in lower case.
+    pub packing: Option<&'static str>,
+}
+
+impl Name {
+    /// `None` for a file that has nothing to do with the log's content.
+    pub fn parse(name: &str) -> Option<Self> {
+        let name = name.to_ascii_lowercase();
+        let (mut rest, mut is_partial, mut packing) = (name.as_str(), false, None);
+        let hex = |digits: &str, len| digits.len() == len && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let number = |digits: &str| u32::from_str_radix(digits, 16).ok();
+        let kind = loop {
+            if hex(rest, 24) {
+                let timeline = Timeline(number(&rest[..8])?);
+                break Kind::Segment(SegmentId { log: number(&rest[8..16])?, segment: number(&rest[16..])?, timeline });
+            }
+            let ending;
+            (rest, ending) = rest.rsplit_once(['.', '-'])?;
+            match ending {
+                "history" if hex(rest, 8) => break Kind::History(Timeline(number(rest)?)),
+                "tar" | "tgz" => break Kind::Tar,
+                "partial" => is_partial = true,
+                checksum if hex(checksum, 40) => {}
+                _ => packing = packing.or(Some(PACKINGS.into_iter().find(|known| *known == ending)?)),
+            }
+        };
+        Some(Self { kind, is_partial, packing })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_lies_beside_segments_is_not_taken_for_one() {
+        let segment = "000000010000000A000000FE";
+        for ending in [".ready", ".done", ".00000028.backup", ".00000028.backup.gz", ".gz.tmp", ".json", "0", "é"] {
+            assert_eq!(Name::parse(&format!("{segment}{ending}")), None, "{ending}");
+        }
+        for name in ["", ".gz", "00000002.history.done", "+0000002.history", "archive.info"] {
+            assert_eq!(Name::parse(name), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn endings_come_in_either_order() {
+        let checksum = "0123456789abcdef0123456789abcdef01234567";
+        let kind = Kind::Segment(SegmentId { log: 10, segment: 254, timeline: Timeline(1) });
+        for ending in [".gz.partial", ".PARTIAL.GZ", &format!(".partial-{checksum}.gz")] {
+            let name = Name::parse(&format!("000000010000000a000000FE{ending}"));
+            assert_eq!(name, Some(Name { kind, is_partial: true, packing: Some("gz") }), "{ending}");
+        }
+    }
+}
