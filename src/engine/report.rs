@@ -60,7 +60,7 @@ pub enum Loss {
     /// A stretch of the WAL is damaged or missing, up to the end if `to` is `None`.
     Damage { from: Lsn, to: Option<Lsn>, cause: String },
     /// The range was to start at a time before the WAL at hand.
-    BeforeWal { wanted: Timestamp, starts: Lsn },
+    BeforeWal { wanted: Timestamp },
     /// The server ran with `wal_level=minimal`, which leaves some rows out of the log.
     MinimalWal { lsn: Lsn },
     /// Changes to a file that no table in the catalog has are left out.
@@ -90,10 +90,10 @@ impl fmt::Display for Loss {
                 let to = to.map_or_else(|| "the end".into(), |to| to.to_string());
                 write!(f, "whatever was committed from LSN {from} to {to} is lost: {cause}")
             }
-            Self::BeforeWal { wanted, starts } => {
+            Self::BeforeWal { wanted } => {
                 write!(
                     f,
-                    "the WAL at hand does not go back to {wanted}: what was committed before LSN {starts} is left out; supply earlier segments"
+                    "the WAL at hand does not go back to {wanted}: what was committed before its start is left out; supply earlier segments"
                 )
             }
             Self::MinimalWal { lsn } => write!(

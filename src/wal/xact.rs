@@ -158,19 +158,20 @@ impl<'a> Invalidations<'a> {
         self.0.is_empty()
     }
 
-    /// The id and the argument of each message for `database` or for all.
-    fn messages(self, database: Oid) -> impl Iterator<Item = (i8, u32)> + use<'a> {
+    /// The id, the database and the argument of each message for `database` or for all.
+    fn messages(self, database: Oid) -> impl Iterator<Item = (i8, Oid, u32)> + use<'a> {
         self.0.as_chunks::<{ Invalidations::SIZE }>().0.iter().filter_map(move |message| {
             let word = |at| Cursor::at(message, at).and_then(|mut data| data.u32()).ok();
             let id = message[0].cast_signed();
             // Only a storage message (-3) has another layout.
-            (id != -3 && [0, database.0].contains(&word(4)?)).then_some((id, word(8)?))
+            (id != -3 && [0, database.0].contains(&word(4)?)).then_some((id, Oid(word(4)?), word(8)?))
         })
     }
 
-    /// Whether the catalogs of `database`, or the shared ones, were changed.
+    /// Whether the catalogs of `database` were changed, or a role, whose name may be in a value.
     pub fn concern(self, database: Oid) -> bool {
-        self.messages(database).next().is_some()
+        const AUTHOID: i8 = 11;
+self.messages(database).any(|(id, of, _)| of == database || id == AUTHOID)
     }
 
     pub fn iter(self, database: Oid, major: Major) -> impl Iterator<Item = Invalidation> + use<'a> {
@@ -180,7 +181,7 @@ impl<'a> Invalidations<'a> {
             15..=17 => (36, 49, [51, 48]),
             _ => (38, 51, [53, 50]),
         };
-        self.messages(database).filter_map(move |(id, argument)| match id {
+        self.messages(database).filter_map(move |(id, _, argument)| match id {
             -2 | -6 => Some(Invalidation::Relation(Oid(argument))),
             _ if id == namespace => Some(Invalidation::Namespace),
             _ if id == publication => Some(Invalidation::Publication),

@@ -141,7 +141,7 @@ fn a_time_is_the_first_commit_record_at_or_after_it_whatever_an_origin_says() {
     };
     assert_eq!(ids(&before(2), &before(4)), "23");
     assert_eq!(ids(&before(3), "2999-01-01"), "34");
-    assert_eq!(ids("1 hour ago", &before(2)), "1");
+    assert_eq!(ids(&before(1), &before(2)), "1");
     wal.source("decode", Seed::Live).args(["--from", &before(3), "--to", &before(2)]).fails(2, &["is after --to"]);
 }
 

@@ -146,9 +146,9 @@ pub(super) fn bounds(
             found if found.is_covered || has_all || source.fork().is_some_and(|fork| fork >= earliest) => {
                 Some(found.lsn)
             }
-            found => {
-                losses.push(Loss::BeforeWal { wanted: time, starts: found.lsn });
-                Some(found.lsn)
+            _ => {
+                losses.push(Loss::BeforeWal { wanted: time });
+                None
             }
         },
         None => None,
