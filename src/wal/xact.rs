@@ -171,7 +171,7 @@ impl<'a> Invalidations<'a> {
     /// Whether the catalogs of `database` were changed, or a role, whose name may be in a value.
     pub fn concern(self, database: Oid) -> bool {
         const AUTHOID: i8 = 11;
-self.messages(database).any(|(id, of, _)| of == database || id == AUTHOID)
+        self.messages(database).any(|(id, of, _)| of == database || id == AUTHOID)
     }
 
     pub fn iter(self, database: Oid, major: Major) -> impl Iterator<Item = Invalidation> + use<'a> {

@@ -1,0 +1,32 @@
+//! Times walrow beside PostgreSQL's own tools on the same WAL, in one run, and prints Markdown tables.
+//!
+//! ```sh
+//! cargo bench                # every part
+//! cargo bench -- formats     # one of them
+//! ```
+//!
+//! It uses the servers that `scripts/test` installs.
+
+#![allow(clippy::unwrap_used, reason = "a step that fails should end the benchmark")]
+
+mod cliffs;
+mod formats;
+mod measure;
+mod recovery;
+#[allow(dead_code, unused_imports, reason = "the tests use more of their harness than the benchmark does")]
+#[path = "../../tests/it/support/mod.rs"]
+mod support;
+
+const PARTS: &[(&str, fn())] =
+    &[("formats", formats::run), ("cliffs", cliffs::run), ("memory", cliffs::memory), ("recovery", recovery::run)];
+
+fn main() {
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let names: Vec<_> = PARTS.iter().map(|(name, _)| *name).collect();
+    assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "the parts are {names:?}");
+    for (name, run) in PARTS.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name))
+    {
+        println!("\n## {name}\n");
+        run();
+    }
+}
