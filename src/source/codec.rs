@@ -2,6 +2,8 @@
 
 use std::io::{self, BufRead, Read};
 
+use lz4_flex::frame::FrameDecoder;
+
 use super::SourceError;
 use crate::wal::SegmentHeader;
 
@@ -58,7 +60,7 @@ impl Codec {
         Ok(match self {
             Self::Plain => Box::new(packed),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
-            Self::Lz4 => Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(packed))),
+            Self::Lz4 => Box::new(Lz4Frames(Some(FrameDecoder::new(packed)))),
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
             Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(packed, true, DICTIONARY_LIMIT)),
@@ -75,16 +77,18 @@ fn is_openpgp(head: &[u8]) -> bool {
     for_public_key || matches!(head, [0x8C | 0xC3, _, 4..=6, 1..=13, ..]) || head.starts_with(b"-----BEGIN PGP")
 }
 
-/// The decoder alone reports an end after each frame.
-struct Lz4Frames<R: BufRead>(lz4_flex::frame::FrameDecoder<R>);
+/// A decoder serves for one frame only: it reports an end there, and keeps buffers of that frame's block size.
+struct Lz4Frames<R: BufRead>(Option<FrameDecoder<R>>);
 
 impl<R: BufRead> Read for Lz4Frames<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let len = self.0.read(buffer)?;
-            if len > 0 || buffer.is_empty() || self.0.get_mut().fill_buf()?.is_empty() {
+        while let Some(frame) = &mut self.0 {
+            let len = frame.read(buffer)?;
+            if len > 0 || buffer.is_empty() || frame.get_mut().fill_buf()?.is_empty() {
                 return Ok(len);
             }
+            self.0 = self.0.take().map(|frame| FrameDecoder::new(frame.into_inner()));
         }
+        Ok(0)
     }
 }

@@ -151,7 +151,7 @@ impl Segment {
         let best = tried.first_mut().and_then(|(best, error)| Some((best.take()?, error.is_some())));
         match (best, tried.into_iter().find_map(|(_, error)| error)) {
             (Some(((reach, mut best), false)), Some(error)) => {
-                best.failure = Some(((reach.0 - self.start.0).next_multiple_of(PAGE_SIZE as u64), Arc::new(error)));
+                best.failure = Some((whole_pages(reach.0 - self.start.0), Arc::new(error)));
                 Ok(best)
             }
             (Some(((_, best), _)), _) => Ok(best),
@@ -171,7 +171,7 @@ impl Segment {
             Content::Plain(bytes) => (bytes, None),
             Content::Packed(packed) => {
                 let (spooled, error) = spool.keep(packed.take(*limit))?;
-                let pages = spooled.len() - spooled.len() % PAGE_SIZE as u64;
+                let pages = whole_pages(spooled.len());
                 // A partial file stops in the middle of its stream.
                 let error = error.filter(|_| !file.name.is_partial);
                 (Bytes::Spooled(spooled), error.map(|source| (pages, Arc::new(file.corrupt(source).into()))))
@@ -192,6 +192,10 @@ impl Segment {
             failure,
         })
     }
+}
+
+fn whole_pages(len: u64) -> u64 {
+    len - len % PAGE_SIZE as u64
 }
 
 impl Opened {
