@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod archives;
 mod connect;
 mod damage;
 mod decode;
@@ -13,8 +14,10 @@ mod interleaving;
 mod json;
 mod library;
 mod ranges;
+mod sources;
 mod sql;
 mod support;
+mod timelines;
 mod transactions;
 mod types;
 mod wal2json;

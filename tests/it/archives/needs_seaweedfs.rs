@@ -1,0 +1,168 @@
+//! `s3://` against SeaweedFS on loopback. Every client is given its endpoint and keys, so none looks for others.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+
+use super::{LOG, packed, write};
+use crate::support::builder::free_port;
+use crate::support::cluster::wait_for;
+use crate::support::installation::homes;
+use crate::support::process::command;
+use crate::support::{Run, scratch};
+
+const KEY: &str = "reader";
+const SECRET: &str = "a-secret-for-tests";
+
+struct Store {
+    /// A shell that ends the server when its input closes, as it does however this process ends.
+    keeper: Child,
+    port: u16,
+}
+
+impl Store {
+    fn start() -> Self {
+        let fetched = homes().into_iter().map(|home| home.join("seaweedfs/bin/weed")).find(|weed| weed.exists());
+        let (folder, port) = (scratch("seaweedfs"), free_port());
+        let identity = format!(
+            r#"{{"identities": [{{"name": "test", "actions": ["Admin", "Read", "Write", "List"],
+                "credentials": [{{"accessKey": "{KEY}", "secretKey": "{SECRET}"}}]}}]}}"#
+        );
+        write(&folder.join("s3.json"), identity.as_bytes());
+        let mut weed = command("sh");
+        weed.args(["-c", r#""$@" & read -r _; kill -KILL $!; wait"#, "keeper"])
+            .arg(fetched.unwrap_or(PathBuf::from("weed")));
+        weed.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]);
+        weed.args([
+            "-master.volumeSizeLimitMB=64",
+            "-volume.max=50",
+            "-master.raftHashicorp",
+            "-master.electionTimeout=1s",
+        ]);
+        weed.args([
+            "-s3",
+            "-s3.config=s3.json",
+            "-s3.ip.bind=127.0.0.1",
+            "-s3.port.iceberg=0",
+            &format!("-s3.port={port}"),
+        ]);
+        weed.args(["filer", "s3"].map(|part| format!("-{part}.localSocket={}/{part}.socket", folder.display())));
+        let others = [
+            "master.port",
+            "volume.port",
+            "filer.port",
+            "master.port.grpc",
+            "volume.port.grpc",
+            "filer.port.grpc",
+            "s3.port.grpc",
+        ];
+        weed.args(others.map(|name| format!("-{name}={}", free_port())));
+        let keeper = weed.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let store = Self { keeper: keeper.spawn().unwrap(), port };
+        wait_for("SeaweedFS", || store.curl().args(["-X", "PUT", &store.url("")]).status().unwrap().success());
+        store
+    }
+
+    fn url(&self, key: &str) -> String {
+        format!("http://127.0.0.1:{}/bucket/{key}", self.port)
+    }
+
+    fn curl(&self) -> Command {
+        let mut curl = command("curl");
+        curl.args(["-sf", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "-u", &format!("{KEY}:{SECRET}")]);
+        curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
+        curl
+    }
+
+    /// `keys` may hold one of curl's ranges, such as `[1-9]`.
+    fn put(&self, keys: &str, bytes: &[u8]) {
+        let file = write(&scratch("upload").join("object"), bytes);
+        self.curl().args(["--retry", "5", "-T"]).arg(file).arg(self.url(keys)).bytes();
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        // Waiting closes its input first.
+        _ = self.keeper.wait();
+    }
+}
+
+/// How often each request was passed on.
+type Requests = Arc<Mutex<BTreeMap<String, u32>>>;
+
+/// A relay to the store that counts requests, and answers the first try of each with "slow down".
+fn unsteady_relay(store: u16) -> (u16, Requests) {
+    let (listener, requests) = (TcpListener::bind("127.0.0.1:0").unwrap(), Requests::default());
+    let (port, counts) = (listener.local_addr().unwrap().port(), Arc::clone(&requests));
+    let relay = move |mut client: TcpStream, counts: Requests| -> io::Result<()> {
+        let lines = BufReader::new(&client).lines().map_while(Result::ok);
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        let Some(request) = head.first().cloned() else { return Ok(()) };
+        if *counts.lock().unwrap().entry(request).and_modify(|count| *count += 1).or_insert(0) == 0 {
+            return client.write_all(b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n");
+        }
+        let mut server = TcpStream::connect(("127.0.0.1", store))?;
+        server.write_all(format!("{}\r\nConnection: close\r\n\r\n", head.join("\r\n")).as_bytes())?;
+        io::copy(&mut server, &mut client)?;
+        client.shutdown(Shutdown::Both)
+    };
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let counts = Arc::clone(&counts);
+            std::thread::spawn(move || relay(client, counts));
+        }
+    });
+    (port, requests)
+}
+
+fn decode(places: &[&str], port: u16) -> Command {
+    let mut decode = LOG.decode(places);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
+        decode.env_remove(name);
+    }
+    decode.env("AWS_ACCESS_KEY_ID", KEY).env("AWS_SECRET_ACCESS_KEY", SECRET).env("NO_PROXY", "127.0.0.1");
+    decode.env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{port}"));
+    decode
+}
+
+#[test]
+fn a_bucket_is_listed_page_by_page_and_each_segment_is_downloaded_once() {
+    let store = Store::start();
+    let (last, archived) = LOG.segments.split_last().unwrap();
+    for (index, (name, bytes)) in archived.iter().enumerate() {
+        match index % 2 {
+            0 => store.put(&format!("app/wal_005/{name}"), bytes),
+            _ => store.put(&format!("app/wal_005/{name}.gz"), &packed("gzip", bytes)),
+        }
+    }
+    store.put(&format!("elsewhere/{}", last.0), &last.1);
+    // They sort first, and fill the listing's first page.
+    store.put("app/basebackups_005/part[1-1000]", b"");
+    let tail = format!("s3://bucket/elsewhere/{}", last.0);
+
+    let (port, requests) = unsteady_relay(store.port);
+    LOG.assert_output(&mut decode(&["s3://bucket/app/", &tail], port));
+    let requests = requests.lock().unwrap();
+    assert!(requests.keys().any(|request| request.contains("continuation-token")), "{requests:?}");
+    assert!(requests.values().all(|&count| count == 1), "{requests:?}");
+
+    // The option wins over the variable, and a bucket goes with files.
+    let (folder, files) = LOG.plain();
+    fs::remove_file(&files[2]).unwrap();
+    let mut mixed = decode(&["s3://bucket/app", folder.to_str().unwrap()], free_port());
+    LOG.assert_output(mixed.args(["--s3-endpoint", &format!("http://127.0.0.1:{}", store.port)]));
+
+    decode(&["s3://bucket/nothing"], store.port).fails(1, &["s3://bucket/nothing", "no WAL is there"]);
+    decode(&["s3://no-such-bucket"], store.port).fails(1, &["s3://no-such-bucket", "NoSuchBucket"]);
+    decode(&["s3://bucket/app"], store.port)
+        .args(["--s3-endpoint", &format!("127.0.0.1:{}", store.port)])
+        .fails(1, &["http://"]);
+    let mut wrong = decode(&["s3://bucket/app"], store.port);
+    let refusal = wrong.env("AWS_SECRET_ACCESS_KEY", "wrong-secret").fails(1, &["403", "AWS_SECRET_ACCESS_KEY"]);
+    assert!(!refusal.contains("wrong-secret"));
+}
