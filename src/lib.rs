@@ -28,6 +28,8 @@ mod format;
 
 mod engine;
 
+mod recover;
+
 pub use base::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
 pub use catalog::{CatalogError, Column, Relation};
 pub use engine::{
@@ -35,6 +37,7 @@ pub use engine::{
 };
 pub use format::{FormatName, FormatOptions, Framing, OptionError};
 pub use pgwire::{ConnInfo, ConnectionError};
+pub use recover::{LogOptions, Operation};
 pub use reorder::{Counters, SpillError};
 pub use rows::{
     Action, Datum, Event, Message, Origin, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Transaction,

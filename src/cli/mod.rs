@@ -3,6 +3,7 @@
 mod arguments;
 mod catalog;
 mod decode;
+mod log;
 mod size;
 mod split;
 mod terminal;
@@ -29,6 +30,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Decode(decode::Decode),
+    Log(log::Log),
     #[command(subcommand)]
     Catalog(catalog::Catalog),
     Split(split::Split),
@@ -40,6 +42,7 @@ type Outcome = Result<Vec<Loss>, Error>;
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Decode(decode) => decode.run(),
+        Command::Log(log) => log.run(),
         Command::Catalog(catalog) => catalog.run(),
         Command::Split(split) => split.run(),
     };

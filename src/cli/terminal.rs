@@ -43,6 +43,24 @@ impl Watch {
         options.observer = Some(Arc::new(Bar(bar.clone())));
         Self(bar)
     }
+
+    /// For output that comes when the WAL has been read: its first byte takes the bar away.
+    pub fn hidden_by(&self, out: impl Write) -> impl Write {
+        AfterBar(self, out)
+    }
+}
+
+struct AfterBar<'a, W>(&'a Watch, W);
+
+impl<W: Write> Write for AfterBar<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.0.finish_and_clear();
+        self.1.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.1.flush()
+    }
 }
 
 impl Drop for Watch {

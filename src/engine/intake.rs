@@ -102,7 +102,11 @@ impl Stream<'_> {
             ..Entry::new(kind, record.lsn, record.xid())
         };
         let buffer = &mut self.buffer;
-        let mut push = |entry: Entry<'_>| buffer.push(slot, &entry).map_err(Failure::other);
+        let is_bare = self.needs.counts_only && !is_truncate;
+        let mut push = |entry: Entry<'_>| {
+            let entry = if is_bare { Entry { new: &[], old: &[], ..entry } } else { entry };
+            buffer.push(slot, &entry).map_err(Failure::other)
+        };
         let is_mid_row = match operation {
             // The TOAST chunks that VACUUM FULL copies are not logged logically.
             Operation::Insert(insert) if is_logical && !insert.flags.is_logical() => return Ok(()),

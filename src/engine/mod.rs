@@ -8,6 +8,7 @@
 
 mod batch;
 mod bound;
+mod count;
 mod error;
 mod filter;
 mod inputs;
@@ -31,6 +32,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use bound::Bound;
+pub(crate) use count::Tally;
 pub use error::Error;
 pub use filter::TablePattern;
 pub use options::{Notice, Observer, Options, Phase};
@@ -41,10 +43,11 @@ use crate::base::{Pool, with_deep_stack};
 use crate::format::{Format, FormatOptions};
 use crate::rows::{Event, Transaction};
 use crate::source::Source;
+use crate::types::Session;
 use batch::Consumer;
 use inputs::Inputs;
 use pipeline::Pipeline;
-use plan::Plan;
+use plan::{Plan, Purpose};
 use stream::Stream;
 
 /// Decodes one range of a database's WAL.
@@ -99,11 +102,27 @@ impl Decoder {
         self.run(&pool, Arc::new(visit::Everything), &mut visit::Visitor::new(&mut visit))
     }
 
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub(crate) fn session(&self) -> &Arc<Session> {
+        &self.inputs.session
+    }
+
+    /// Tells `tally` how many rows each transaction changed, in the tables that `format` prepares.
+    pub(crate) fn count(mut self, format: Arc<dyn Format>, tally: &mut dyn Tally) -> Result<Report, Error> {
+        (self.options.old_rows, self.options.two_phase) = (false, false);
+        let pool = Pool::new(self.options.threads());
+        self.run(&pool, format, &mut count::Counter(tally))
+    }
+
     fn run(self, pool: &Pool, format: Arc<dyn Format>, consumer: &mut dyn Consumer) -> Result<Report, Error> {
         let Self { mut options, inputs: Inputs { mut source, seed, session } } = self;
         options.two_phase |= format.needs().two_phase;
+        let purpose = if format.needs().from_first_checkpoint { Purpose::Recover } else { Purpose::Decode };
         let mut decode = |source: &mut Source, mut seed, options: &Options| {
-            let plan = Plan::make(source, pool, &mut seed, options, plan::Purpose::Decode)?;
+            let plan = Plan::make(source, pool, &mut seed, options, purpose)?;
             Stream::new(plan, seed, Arc::clone(&session), Arc::clone(&format), options, consumer)?.run(source, pool)
         };
         let run = || match options.skip_damage {
@@ -128,6 +147,6 @@ pub fn save_catalog(options: &Options, path: &Path) -> Result<(), Error> {
         return Ok(inputs::seed(options)?.save(path)?);
     }
     let Inputs { mut source, mut seed, .. } = Inputs::open(options)?;
-    Plan::make(&mut source, &Pool::new(options.threads()), &mut seed, options, plan::Purpose::History)?;
+    Plan::make(&mut source, &Pool::new(options.threads()), &mut seed, options, Purpose::History)?;
     Ok(seed.save(path)?)
 }

@@ -37,6 +37,9 @@ impl Stream<'_> {
             _ => self.gids.remove(&outcome.xid),
         };
         let outcome = &gid.as_ref().map_or(*outcome, |gid| outcome.named(gid));
+        if outcome.verdict.commits() && record.lsn >= self.plan.from {
+            self.commit_times.get_or_insert([outcome.time; 2])[1] = outcome.time;
+        }
         let slot = self.buffer.assemble(outcome, record.lsn);
         if !self.catalog.assemble(outcome)
             && record.lsn >= self.plan.first_change

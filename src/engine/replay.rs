@@ -45,6 +45,7 @@ pub(super) struct Replay<'a> {
     assume_catalog: bool,
     wants_invalidations: bool,
     only_changed_values: bool,
+    counts_only: bool,
     xid: Xid,
     /// Of the latest entry.
     pub lsn: Lsn,
@@ -75,6 +76,7 @@ impl<'a> Replay<'a> {
             wants_invalidations: tables.format.needs().invalidations,
             only_changed_values: tables.format.needs().only_changed_values,
             definitions: Definitions::new(tables.format.needs()),
+            counts_only: tables.format.needs().counts_only,
             tables,
             consumer,
             spare: Vec::new(),
@@ -324,7 +326,7 @@ impl<'a> Replay<'a> {
     #[inline]
     fn row(&mut self, entry: &Entry<'_>, place: Place) -> Result<(), Error> {
         match place {
-            Place::Table(table) if entry.new.is_empty() && entry.kind != EntryKind::Delete => {
+            Place::Table(table) if entry.new.is_empty() && entry.kind != EntryKind::Delete && !self.counts_only => {
                 *self.batch.work.shortfalls.entry((table, Shortfall::Row)).or_default() += 1;
             }
             Place::Table(table) => {

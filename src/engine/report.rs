@@ -17,6 +17,10 @@ pub struct Report {
     pub losses: Vec<Loss>,
     /// Counters.
     pub stats: Stats,
+    /// The times of the range's first and last commits, in any database.
+    pub(crate) commit_times: Option<[Timestamp; 2]>,
+    /// From here on, old rows can be had from page images.
+    pub(crate) images_from: Option<Lsn>,
 }
 
 impl Report {

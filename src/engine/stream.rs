@@ -13,7 +13,7 @@ use super::plan::Plan;
 use super::replay::Replay;
 use super::tables::Tables;
 use super::{Error, Loss, Options, Phase, Report, Stats};
-use crate::base::{Lsn, Map, Oid, Pool, Xid};
+use crate::base::{Lsn, Map, Oid, Pool, Timestamp, Xid};
 use crate::catalog::{Catalog, Seed, Touched, View};
 use crate::format::{Format, Needs};
 use crate::redo::Pages;
@@ -37,6 +37,7 @@ pub(crate) struct Stream<'a> {
     pub(super) touched: Vec<Touched>,
     /// The names of the transactions that are prepared.
     pub(super) gids: Map<Xid, Vec<u8>>,
+    pub(super) commit_times: Option<[Timestamp; 2]>,
     /// The redo points from the restart point on.
     redo_points: VecDeque<Lsn>,
 }
@@ -66,6 +67,7 @@ impl<'a> Stream<'a> {
             replay: Replay::new(tables, consumer, has_gap, options),
             touched: Vec::new(),
             gids: Map::default(),
+            commit_times: None,
             redo_points: VecDeque::from([plan.read_from]),
             plan,
         })
@@ -98,7 +100,8 @@ impl<'a> Stream<'a> {
         }
         let stats = self.stats(end);
         self.plan.losses.extend(self.replay.losses());
-        Ok(Report { from, to: end.max(from), losses: self.plan.losses, stats })
+        let (commit_times, images_from) = (self.commit_times, self.plan.images_from);
+        Ok(Report { commit_times, images_from, from, to: end.max(from), losses: self.plan.losses, stats })
     }
 
     /// The counters, with every record before `position` read.
@@ -120,7 +123,7 @@ impl<'a> Stream<'a> {
     /// Whether rows have to come from remembered pages.
     #[inline]
     pub(super) fn needs_pages(&self) -> bool {
-        self.options.old_rows || self.level != WalLevel::Logical
+        !self.needs.counts_only && (self.options.old_rows || self.level != WalLevel::Logical)
     }
 
     #[inline]

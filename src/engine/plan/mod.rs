@@ -21,6 +21,8 @@ use survey::{Scope, Survey};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Decode,
+    /// To find an accident, which an unrelated long transaction must not hide by moving the start.
+    Recover,
     /// To save the catalog with every change from `from` on.
     History,
 }
@@ -32,6 +34,8 @@ pub(crate) struct Plan {
     /// [`Lsn::MAX`] for the end of the log.
     pub to: Lsn,
     pub read_from: Lsn,
+    /// A redo point: pages have their images from here on.
+    pub images_from: Option<Lsn>,
     /// A transaction with this id or a later one has no record before `read_from`.
     pub whole_from: Xid,
     /// No change that will be printed is earlier.
@@ -54,7 +58,7 @@ impl Plan {
         let mut losses = Vec::new();
         let (given, to) = bounds(source, pool, options, &mut losses)?;
         let mut anchor = first_anchor(source, pool, seed, given, options)?;
-        let mut from = given.unwrap_or(anchor.lsn).min(to);
+        let mut from = given.or(anchor.redo.filter(|_| purpose == Purpose::Recover)).unwrap_or(anchor.lsn).min(to);
         let mut survey = loop {
             let mut survey = Survey::run(source, pool, seed, options, &Scope { anchor, from, to, purpose })?;
             let needs_pages = options.old_rows || survey.level != WalLevel::Logical;
@@ -77,7 +81,7 @@ impl Plan {
             } else if let Some(redo) = pages_from.filter(|&redo| from < redo && redo <= to) {
                 from = redo;
             } else {
-                if given.is_none() {
+                if given.is_none() && purpose != Purpose::Recover {
                     from = survey.past_incomplete(from, pages_from.unwrap_or_default()).min(to);
                     options.notify(&Notice::StartsAt(from));
                 }
@@ -101,7 +105,7 @@ impl Plan {
         let (read_from, whole_from) = survey.starting_point(&anchor);
         let incomplete = survey.incomplete().map(|needed| needed.xid).collect();
         let since = match purpose {
-            Purpose::Decode => survey.first_change,
+            Purpose::Decode | Purpose::Recover => survey.first_change,
             Purpose::History => {
                 survey.findings.barrier.map_or(anchor.lsn, |barrier| barrier.end.min(survey.first_change))
             }
@@ -116,6 +120,7 @@ impl Plan {
             from,
             to,
             read_from,
+            images_from: anchor.redo,
             whole_from,
             first_change: survey.first_change,
             level: survey.level,

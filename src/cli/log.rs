@@ -1,0 +1,55 @@
+//! `walrow log`.
+
+use clap::Args;
+use walrow::{Decoder, LogOptions, Operation};
+
+use super::Outcome;
+use super::arguments::{Destination, Input, Resources, Selection};
+use super::terminal::{Watch, print_stats};
+
+/// List what happened: a line a transaction, with its time, xid, tables and row counts
+#[derive(Args)]
+#[command(after_help = "Example:\n  walrow log /safe/pg_wal -d dbname=app --op update,delete --largest --limit 10")]
+pub struct Log {
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    selection: Selection,
+    /// Only transactions that did this (repeatable)
+    #[arg(long, value_enum, value_delimiter = ',', ignore_case = true, help_heading = "Selection")]
+    op: Vec<Operation>,
+    /// Only those that changed this many rows or more, or that truncated or dropped a table
+    #[arg(long, value_name = "N", default_value_t, help_heading = "Selection")]
+    min_rows: u64,
+    /// The largest first, rather than the oldest
+    #[arg(long, help_heading = "Output")]
+    largest: bool,
+    /// No more than this many transactions
+    #[arg(long, value_name = "N", help_heading = "Output")]
+    limit: Option<usize>,
+    /// A JSON object a line
+    #[arg(long, help_heading = "Output")]
+    json: bool,
+    #[command(flatten)]
+    destination: Destination,
+    #[command(flatten)]
+    resources: Resources,
+}
+
+impl Log {
+    pub fn run(self) -> Outcome {
+        let mut options = self.input.options()?;
+        self.selection.apply(&mut options);
+        self.resources.apply(&mut options);
+        let mut log = LogOptions::default();
+        (log.operations, log.min_rows) = (self.op, self.min_rows);
+        (log.largest_first, log.limit, log.json) = (self.largest, self.limit, self.json);
+        let watch = Watch::new(&mut options);
+        let report = Decoder::open(options)?.log(&log, watch.hidden_by(self.destination.open()?))?;
+        drop(watch);
+        if self.resources.stats {
+            print_stats(&report);
+        }
+        Ok(report.losses)
+    }
+}

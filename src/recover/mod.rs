@@ -1,0 +1,45 @@
+//! After an accident: `log` finds the transaction, and `undo` writes the script that reverses it.
+//!
+//! Both read the whole range before they print, since each begins with what only the end can tell.
+
+mod log;
+mod spool;
+
+pub use log::LogOptions;
+
+use crate::base::Timestamp;
+
+/// A kind of change, to select by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Operation {
+    /// Rows were inserted
+    Insert,
+    /// Rows were updated
+    Update,
+    /// Rows were deleted
+    Delete,
+    /// A table was truncated
+    Truncate,
+    /// A table was created, altered, renamed or dropped
+    Ddl,
+}
+
+impl Operation {
+    /// An empty list selects all.
+    fn is_among(self, selected: &[Self]) -> bool {
+        selected.is_empty() || selected.contains(&self)
+    }
+}
+
+/// A time in the local zone, in a form that `--from` reads.
+fn local_time(time: Timestamp, zone: &jiff::tz::TimeZone) -> impl std::fmt::Display {
+    std::fmt::from_fn(move |f| match jiff::Timestamp::from_microsecond(time.unix_micros()) {
+        Ok(time) => {
+            let offset = zone.to_offset(time);
+            let local = offset.to_datetime(time);
+            write!(f, "{} {:.6}{offset}", local.date(), local.time())
+        }
+        Err(_) => write!(f, "{time}"),
+    })
+}

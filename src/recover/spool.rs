@@ -1,0 +1,48 @@
+//! Output that has to wait: in memory while it is small, then in a file with no name, which only this process can read.
+
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+
+use tempfile::SpooledTempFile;
+
+use crate::engine::{Error, Options};
+use crate::reorder::SpillError;
+
+const BLOCK: usize = 128 << 10;
+
+pub(super) struct Spool {
+    pub writer: BufWriter<SpooledTempFile>,
+    folder: PathBuf,
+}
+
+impl Spool {
+    pub fn new(options: &Options) -> Self {
+        let file = tempfile::spooled_tempfile_in((options.memory / 16).min(4 << 20), &options.temp_dir);
+        Self { writer: BufWriter::with_capacity(BLOCK, file), folder: options.temp_dir.clone() }
+    }
+
+    pub fn failed(&self, source: io::Error) -> Error {
+        SpillError { folder: self.folder.clone(), source }.into()
+    }
+
+    /// How much has been written.
+    pub fn size(&mut self) -> Result<u64, Error> {
+        self.writer.seek(SeekFrom::End(0)).map_err(|error| self.failed(error))
+    }
+
+    /// To be called after [`Self::size`].
+    fn read(&mut self, span: std::ops::Range<u64>, buffer: &mut Vec<u8>) -> Result<(), Error> {
+        buffer.resize((span.end - span.start) as usize, 0);
+        let file = self.writer.get_mut();
+        file.seek(SeekFrom::Start(span.start)).and_then(|_| file.read_exact(buffer)).map_err(|error| self.failed(error))
+    }
+
+    pub fn copy_to(&mut self, out: &mut dyn Write) -> Result<(), Error> {
+        let (size, mut block) = (self.size()?, Vec::new());
+        for start in (0..size).step_by(BLOCK) {
+            self.read(start..size.min(start + BLOCK as u64), &mut block)?;
+            out.write_all(&block).map_err(Error::Output)?;
+        }
+        Ok(())
+    }
+}
