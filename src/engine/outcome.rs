@@ -43,7 +43,7 @@ impl Stream<'_> {
         let slot = self.buffer.assemble(outcome, record.lsn);
         if !self.catalog.assemble(outcome)
             && record.lsn >= self.plan.first_change
-            && outcome.verdict.commits()
+            && (outcome.verdict.commits() || outcome.verdict == Verdict::Prepare && self.options.two_phase)
             && !self.options.assume_catalog
         {
             let (segment, remedy) = (
@@ -62,7 +62,10 @@ impl Stream<'_> {
                 let was_sent = in_two_phases
                     && (self.options.two_phase_at.unwrap_or(Lsn::MAX)..self.plan.from).contains(&record.lsn);
                 self.buffer[slot].prepared = Some(Ending { is_sent: is_printed || was_sent, ..ending });
-                return if is_printed { self.whole(slot, ending, Some(outcome.gid)) } else { Ok(()) };
+                if is_printed {
+                    self.whole(slot, ending, Some(outcome.gid))?;
+                }
+                return self.replay.end_transaction();
             }
             _ if is_printed && in_two_phases => self.verdict(slot, outcome, ending)?,
             _ if is_printed => self.whole(slot, ending, None)?,
@@ -199,6 +202,7 @@ impl Stream<'_> {
     pub(super) fn abandon(&mut self, slot: Slot) -> Result<(), Error> {
         if self.buffer[slot].is_streamed {
             self.abort_streamed(slot, self.buffer[slot].xid, no_ending(OriginId(0)));
+            self.replay.end_transaction()?;
             self.replay.drain()?;
         }
         self.buffer.close(slot);

@@ -69,6 +69,10 @@ pub(super) struct Replay<'a> {
     unknown_files: BTreeMap<Oid, u64>,
 }
 
+fn doubtful(entry: &Entry<'_>, table: &Table) -> Error {
+    CatalogError::Doubtful { lsn: entry.lsn, table: table.relation.to_string() }.into()
+}
+
 impl<'a> Replay<'a> {
     pub fn new(tables: Tables, consumer: &'a mut dyn Consumer, has_gap: bool, options: &Options) -> Self {
         Self {
@@ -198,9 +202,7 @@ impl<'a> Replay<'a> {
         /// Beyond this many, the cache's hash table is the faster way.
         const MAX_PLACES: usize = 16;
         let place = match self.tables.get(key, moment, entry.lsn)? {
-            Target::Table { table, is_doubtful: true } if self.has_gap => {
-                return Err(CatalogError::Doubtful { lsn: entry.lsn, table: table.relation.to_string() }.into());
-            }
+            Target::Table { table, is_doubtful: true } if self.has_gap => return Err(doubtful(entry, table)),
             Target::Table { table, .. } => {
                 self.batch.tables.push(Arc::clone(table));
                 Place::Table(self.batch.tables.len() - 1)
@@ -369,6 +371,9 @@ impl<'a> Replay<'a> {
                 let (moment, mut tables) = (self.moment(entry.lsn), Vec::new());
                 for oid in entry.new.as_chunks().0.iter().map(|oid| Oid(u32::from_le_bytes(*oid))) {
                     match self.tables.get(Key::Oid(oid), &moment, entry.lsn)? {
+                        Target::Table { table, is_doubtful: true } if self.has_gap => {
+                            return Err(doubtful(entry, table));
+                        }
                         Target::Table { table, .. } => tables.push(Arc::clone(table)),
                         Target::Unknown => self.unknown_file(&Entry { file: oid, ..*entry }, files)?,
                         _ => {}

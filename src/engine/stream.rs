@@ -151,6 +151,8 @@ impl<'a> Stream<'a> {
             }
             Content::FullPageWrites(on) => self.pages.set_full_page_writes(*on),
             Content::WalLevel(level) => self.set_level(*level, lsn),
+            // The plan assumes `replica` where it saw no sign of the level.
+            Content::NewCid => self.set_level(WalLevel::Logical, lsn),
             Content::Other if record.rmgr() == Rmgr::STANDBY => {
                 self.lock(record, body, slot).map_err(Failure::other)?
             }

@@ -113,6 +113,20 @@ fn what_was_streamed_is_taken_back_by_an_abort_and_by_a_crash() {
 }
 
 #[test]
+fn a_prepare_that_is_the_last_record_of_the_range_is_printed() {
+    let case = Case::new(
+        "-- flag: --two-phase\nCREATE TABLE t (id int); BEGIN; INSERT INTO t VALUES (1); PREPARE TRANSACTION 'p'",
+    );
+    let mut end = String::new();
+    let cluster = Cluster::builder(*majors_since(14).last().unwrap()).start();
+    let wal =
+        case.record_with(cluster.database(), |database| end = database.query("SELECT pg_current_wal_flush_lsn()"));
+    let mut decode = wal.source("decode", Seed::Live);
+    decode.args(["-f", "test_decoding", "--two-phase", "--from", &wal.from.to_string(), "--to", &end]);
+    assert_eq!(decode.bytes(), wal.server("test_decoding", &[]));
+}
+
+#[test]
 fn a_prepare_before_the_range_comes_whole_unless_an_earlier_run_printed_it() {
     for major in majors_since(14) {
         let case = Case::new(
