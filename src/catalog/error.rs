@@ -43,7 +43,7 @@ pub enum CatalogError {
     #[error(
         "{origin}: the catalog is of another timeline branch than the WAL\n\
          cause: it was taken at LSN {lsn} on timeline {timeline}, where the WAL is on timeline {wal_timeline}\n\
-         remedy: take the catalog from a server on the WAL's branch, or choose the catalog's with --timeline {timeline}"
+         remedy: take the catalog from a server on the WAL's branch, choose the catalog's with --timeline {timeline}, or pass --diverged for what an old primary committed after a failover"
     )]
     OtherTimeline { origin: String, lsn: Lsn, timeline: Timeline, wal_timeline: Timeline },
 

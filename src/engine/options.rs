@@ -147,6 +147,8 @@ pub enum Notice {
     NoIdentity(String),
     /// No timeline was given, and the newest leaves this earlier one at this LSN, within the range.
     LeavesTimeline(Timeline, Lsn),
+    /// For [`Options::diverged`]: the timeline that was left behind, and where.
+    Diverges(Timeline, Lsn),
 }
 
 impl fmt::Display for Notice {
@@ -158,6 +160,9 @@ impl fmt::Display for Notice {
                 "table {table} has no replica identity, so this format leaves out its updates and deletes; use \
                  --old-rows to get them"
             ),
+            Self::Diverges(timeline, lsn) => {
+                write!(f, "reading timeline {timeline} from LSN {lsn}, where a newer one branches off")
+            }
             Self::LeavesTimeline(timeline, lsn) => write!(
                 f,
                 "timeline {timeline} is left at LSN {lsn} for a newer one; --diverged shows what it committed after that"

@@ -94,7 +94,7 @@ impl File {
             #[cfg(feature = "s3")]
             Home::Bucket(object) => Bytes::Spooled(object.bytes()?),
         };
-        let mut stored = BufReader::with_capacity(128 << 10, Sequential { bytes: bytes.clone(), offset: 0 });
+        let mut stored = BufReader::with_capacity(64 << 10, Sequential { bytes: bytes.clone(), offset: 0 });
         let head = stored.fill_buf().map_err(|source| self.unreadable(source))?;
         match Codec::detect(head, self.name.packing, &self.label)? {
             Codec::Plain => Ok(Content::Plain(bytes)),

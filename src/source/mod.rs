@@ -81,7 +81,8 @@ impl Source {
             };
             server.span.end = server.span.end.min(span.end);
             let cluster = Arc::new(Cluster { geometry: server.geometry, witness: server.label.as_str().into(), spool });
-            return Self::along(&listing, &cluster, server.history.up_to(timeline), Some(server));
+            let source = Self::along(&listing, &cluster, server.history.up_to(timeline), Some(server))?;
+            return Ok(Self { reserve: Some(info.clone()), ..source });
         }
         let (geometry, witness) = listing.geometry()?;
         let cluster = Arc::new(Cluster { geometry, witness, spool });

@@ -161,20 +161,25 @@ impl Segment {
 
     fn open_copy(&self, Candidate { file, limit }: &Candidate) -> Result<Opened, WalError> {
         let Cluster { geometry, spool, .. } = &*self.cluster;
-        let content = file.content().map_err(|error| match error {
+        let failed = |error, lsn| match error {
             SourceError::Io { source, .. } if source.kind() == io::ErrorKind::NotFound => {
-                WalError::Recycled { file: file.label.to_string(), lsn: self.start }
+                WalError::Recycled { file: file.label.to_string(), lsn }
+            }
+            SourceError::Io { source, .. } => WalError::Io { file: file.label.to_string(), lsn, source },
+            SourceError::Corrupt { file, source } => {
+                WalError::Io { file, lsn, source: io::Error::other(format!("the file cannot be unpacked: {source}")) }
             }
             error => error.into(),
-        })?;
-        let (bytes, failure) = match content {
+        };
+        let (bytes, failure) = match file.content().map_err(|error| failed(error, self.start))? {
             Content::Plain(bytes) => (bytes, None),
             Content::Packed(packed) => {
                 let (spooled, error) = spool.keep(packed.take(*limit))?;
                 let pages = whole_pages(spooled.len());
                 // A partial file stops in the middle of its stream.
                 let error = error.filter(|_| !file.name.is_partial);
-                (Bytes::Spooled(spooled), error.map(|source| (pages, Arc::new(file.corrupt(source).into()))))
+                let error = error.map(|source| failed(file.corrupt(source), Lsn(self.start.0 + pages)));
+                (Bytes::Spooled(spooled), error.map(|error| (pages, Arc::new(error))))
             }
         };
         file.expect(false);
@@ -194,6 +199,16 @@ impl Segment {
     }
 }
 
+/// An error cannot be cloned. A file that cannot be read keeps its kind, by which `--skip-damage` knows it.
+fn again(error: &Arc<WalError>) -> WalError {
+    match &**error {
+        WalError::Io { file, lsn, source } => {
+            WalError::Io { file: file.clone(), lsn: *lsn, source: io::Error::other(source.to_string()) }
+        }
+        _ => WalError::Source(Box::new(Arc::clone(error))),
+    }
+}
+
 fn whole_pages(len: u64) -> u64 {
     len - len % PAGE_SIZE as u64
 }
@@ -202,7 +217,7 @@ impl Opened {
     fn extent_at(self, at: Lsn) -> Result<Extent, WalError> {
         let offset = at.0 - self.start.0;
         let end = match &self.failure {
-            Some((from, error)) if offset >= *from => return Err(WalError::Source(Box::new(Arc::clone(error)))),
+            Some((from, error)) if offset >= *from => return Err(again(error)),
             Some((from, _)) => *from,
             None => self.geometry.segment_size,
         };

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::spool::{Spool, Spooled};
 use super::{History, SourceError};
@@ -148,12 +148,15 @@ impl Server {
         let end = self.history.span(timeline).map_or(next, |span| span.end);
         // The segment in which the timeline ends is taken from the next one.
         let end = if end == Lsn::MAX { end } else { self.geometry.segment_start(end) };
-        let mut bytes = match self.replication.next(PATIENCE)? {
-            Event::Wal { bytes, .. } => bytes,
-            Event::Keepalive { .. } => &[],
-            Event::Timeout => return Err(self.lost("no WAL has come for a minute")),
-            Event::EndOfTimeline { .. } => {
-                return Err(self.lost("its timeline ended before the WAL that it had reported"));
+        let deadline = Instant::now() + PATIENCE;
+        let mut bytes = loop {
+            match self.replication.next(deadline.saturating_duration_since(Instant::now()))? {
+                Event::Wal { bytes, .. } => break bytes,
+                Event::Keepalive { .. } => {}
+                Event::Timeout => return Err(self.lost("no WAL has come for a minute")),
+                Event::EndOfTimeline { .. } => {
+                    return Err(self.lost("its timeline ended before the WAL that it had reported"));
+                }
             }
         };
         self.stream = Some((timeline, Lsn(next.0.saturating_add(bytes.len() as u64))));
@@ -192,5 +195,5 @@ impl Server {
 /// From what SHOW prints, such as `16MB`.
 fn segment_size(shown: &str) -> Option<u64> {
     let megabytes = if shown == "1GB" { 1024 } else { shown.strip_suffix("MB")?.parse::<u64>().ok()? };
-    (megabytes.is_power_of_two() && megabytes <= 1024).then(|| megabytes << 20)
+    (megabytes.is_power_of_two() && megabytes <= 1024).then_some(megabytes << 20)
 }

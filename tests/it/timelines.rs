@@ -125,7 +125,7 @@ fn the_history_file_decides_which_segments_are_read() {
     it.decode(&both, &catalog).fails(0, &[&format!("timeline 1 is left at LSN {}", it.fork)]);
     assert_prints(it.decode(&both, &catalog).args(["--timeline", "1"]), &[&it.shared, &it.lost]);
     assert_prints(it.decode(&[], &it.new_server()).args(["--timeline", "2"]), &[&it.shared, &it.kept]);
-    assert_prints(it.decode(&[], &it.new_server()).args(&catalog).args(["--timeline", "1"]), &[&it.shared]);
+    assert_prints(it.decode(&[], &it.new_server()).args(["--timeline", "1"]), &[&it.shared]);
     it.decode(&both, &catalog).args(["--timeline", "3"]).fails(1, &["no WAL of timeline 3"]);
 
     // The new timeline's first segment has the old one's pages up to the fork.
@@ -135,6 +135,16 @@ fn the_history_file_decides_which_segments_are_read() {
     fs::remove_file(archive.join("00000002.history.gz")).unwrap();
     it.decode(&both, &catalog).fails(1, &["00000002.history is missing"]);
     assert_prints(&mut it.decode(&both, &it.new_server()), &[&it.shared, &it.kept]);
+}
+
+#[test]
+fn the_old_primarys_wal_does_not_go_with_the_new_primarys_catalog_unasked() {
+    let it = Failover::newest();
+    // Whichever has written more.
+    for _ in 0..2 {
+        it.decode(&[&it.old_wal()], &it.new_server()).fails(1, &["another timeline branch", "--diverged"]);
+        it.new.query("SELECT pg_switch_wal(); CHECKPOINT; SELECT pg_switch_wal(); CHECKPOINT;");
+    }
 }
 
 #[test]
@@ -148,6 +158,16 @@ fn until_the_new_timeline_is_archived_the_old_one_is_read_up_to_the_fork() {
     fs::rename(&old, old.with_extension("partial")).unwrap();
     assert_prints(&mut it.decode(&[&archive], &catalog), &[&it.shared]);
     assert_prints(&mut it.decode(&[&archive], &it.new_server()), &[&it.shared]);
+
+    // An archive that ends on the old timeline, and knows of no other, leads to the new primary all the same.
+    let before = scratch("archive");
+    let mut head = fs::read(old.with_extension("partial")).unwrap();
+    head.truncate(it.fork.0 as usize % (1 << 20));
+    fs::write(before.join(it.fork_segment(1)), head).unwrap();
+    let earlier =
+        fs::read_dir(&archive).unwrap().flatten().filter(|file| *file.file_name() < *OsStr::new(&it.fork_segment(1)));
+    earlier.for_each(|file| fs::hard_link(file.path(), before.join(file.file_name())).unwrap());
+    assert_prints(&mut it.decode(&[&before], &it.new_server()), &[&it.shared]);
 
     // With later segments there, it is a hole.
     let new = copy_wal(&it.new);
@@ -177,6 +197,7 @@ fn the_diverged_transactions_are_found_with_a_catalog_from_either_side() {
     // Without the new timeline's WAL, what it did to the tables cannot be undone.
     diverged(&[&old, &history]).arg("--catalog").arg(&saved).fails(1, &["up to the catalog is not at hand"]);
 
+    diverged(&[&old]).args(it.new_server()).fails(0, &[&format!("timeline 1 from LSN {}", it.fork)]);
     diverged(&[&old]).args(it.saved_catalog()).fails(1, &["finds no failover"]);
     diverged(&[&old]).args(["-d", &it.old.database.conninfo()]).fails(1, &["finds no failover"]);
     diverged(&[]).args(it.new_server()).fails(2, &["the old primary's WAL"]);

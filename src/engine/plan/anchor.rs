@@ -72,7 +72,9 @@ impl Anchor {
             });
             match (scanned, found, source.segment_before(segment).filter(|_| segment > floor)) {
                 // Damage before the range's own segment only limits how far back reading can start.
-                (Err(WalError::Damaged { .. }), ..) if segment < last => first = geometry.segment_end(segment),
+                (Err(WalError::Damaged { .. } | WalError::Io { .. }), ..) if segment < last => {
+                    first = geometry.segment_end(segment)
+                }
                 (Err(error), ..) => return Err(error.into()),
                 (Ok(()), Some(checkpoint), _) => return Ok(checkpoint.into()),
                 (Ok(()), None, Some(earlier)) => {

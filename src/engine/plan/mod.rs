@@ -98,7 +98,9 @@ impl Plan {
                 options.notify(&Notice::CatalogGap(gap));
             }
         }
-        if options.timeline.is_none() && !options.diverged {
+        if let Some(fork) = source.fork() {
+            options.notify(&Notice::Diverges(source.history().timeline, fork));
+        } else if options.timeline.is_none() {
             let left = source.history().ancestors.iter().filter(|(_, end)| (from..to).contains(end));
             left.for_each(|&(timeline, end)| options.notify(&Notice::LeavesTimeline(timeline, end)));
         }
@@ -201,10 +203,8 @@ fn first_anchor(
 }
 
 fn check_catalog(source: &Source, seed: &Seed, survey: &Survey) -> Result<(), CatalogError> {
-    // WAL that ends before the seed's timeline begins may well lead to it.
     let wal_timeline = source.timeline_at(seed.lsn);
-    let may_follow = (survey.gap.is_some() || survey.went_onward) && seed.timeline > source.history().timeline;
-    if !source.history().holds(seed.timeline, seed.lsn) && !may_follow {
+    if !source.history().holds(seed.timeline, seed.lsn) && !survey.leads_to_seed {
         return Err(CatalogError::OtherTimeline {
             origin: seed.origin.clone(),
             lsn: seed.lsn,

@@ -42,8 +42,8 @@ pub(super) struct Survey {
     pub level: WalLevel,
     /// Where the WAL gave out, if that was before the seed.
     pub gap: Option<Lsn>,
-    /// Whether it went on with the server's WAL, on the seed's own history.
-    pub went_onward: bool,
+    /// Whether WAL that ends before the seed can be on the way to it, though the seed is of a later timeline.
+    pub leads_to_seed: bool,
     /// No older transaction was open at the anchor, as far as the log shows.
     pub oldest_xid: Xid,
 }
@@ -103,14 +103,18 @@ impl Survey {
         reader.require(if to == Lsn::MAX { from } else { to })?;
 
         // The server may still have the rest. It serves the catalog only: the range ends with the WAL that was given.
-        let (history, mut went_onward) = (source.history().clone(), false);
+        let history = source.history().clone();
+        let mut leads_to_seed = gap.is_some() && seed.timeline > history.timeline;
         if let Some(end) = gap
             && let Some(onward) = source.onward()
-            && onward.history().fork(&history) >= Some(end)
             && onward.history().holds(seed.timeline, seed.lsn)
         {
-            (surveyor.to, went_onward) = (to.min(end), true);
-            gap = surveyor.read(&mut Reader::new(onward, pool, end, seed.since, sieve(seed, from)), &mut progress)?;
+            leads_to_seed = onward.history().fork(&history) >= Some(end);
+            if leads_to_seed {
+                surveyor.to = to.min(end);
+                gap =
+                    surveyor.read(&mut Reader::new(onward, pool, end, seed.since, sieve(seed, from)), &mut progress)?;
+            }
         }
 
         let Surveyor { collector, needed, altering, checkpoints, first_change, level, oldest_xid, .. } = surveyor;
@@ -124,7 +128,7 @@ impl Survey {
             first_change,
             level,
             gap,
-            went_onward,
+            leads_to_seed,
             oldest_xid,
         })
     }
@@ -192,14 +196,13 @@ impl Surveyor<'_> {
             Ok(self.observe(record, content))
         });
         // Past the range, the log is read only for the catalog's sake.
-        let is_cut_short = match read {
-            Err(WalError::Missing { .. } | WalError::Damaged { .. } | WalError::Source(_))
-                if reader.position() >= self.to =>
-            {
-                true
-            }
-            read => read.map(|()| false)?,
-        };
+        let is_cut_short =
+            match read {
+                Err(
+                    WalError::Missing { .. } | WalError::Damaged { .. } | WalError::Io { .. } | WalError::Source(_),
+                ) if reader.position() >= self.to => true,
+                read => read.map(|()| false)?,
+            };
         let since = self.seed.since;
         let falls_short = reader.position() < since && (is_cut_short || reader.require(since).is_err());
         Ok((falls_short && self.first_change < since).then(|| reader.position()))

@@ -231,6 +231,8 @@ fn a_last_file_that_cannot_be_unpacked_is_an_error_and_not_the_end() {
     fs::write(last, &packed("gzip", bytes)[..300]).unwrap();
     LOG.decode(&[&folder]).fails(1, &[name(last), "cannot be unpacked"]);
 
+    LOG.decode(&[&folder]).arg("--skip-damage").fails(3, &[name(last), "cannot be unpacked"]);
+
     // Nor does a shorter copy beside it hide that.
     write(&last.with_extension("partial"), &bytes[..(LOG.to.0 % SEGMENT_SIZE) as usize / 2]);
     LOG.decode(&[&folder]).fails(1, &[name(last), "cannot be unpacked"]);
