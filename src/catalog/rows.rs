@@ -130,7 +130,10 @@ catalogs! {
     PublicationNamespace = "pg_publication_namespace" 6237, |row| (row.pnnspid, row.pnpubid.0) { pnpubid: Oid, pnnspid: Oid }
     AttrDefault = "pg_attrdef" 2604, |row| (row.adrelid, row.adnum as u32) { adrelid: Oid, adnum: i16, adbin: Var }
     Role = "pg_authid" 1260, |row| (row.oid, 0) { oid: Oid, rolname: Name }
-    Database = "pg_database" 1262, |row| (row.oid, 0) { oid: Oid, datname: Name, encoding: i32, dattablespace: Oid, datctype: Name }
+    Database = "pg_database" 1262, |row| (row.oid, 0) {
+        oid: Oid, datname: Name, encoding: i32, datlocprovider: u8, dattablespace: Oid, datcollate: Name, datctype: Name,
+        daticulocale: Name, datlocale: Name,
+    }
     Origin = "pg_replication_origin" 6000, |row| (row.roident, 0) { roident: Oid, roname: Var }
 }
 

@@ -5,7 +5,7 @@ use walrow::Decoder;
 
 use super::Outcome;
 use super::arguments::{Destination, Input, Resources, Selection, Shape};
-use super::terminal::{Watch, print_stats};
+use super::terminal::{Watch, print_stats, say};
 
 /// Print committed changes
 #[derive(Args)]
@@ -34,6 +34,7 @@ impl Decode {
         let watch = Watch::new(&mut options);
         let report = Decoder::open(options)?.write(&format, self.destination.open()?)?;
         drop(watch);
+        report.warnings.iter().for_each(|warning| say("warning", warning));
         if self.resources.stats {
             print_stats(&report);
         }

@@ -26,7 +26,9 @@ impl Inputs {
             origin: seed.origin.clone(),
             what: "the database's encoding is unknown",
         })?;
-        let session = Arc::new(Session::new(seed.major, encoding, &options.settings, &options.printers)?);
+        let mut session = Session::new(seed.major, encoding, &options.settings, &options.printers)?;
+        session.database = seed.database;
+        let session = Arc::new(session);
         Ok(Self { source, seed, session })
     }
 }

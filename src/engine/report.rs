@@ -15,6 +15,8 @@ pub struct Report {
     pub to: Lsn,
     /// What was asked for and could not be given. The command exits with status 3 unless this is empty.
     pub losses: Vec<Loss>,
+    /// What a plugin format left out because its plugin does, and the user may not expect.
+    pub warnings: Vec<String>,
     /// Counters.
     pub stats: Stats,
     /// The times of the range's first and last commits, in any database.

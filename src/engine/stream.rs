@@ -101,7 +101,8 @@ impl<'a> Stream<'a> {
         let stats = self.stats(end);
         self.plan.losses.extend(self.replay.losses());
         let (commit_times, images_from) = (self.commit_times, self.plan.images_from);
-        Ok(Report { commit_times, images_from, from, to: end.max(from), losses: self.plan.losses, stats })
+        let warnings = self.format.warnings();
+        Ok(Report { commit_times, images_from, warnings, from, to: end.max(from), losses: self.plan.losses, stats })
     }
 
     /// The counters, with every record before `position` read.

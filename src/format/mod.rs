@@ -95,6 +95,11 @@ pub(crate) trait Format: Send + Sync {
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed;
 
     fn invalidate(&mut self, _invalidation: Invalidation) {}
+
+    /// What the user should know of what `prepare` and `row` left out, as the plugin would have.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 impl FormatOptions {

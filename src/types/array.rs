@@ -84,6 +84,14 @@ impl<'a> Elements<'a> {
     }
 }
 
+/// Each element's datum, in storage order. `None` is a null.
+pub(crate) fn array_elements(datum: &[u8], storage: Storage) -> Result<Vec<Option<&[u8]>>, ValueError> {
+    let mut elements = Elements::parse(datum)?;
+    (0..elements.count)
+        .map(|index| Ok((!elements.is_null(index)).then(|| elements.next(storage)).transpose()?))
+        .collect()
+}
+
 pub(super) struct Array {
     pub element: Arc<Type>,
 }

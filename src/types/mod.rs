@@ -41,6 +41,7 @@ mod text_search;
 mod xml;
 mod zone;
 
+pub(crate) use array::array_elements;
 pub use describe::Printers;
 pub(crate) use describe::Type;
 pub(crate) use encoding::Encoding;
@@ -48,6 +49,7 @@ pub use error::SettingError;
 pub(crate) use error::ValueError;
 pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry};
 pub(crate) use names::type_name;
+pub(crate) use numeric::numeric_text;
 pub(crate) use session::{Context, Session};
 pub use settings::Settings;
 pub(crate) use settings::identifiers;

@@ -36,6 +36,12 @@ impl<'a> Numeric<'a> {
 }
 
 pub(super) fn text(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    numeric_text(datum, out)
+}
+
+/// No setting shapes it.
+#[inline]
+pub(crate) fn numeric_text(datum: &[u8], out: &mut Vec<u8>) -> Printed {
     let number = Numeric::parse(datum)?;
     match number.sign {
         0 => {}

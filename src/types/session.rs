@@ -2,7 +2,7 @@
 
 use super::encoding::Conversion;
 use super::{Encoding, Lookup, Printed, Printers, SettingError, Settings, datetime, escape, keywords};
-use crate::base::{Major, Timestamp};
+use crate::base::{Major, Oid, Timestamp};
 
 /// What a printer may consult.
 #[derive(Clone, Copy)]
@@ -16,6 +16,8 @@ pub(crate) struct Session {
     major: Major,
     /// Whose keywords are quoted.
     grammar: Major,
+    /// The database that it is connected to.
+    pub database: Oid,
     encoding: Encoding,
     /// With the monetary symbols in the database's encoding.
     pub(super) settings: Settings,
@@ -49,6 +51,7 @@ impl Session {
         let claimed = if encoding == Encoding::UTF8 { Encoding::SQL_ASCII } else { encoding };
         let mut session = Self {
             major,
+            database: Oid::INVALID,
             grammar: major,
             encoding,
             settings: settings.clone(),

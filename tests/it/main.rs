@@ -13,6 +13,7 @@ mod harness;
 mod interleaving;
 mod json;
 mod library;
+mod pgoutput;
 mod ranges;
 mod sources;
 mod sql;

@@ -11,7 +11,8 @@ mod publication;
 mod schema;
 mod table;
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 
 use self::message::{Fields, NO_LSN};
 use self::options::{Options, Streaming};
@@ -33,6 +34,7 @@ pub(super) struct Pgoutput {
     schemas: Schemas,
     /// From 15, Begin waits for something to send.
     is_begin_due: bool,
+    warnings: Mutex<BTreeSet<String>>,
 }
 
 #[inline]
@@ -55,28 +57,40 @@ fn ending<'a>(fields: Fields<'a>, transaction: &Transaction) -> Fields<'a> {
 impl Pgoutput {
     pub fn new(options: &FormatOptions, session: Arc<Session>) -> Result<Self, OptionError> {
         let (options, every_table) = (Options::parse(options, &session)?, publication::every_table());
-        Ok(Self { session, options, every_table, schemas: Schemas::default(), is_begin_due: false })
+        Ok(Self {
+            session,
+            options,
+            every_table,
+            schemas: Schemas::default(),
+            is_begin_due: false,
+            warnings: Mutex::default(),
+        })
     }
 
     fn publications<'a>(&'a self, view: &View<'a>) -> Result<Vec<&'a Publication>, PrintError> {
         let Some(names) = &self.options.publications else { return Ok(vec![&self.every_table]) };
         let (existing, mut found) = (view.members::<Publication>(Oid::INVALID), Vec::new());
         for name in names {
-            match existing.iter().find(|publication| *publication.pubname == **name) {
-                Some(publication) => found.push(*publication),
-                None if self.session.major().since(18) => {}
-                None => {
-                    return Err(PrintError::new(
-                        format_args!(
-                            "publication \"{}\" does not exist at this point of the WAL",
-                            String::from_utf8_lossy(name)
-                        ),
-                        "check the name, start after its creation, or leave out publication_names to get every table",
-                    ));
-                }
+            if let Some(publication) = existing.iter().find(|publication| *publication.pubname == **name) {
+                found.push(*publication);
+                continue;
             }
+            const REMEDY: &str =
+                "check the name, start after its creation, or leave out publication_names to get every table";
+            let cause = format!("publication \"{}\" does not exist", String::from_utf8_lossy(name));
+            if !self.session.major().since(18) {
+                return Err(PrintError::new(format_args!("{cause} at this point of the WAL"), REMEDY));
+            }
+            self.warn(format!("{cause} at some of the changes, and sends none of those; {REMEDY}"));
         }
         Ok(found)
+    }
+
+    #[cold]
+    fn warn(&self, warning: String) {
+        if let Ok(mut warnings) = self.warnings.lock() {
+            warnings.insert(warning);
+        }
     }
 
     /// A message of the `kind` that opens a transaction, and the Origin that follows it.
@@ -195,8 +209,17 @@ impl Format for Pgoutput {
     }
 
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
-        published(table)
-            .map_or(Ok(()), |table| table.row(change, streamed(transaction, change.xid), &self.session, out))
+        let Some(table) = published(table) else { return Ok(()) };
+        if change.old.is_some() || change.new.is_some() {
+            return table.row(change, streamed(transaction, change.xid), &self.session, out);
+        }
+        if table.is_first_blind_delete() {
+            let name = change.relation;
+            self.warn(format!(
+                "deletes from {name} are left out where no old row was logged; pass --old-rows to get them"
+            ));
+        }
+        Ok(())
     }
 
     fn before_rows<'a>(
@@ -263,6 +286,10 @@ impl Format for Pgoutput {
             }
             _ => Ok(()),
         }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.lock().map(|warnings| warnings.iter().cloned().collect()).unwrap_or_default()
     }
 
     fn invalidate(&mut self, invalidation: Invalidation) {

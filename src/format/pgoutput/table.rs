@@ -1,5 +1,7 @@
 //! One version of a published table, and its Insert, Update and Delete messages.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use super::filter::Filter;
 use super::message::Fields;
 use super::publication::{Coverage, Selection};
@@ -20,6 +22,7 @@ pub(super) struct Published {
     columns: Vec<Sent>,
     /// `O` for a whole old row, `K` for a key.
     old_tag: u8,
+    has_blind_delete: AtomicBool,
 }
 
 /// Which rows of one action are sent.
@@ -122,14 +125,20 @@ impl Published {
             policies: ACTIONS.map(policy),
             columns: columns.collect::<Result<_, _>>()?,
             old_tag: if target.has_full_identity() { b'O' } else { b'K' },
+            has_blind_delete: AtomicBool::new(false),
         }))
+    }
+
+    /// Notes a delete that has no old row, and so cannot be sent. True the first time, if deletes are published.
+    pub fn is_first_blind_delete(&self) -> bool {
+        !matches!(self.policies[Action::Delete as usize], Policy::None) && !self.has_blind_delete.swap(true, Relaxed)
     }
 
     #[inline]
     pub fn row(&self, change: &RowChange<'_>, streamed: Option<Xid>, session: &Session, out: &mut Output) -> Printed {
         let (mut action, mut old, mut new) = (change.action, change.old.map(Tuple::Old), change.new.map(Tuple::New));
         match (&self.policies[action as usize], change.old, change.new) {
-            (Policy::None, ..) | (_, None, None) => return Ok(()),
+            (Policy::None, ..) => return Ok(()),
             (Policy::All, ..) => {}
             (Policy::Refused(error), ..) => return Err(error.clone()),
             // To the reader, a row that enters the filter is inserted, and one that leaves it is deleted.
