@@ -144,6 +144,10 @@ impl Pgoutput {
             return Ok(());
         }
         for table in &tables {
+            // Before 14, the invalidation for the table's new file is logged only with the commit.
+            if !self.session.major().since(14) {
+                self.schemas.invalidate(table.oid);
+            }
             self.lead_in(transaction, table, truncate.xid, truncate.lsn, out)?;
         }
         let flags = u8::from(truncate.cascade) | u8::from(truncate.restart_identity) << 1;
