@@ -8,6 +8,7 @@
 mod archives;
 mod connect;
 mod damage;
+mod ddl;
 mod decode;
 mod harness;
 mod interleaving;
@@ -15,6 +16,7 @@ mod json;
 mod library;
 mod pgoutput;
 mod ranges;
+mod seeds;
 mod sources;
 mod sql;
 mod support;

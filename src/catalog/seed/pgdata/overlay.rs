@@ -58,12 +58,10 @@ impl Overlay {
                     outcome.xids().for_each(|xid| self.note_xid(xid));
                     self.verdicts.committed.extend(outcome.xids());
                 }
-                Content::MultiXact(multi) => drop(self.verdicts.updaters.insert(multi.id, multi.updater())),
+                Content::MultiXact(multi) => _ = self.verdicts.updaters.insert(multi.id, multi.updater()),
                 Content::RelationMap(map) => drop(self.maps.insert(map.database, map.files().collect())),
                 // What is on disk is of this file already, and at wal_level=minimal it is all that there is.
-                Content::Storage(StorageChange::Create(file)) if files.contains(file) => {
-                    drop(self.created.insert(*file))
-                }
+                Content::Storage(StorageChange::Create(file)) if files.contains(file) => _ = self.created.insert(*file),
                 Content::Storage(change @ StorageChange::Truncate { .. }) => self.pages.storage(*change),
                 Content::Checkpoint(checkpoint) if checkpoint.redo == start.redo => {
                     self.verdicts.first_new = checkpoint.next_xid;

@@ -1,0 +1,125 @@
+//! Seeds from data directories and base backups.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::{EVOLVING, assert_prints, decode, newest, save, small_segments};
+use crate::support::database::Database;
+use crate::support::process::command;
+use crate::support::{Case, Cluster, Run, Seed, majors, scratch, walrow};
+
+/// The file of one of a database's relations.
+fn file_of(database: &Database, relation: &str) -> PathBuf {
+    database.cluster.data().join(database.query(&format!("SELECT pg_relation_filepath('{relation}')")))
+}
+
+fn listing(folder: &Path) -> String {
+    command("ls").args(["-lR", "--full-time"]).arg(folder).text()
+}
+
+#[test]
+fn a_crashed_cluster_is_recovered_in_memory_and_left_untouched() {
+    for major in majors() {
+        let pg = small_segments(major).start();
+        let wal = Case::new(&format!("{EVOLVING}; VACUUM FULL pg_class, pg_enum")).record_in(pg.database());
+        let (expected, attributes) = (wal.server("test_decoding", &[]), file_of(&wal.database, "pg_attribute"));
+        let block = wal
+            .database
+            .query("SELECT (ctid::text::point)[0] FROM pg_attribute WHERE attrelid = 'u'::regclass AND attname = 'w'");
+        let mut open = wal.database.session();
+        open.run(
+            "BEGIN; ALTER TYPE mood RENAME TO prepared; PREPARE TRANSACTION 'p'; BEGIN; ALTER TABLE u RENAME m TO open",
+        );
+        pg.flushed_lsn();
+        pg.crash();
+        let torn = fs::File::options().write(true).open(attributes).unwrap();
+        torn.write_all_at(&[0xAB; 4096], block.parse::<u64>().unwrap() * 8192).unwrap();
+        let before = listing(&pg.data());
+        assert_prints(&mut wal.decode(Seed::Pgdata, "test_decoding", &[]), &expected);
+        assert_eq!(listing(&pg.data()), before);
+    }
+}
+
+#[test]
+fn pages_on_disk_that_are_later_than_the_redo_point_are_not_written_twice() {
+    let pg = small_segments(majors()[0]).conf("full_page_writes = off").conf("shared_buffers = 256kB").start();
+    let database = pg.database();
+    let renames: String = (0..150)
+        .map(|n| format!("ALTER TABLE t RENAME c{n} TO c{}; ALTER TABLE t ALTER id SET STATISTICS {n};", n + 1))
+        .collect();
+    database.query(&format!("CREATE TABLE t (id int, c0 int); CHECKPOINT; {renames} VACUUM pg_attribute; SELECT count(*) FROM pg_proc, (SELECT max(attname) FROM pg_attribute) _; ANALYZE"));
+    let file = scratch("saved").join("catalog");
+    pg.flushed_lsn();
+    save(&file).arg("--pgdata").arg(pg.data()).bytes();
+    let wal = Case::new("INSERT INTO t VALUES (1, 2)").record_in(database);
+    assert_prints(decode(&wal, [pg.wal()]).arg("--catalog").arg(file), &wal.server("test_decoding", &[]));
+}
+
+#[test]
+fn an_incremental_backup_is_refused() {
+    let major = *crate::support::installation::majors_since(17).last().unwrap();
+    let pg = small_segments(major).conf("summarize_wal = on").start();
+    let manifest = pg.base_backup(&[]).join("backup_manifest");
+    let backup = pg.base_backup(&["--incremental", manifest.to_str().unwrap()]);
+    walrow().args(["decode", "--pgdata"]).arg(backup).fails(1, &["incremental backup", "pg_combinebackup"]);
+}
+
+#[test]
+fn the_database_is_the_only_one_made_or_else_has_to_be_named() {
+    let pg = small_segments(newest()).start();
+    let decode = || {
+        let mut command = walrow();
+        command.args(["decode", "--pgdata"]).arg(pg.data());
+        command
+    };
+    pg.query("CREATE TABLE in_postgres AS SELECT 1");
+    assert!(decode().text().contains("in_postgres"));
+    let one = pg.database();
+    one.query("CREATE TABLE in_one AS SELECT 1");
+    assert!(decode().text().contains("in_one"));
+    let two = pg.database();
+    decode().fails(1, &[&one.name, &two.name, "--database"]);
+    decode().args(["--database", "absent"]).fails(1, &["there is no database absent", &one.name]);
+}
+
+#[test]
+fn a_stopped_cluster_needs_no_wal_and_its_damage_is_named() {
+    let pg = small_segments(newest()).start();
+    let wal = Case::new(EVOLVING).record_in(pg.database());
+    let expected = wal.server("test_decoding", &[]);
+    let [types, attributes] = ["pg_type", "pg_attribute"].map(|catalog| file_of(&wal.database, catalog));
+    pg.stop();
+    let archive = scratch("archive").join("wal");
+    fs::rename(pg.wal(), &archive).unwrap();
+    let mut command = decode(&wal, [archive]);
+    assert_prints(command.arg("--pgdata").arg(pg.data()), &expected);
+
+    let map = types.with_file_name("pg_filenode.map");
+    for (file, words) in
+        [(types, "invalid header"), (map, "magic number"), (pg.data().join("global/pg_control"), "checksum")]
+    {
+        fs::File::options().write(true).open(&file).unwrap().write_all_at(&[0xFF; 32], 0).unwrap();
+        command.fails(1, &[file.to_str().unwrap(), words]);
+        if words == "invalid header" {
+            fs::remove_file(&attributes).unwrap();
+            command.fails(1, &[attributes.to_str().unwrap(), "missing"]);
+        }
+    }
+    fs::write(pg.data().join("PG_VERSION"), "9.6\n").unwrap();
+    command.fails(1, &["PostgreSQL 9.6"]);
+    walrow().args(["decode", "--pgdata"]).arg(pg.root()).fails(1, &["not a data directory"]);
+}
+
+#[test]
+fn a_catalog_in_several_segment_files_is_read_whole() {
+    let pg = Cluster::builder(newest()).start();
+    let wal = Case::new(EVOLVING).record_in(pg.database());
+    let (expected, file) = (wal.server("test_decoding", &[]), file_of(&wal.database, "pg_attribute"));
+    pg.stop();
+    // A tuple's place does not matter to a seed, so moving the pages stands in for a gigabyte of them.
+    let pages = fs::read(&file).unwrap();
+    fs::write(file.with_extension("1"), &pages[8192..]).unwrap();
+    fs::write(&file, &pages[..8192]).unwrap();
+    assert_prints(&mut wal.decode(Seed::Pgdata, "test_decoding", &[]), &expected);
+}
