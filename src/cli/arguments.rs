@@ -28,6 +28,9 @@ pub struct Input {
     /// A data directory or base backup, to read with no server; its pg_wal is the default WAL
     #[arg(long, value_name = "DIR")]
     pgdata: Option<PathBuf>,
+    /// A base backup, for the old rows that the WAL lacks; the WAL has to go back to its start
+    #[arg(long, value_name = "DIR")]
+    backup: Option<PathBuf>,
     /// The database, if -d does not name it or --pgdata has several
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
@@ -58,6 +61,7 @@ impl Input {
         options.s3_endpoint = self.s3_endpoint;
         options.catalog = self.catalog;
         options.pgdata = self.pgdata;
+        options.backup = self.backup;
         options.database = self.database;
         options.timeline = self.timeline.map(Timeline);
         options.assume_catalog = self.assume_catalog;

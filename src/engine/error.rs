@@ -39,6 +39,9 @@ pub enum Error {
     )]
     NoStartingPoint { segment: String, lsn: Lsn },
 
+    #[error("{}: this backup cannot be used\ncause: {cause}\nremedy: {remedy}", path.display())]
+    UnfitBackup { path: std::path::PathBuf, cause: String, remedy: &'static str },
+
     #[error("LSN {lsn}: {what} cannot be printed\n{source}")]
     Print { lsn: Lsn, what: String, source: PrintError },
 

@@ -33,8 +33,8 @@ impl<'a> Tuples<'a> {
 
     /// Empty if it cannot be rebuilt.
     #[inline]
-    fn new_tuple(self, logged: &'a [u8], is_logical: bool, tid: Tid) -> &'a [u8] {
-        if is_logical { logged } else { self.stored(tid).unwrap_or_default() }
+    fn new_tuple(self, logged: &'a [u8], is_whole: bool, tid: Tid) -> &'a [u8] {
+        if is_whole && !logged.is_empty() { logged } else { self.stored(tid).unwrap_or_default() }
     }
 
     #[inline]
@@ -77,9 +77,6 @@ impl Stream<'_> {
     ) -> Result<(), Failure<Error>> {
         let Heap { file, tid, operation } = *heap;
         let is_users = self.is_users(file);
-        if is_users && self.needs_pages() {
-            self.pages.apply(record.lsn, record.xid(), body, heap)?;
-        }
         let Some(slot) = slot else { return Ok(()) };
         match operation {
             Operation::Lock(_) | Operation::LockUpdated(_) => return Ok(()),
@@ -95,7 +92,11 @@ impl Stream<'_> {
         }
 
         let is_logical = self.level == WalLevel::Logical;
-        let tuples = Tuples { pages: self.needs_pages().then_some(&self.pages), file, old_rows: self.options.old_rows };
+        let tuples = Tuples {
+            pages: self.needs_pages().then_some(&self.replay.heaps.pages),
+            file,
+            old_rows: self.options.old_rows,
+        };
         let entry = |kind| Entry {
             tablespace: file.tablespace,
             file: file.number,
@@ -112,7 +113,7 @@ impl Stream<'_> {
             Operation::Insert(insert) if is_logical && !insert.flags.is_logical() => return Ok(()),
             Operation::Insert(insert) => {
                 let kind = if insert.flags.is_speculative() { EntryKind::SpeculativeInsert } else { EntryKind::Insert };
-                push(Entry { new: tuples.new_tuple(insert.tuple, insert.flags.is_logical(), tid), ..entry(kind) })?;
+                push(Entry { new: tuples.new_tuple(insert.tuple, true, tid), ..entry(kind) })?;
                 insert.flags.is_speculative() || insert.flags.is_toast()
             }
             Operation::MultiInsert(insert) if is_logical && !insert.flags.is_logical() => return Ok(()),
@@ -121,7 +122,7 @@ impl Stream<'_> {
                     let (offset, tuple) = tuple?;
                     let flags = Flags::NONE
                         .with(Flags::MID_BATCH, !insert.flags.is_last_in_multi() || index + 1 < insert.count);
-                    let new = tuples.new_tuple(tuple, insert.flags.is_logical(), Tid { offset, ..tid });
+                    let new = tuples.new_tuple(tuple, true, Tid { offset, ..tid });
                     push(Entry { flags, index, new, ..entry(EntryKind::Insert) })?;
                 }
                 !insert.flags.is_last_in_multi()
@@ -131,7 +132,7 @@ impl Stream<'_> {
                 let flags = Flags::NONE.with(Flags::OLD_IS_WHOLE, update.has_whole_old());
                 let entry = Entry {
                     flags,
-                    new: tuples.new_tuple(update.new, update.is_logical(), tid),
+                    new: tuples.new_tuple(update.new, !update.is_partial(), tid),
                     ..entry(EntryKind::Update)
                 };
                 push(tuples.with_old(entry, update.old, update.is_logical(), update.old_tid))?;
@@ -200,7 +201,6 @@ impl Stream<'_> {
         change: StorageChange,
         slot: Option<Slot>,
     ) -> Result<(), Error> {
-        self.pages.storage(change);
         if let (StorageChange::Truncate { file, blocks: 0 }, Some(slot)) = (change, slot)
             && (self.level != WalLevel::Logical || self.needs.vanished_rows)
             && self.is_users(file)

@@ -11,12 +11,14 @@ mod bound;
 mod count;
 mod error;
 mod filter;
+mod heaps;
 mod inputs;
 mod intake;
 mod options;
 mod outcome;
 mod pipeline;
 mod plan;
+mod recover;
 mod replay;
 mod report;
 mod salvage;
@@ -123,7 +125,8 @@ impl Decoder {
         let purpose = if format.needs().from_first_checkpoint { Purpose::Recover } else { Purpose::Decode };
         let mut decode = |source: &mut Source, mut seed, options: &Options| {
             let plan = Plan::make(source, pool, &mut seed, options, purpose)?;
-            Stream::new(plan, seed, Arc::clone(&session), Arc::clone(&format), options, consumer)?.run(source, pool)
+            Stream::new(plan, source, seed, Arc::clone(&session), Arc::clone(&format), options, consumer)?
+                .run(source, pool)
         };
         let run = || match options.skip_damage {
             true => salvage::run(&mut source, pool, &options, |source, part| decode(source, seed.clone(), part)),

@@ -45,6 +45,9 @@ pub struct Options {
     pub printers: Printers,
     /// Whole old rows from page images, as under REPLICA IDENTITY FULL.
     pub old_rows: bool,
+    /// A base backup or a copy of the data directory, for what the log lacks. The WAL has to go back to its start.
+    /// With `old_rows`, the rows of a table that is truncated or dropped come as deletes.
+    pub backup: Option<PathBuf>,
     /// Decodes prepared transactions at PREPARE, as a two-phase slot does.
     pub two_phase: bool,
     /// Where two-phase decoding began, if that was in an earlier run. Transactions prepared from there up to `from`
@@ -86,6 +89,7 @@ impl Default for Options {
             settings: Settings::default(),
             printers: Printers::default(),
             old_rows: false,
+            backup: None,
             two_phase: false,
             two_phase_at: None,
             assume_catalog: false,

@@ -24,9 +24,6 @@ impl Stream<'_> {
     #[inline]
     pub(super) fn outcome(&mut self, record: Record<'_>, origin: OriginId, outcome: &Outcome<'_>) -> Result<(), Error> {
         let ending = ending(record, origin, outcome);
-        if self.needs_pages() {
-            outcome.dropped_files().for_each(|file| self.pages.forget(file));
-        }
         if outcome.verdict == Verdict::Abort {
             return self.abort(outcome, ending);
         }
@@ -214,6 +211,7 @@ impl Stream<'_> {
     pub(super) fn stream_if_due(&mut self, slot: Slot, lsn: Lsn) -> Result<(), Error> {
         let open = &self.buffer[slot];
         let is_due = self.needs.streaming
+            && !self.needs.vanished_rows
             && open.size() >= self.options.stream_threshold as u64
             && !open.is_mid_row
             && lsn >= self.plan.from;

@@ -10,12 +10,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::batch::{Batch, Consumer, Rows, Step};
+use super::heaps::Heaps;
 use super::schema::{Definitions, Finding};
 use super::tables::{Key, Tables, Target};
 use super::{Error, Loss, Options};
 use crate::base::{Lsn, Oid, Xid};
 use crate::catalog::rows::Type;
 use crate::catalog::{CatalogError, Files, Moment};
+use crate::format::Needs;
 use crate::reorder::{Entry, EntryKind, Flags};
 use crate::rows::{Event, Shortfall, Table, ToastValue, Transaction, Truncate, external_values};
 use crate::tuple::{ToastChunk, Tuple};
@@ -39,14 +41,16 @@ struct Mark {
 pub(super) struct Replay<'a> {
     pub tables: Tables,
     consumer: &'a mut dyn Consumer,
-    batch: Batch,
+    /// The pages of users' tables, while rows have to come from them.
+    pub heaps: Heaps,
+    pub batch: Batch,
     spare: Vec<Batch>,
     pub has_gap: bool,
     assume_catalog: bool,
     wants_invalidations: bool,
-    only_changed_values: bool,
+    pub only_changed_values: bool,
     counts_only: bool,
-    xid: Xid,
+    pub xid: Xid,
     /// Of the latest entry.
     pub lsn: Lsn,
     /// `None` between transactions.
@@ -57,13 +61,13 @@ pub(super) struct Replay<'a> {
     /// The files that were looked up for this batch and moment, latest last.
     places: Vec<(Key, Place)>,
     /// The batch's out-of-line values from here on await their row.
-    toast_start: usize,
+    pub toast_start: usize,
     next_chunk: u32,
     /// A speculative insert until it is confirmed, or a delete until the values in `awaited` have been deleted too.
     held: Vec<u8>,
     awaited: Vec<Oid>,
     definitions: Definitions,
-    vanished: Vec<Loss>,
+    pub vanished: Vec<Loss>,
     pub rows: u64,
     shortfalls: BTreeMap<(String, Shortfall), u64>,
     unknown_files: BTreeMap<Oid, u64>,
@@ -74,14 +78,22 @@ fn doubtful(entry: &Entry<'_>, table: &Table) -> Error {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(tables: Tables, consumer: &'a mut dyn Consumer, has_gap: bool, options: &Options) -> Self {
+    pub fn new(
+        tables: Tables,
+        heaps: Heaps,
+        needs: Needs,
+        consumer: &'a mut dyn Consumer,
+        has_gap: bool,
+        options: &Options,
+    ) -> Self {
         Self {
             batch: Batch::new(Arc::clone(&tables.session), tables.store.clone()),
             wants_invalidations: tables.format.needs().invalidations,
-            only_changed_values: tables.format.needs().only_changed_values,
-            definitions: Definitions::new(tables.format.needs()),
-            counts_only: tables.format.needs().counts_only,
+            only_changed_values: needs.only_changed_values,
+            definitions: Definitions::new(needs),
+            counts_only: needs.counts_only,
             tables,
+            heaps,
             consumer,
             spare: Vec::new(),
             has_gap: has_gap && !options.assume_catalog,
@@ -311,7 +323,11 @@ impl<'a> Replay<'a> {
             .map_err(|error| Error::in_table(entry.lsn, format_args!("with TOAST file {}", entry.file), error))?;
         let Batch { toast_values, toast_bytes, .. } = &mut self.batch;
         if chunk.sequence == 0 {
-            toast_values.push(ToastValue { id: chunk.value, bytes: toast_bytes.len()..toast_bytes.len() });
+            toast_values.push(ToastValue {
+                id: chunk.value,
+                bytes: toast_bytes.len()..toast_bytes.len(),
+                is_fetched: false,
+            });
             self.next_chunk = 0;
         }
         // A value with a chunk missing stays short, which its row then notices.
@@ -332,19 +348,9 @@ impl<'a> Replay<'a> {
                 *self.batch.work.shortfalls.entry((table, Shortfall::Row)).or_default() += 1;
             }
             Place::Table(table) => {
-                if self.definitions.is_pending() {
-                    self.flush_definitions(entry.lsn)?;
-                }
-                let (start, toast) = (self.batch.entries.len(), self.toast_start..self.batch.toast_values.len());
-                entry.write(&mut self.batch.entries);
-                let entries = start..self.batch.entries.len();
-                match self.batch.steps.last_mut() {
-                    Some(Step::Rows(rows)) if (rows.table, rows.xid) == (table, entry.xid) && rows.toast == toast => {
-                        rows.entries.end = entries.end
-                    }
-                    _ => self.step(Step::Rows(Rows { table, xid: entry.xid, lsn: entry.lsn, entries, toast })),
-                }
-                self.rows += 1;
+                let table =
+                    if self.definitions.is_pending() { self.flush_before_row(entry.lsn, table)? } else { table };
+                self.add_row(entry, table, entry.lsn)?;
             }
             _ => {}
         }
@@ -354,8 +360,36 @@ impl<'a> Replay<'a> {
         self.cut_if_due()
     }
 
+    /// Returns the table's index anew, since vanished rows may have ended the batch.
+    #[cold]
+    fn flush_before_row(&mut self, lsn: Lsn, table: usize) -> Result<usize, Error> {
+        let table = Arc::clone(&self.batch.tables[table]);
+        self.flush_definitions(lsn)?;
+        self.batch.tables.push(table);
+        Ok(self.batch.tables.len() - 1)
+    }
+
+    /// `toast_lsn` is a moment at which the row's TOAST table was there.
     #[inline]
-    fn cut_if_due(&mut self) -> Result<(), Error> {
+    pub fn add_row(&mut self, entry: &Entry<'_>, table: usize, toast_lsn: Lsn) -> Result<(), Error> {
+        if entry.flags.has(Flags::OLD_FROM_PAGE) && Tuple(entry.old).has_external() {
+            self.fetch_values(entry, table, toast_lsn)?;
+        }
+        let (start, toast) = (self.batch.entries.len(), self.toast_start..self.batch.toast_values.len());
+        entry.write(&mut self.batch.entries);
+        let entries = start..self.batch.entries.len();
+        match self.batch.steps.last_mut() {
+            Some(Step::Rows(rows)) if (rows.table, rows.xid) == (table, entry.xid) && rows.toast == toast => {
+                rows.entries.end = entries.end
+            }
+            _ => self.step(Step::Rows(Rows { table, xid: entry.xid, lsn: entry.lsn, entries, toast })),
+        }
+        self.rows += 1;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn cut_if_due(&mut self) -> Result<(), Error> {
         let is_large = self.batch.size() - self.mark.unwrap_or_default().size >= Batch::GOOD_SIZE;
         if is_large && self.toast_start == self.batch.toast_values.len() { self.cut() } else { Ok(()) }
     }
@@ -414,9 +448,7 @@ impl<'a> Replay<'a> {
         for finding in findings {
             match finding {
                 Finding::Step(step) => self.step(step),
-                Finding::Vanished(vanished) => self
-                    .vanished
-                    .push(Loss::VanishedRows { table: vanished.table.relation.to_string(), lsn: vanished.lsn }),
+                Finding::Vanished(vanished) => self.vanish(vanished)?,
             }
         }
         Ok(())

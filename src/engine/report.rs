@@ -85,8 +85,7 @@ pub enum Loss {
 
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const NO_IMAGE: &str =
-            "their pages have no image in the WAL at hand; supply the WAL from the checkpoint before";
+        const NO_IMAGE: &str = "their pages have no image in the WAL at hand; supply the WAL from the checkpoint before, or a base backup with --backup";
         match self {
             Self::Incomplete { xid, commit } => write!(
                 f,
@@ -112,7 +111,10 @@ impl fmt::Display for Loss {
             Self::Rows { table, count } => write!(f, "{count} changes to {table} are left out: {NO_IMAGE}"),
             Self::OldRows { table, count } => write!(f, "{count} changes to {table} lack their old row: {NO_IMAGE}"),
             Self::Values { table, count } => {
-                write!(f, "{count} values in rows of {table} are not in the WAL at hand, and are marked as missing")
+                write!(
+                    f,
+                    "{count} values in rows of {table} are not in the WAL at hand, and are marked as missing; name a base backup with --backup"
+                )
             }
             Self::VanishedRows { table, lsn } => write!(
                 f,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::batch::Consumer;
 use super::filter::TableFilter;
+use super::heaps::{Backup, Heaps};
 use super::options::Progress;
 use super::plan::Plan;
 use super::replay::Replay;
@@ -16,7 +17,6 @@ use super::{Error, Loss, Options, Phase, Report, Stats};
 use crate::base::{Lsn, Map, Oid, Pool, Timestamp, Xid};
 use crate::catalog::{Catalog, Seed, Touched, View};
 use crate::format::{Format, Needs};
-use crate::redo::Pages;
 use crate::reorder::ReorderBuffer;
 use crate::source::Source;
 use crate::types::Session;
@@ -30,8 +30,6 @@ pub(crate) struct Stream<'a> {
     pub(super) database: Oid,
     pub(super) level: WalLevel,
     pub(super) catalog: Catalog,
-    /// The pages of users' tables, while rows have to come from them.
-    pub(super) pages: Pages,
     pub(super) buffer: ReorderBuffer,
     pub(super) replay: Replay<'a>,
     pub(super) touched: Vec<Touched>,
@@ -45,6 +43,7 @@ pub(crate) struct Stream<'a> {
 impl<'a> Stream<'a> {
     pub fn new(
         plan: Plan,
+        source: &Source,
         seed: Seed,
         session: Arc<Session>,
         format: Arc<dyn Format>,
@@ -53,18 +52,31 @@ impl<'a> Stream<'a> {
     ) -> Result<Self, Error> {
         let (database, has_gap, filter) =
             (seed.database, seed.has_gap(), TableFilter::new(&options.tables, &seed, &session));
+        let mut needs = format.needs();
+        let backup = options.backup.as_ref().filter(|_| !needs.counts_only);
+        let backup = backup.map(|path| Backup::open(path, source, plan.read_from)).transpose()?;
+        needs.vanished_rows |= options.old_rows && backup.is_some();
+        // A server's catalog was taken just now, so its history covers the range too.
+        let is_live = options.catalog.is_none() && options.pgdata.is_none();
+        let moved =
+            (filter.is_active() && !has_gap && (is_live || seed.lsn >= plan.to)).then(|| seed.moved_relations());
+        let known_until = seed.lsn;
         let catalog = Catalog::new(seed, plan.first_change);
         let tables = Tables::new(catalog.store().clone(), session, Arc::clone(&format), filter, database, options);
+        let first_new = needs.vanished_rows.then_some(plan.whole_from);
+        let mut heaps = Heaps::new(options, catalog.store().clone(), backup, first_new);
+        if let Some(moved) = moved.flatten() {
+            heaps.skip(tables.left_out(&moved, plan.first_change), known_until);
+        }
         Ok(Self {
             options,
-            needs: format.needs(),
+            needs,
             format,
             database,
             level: plan.level,
             catalog,
-            pages: Pages::default(),
             buffer: ReorderBuffer::new(options.memory, options.temp_dir.clone()),
-            replay: Replay::new(tables, consumer, has_gap, options),
+            replay: Replay::new(tables, heaps, needs, consumer, has_gap, options),
             touched: Vec::new(),
             gids: Map::default(),
             commit_times: None,
@@ -84,6 +96,7 @@ impl<'a> Stream<'a> {
     pub fn run(mut self, source: &mut Source, pool: &Pool) -> Result<Report, Error> {
         let Plan { from, to, read_from, .. } = self.plan;
         let mut progress = Progress::new(self.options, Phase::Decoding, read_from..to.min(source.upper_bound()));
+        self.catch_up_backup(source, pool)?;
         let mut reader = Reader::new(source, pool, read_from, to, Self::sieve());
         let read = reader.for_each(|record, body, content| {
             progress.at(record.lsn);
@@ -105,6 +118,23 @@ impl<'a> Stream<'a> {
         Ok(Report { commit_times, images_from, warnings, from, to: end.max(from), losses: self.plan.losses, stats })
     }
 
+    /// Brings the backup's pages up to where decoding starts.
+    pub fn catch_up_backup(&mut self, source: &mut Source, pool: &Pool) -> Result<(), Error> {
+        let until = self.plan.read_from;
+        let Some(start) = self.replay.heaps.backup_start().filter(|&start| start < until) else { return Ok(()) };
+        let mut progress = Progress::new(self.options, Phase::Planning, start..until);
+        let mut reader = Reader::new(source, pool, start, until, Self::sieve());
+        reader.for_each(|record, body, content| {
+            progress.at(record.lsn);
+            self.redo(record, body, content)?;
+            if let Content::Outcome(outcome) = content {
+                self.replay.heaps.drop_files(outcome);
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(reader.require(until)?)
+    }
+
     /// The counters, with every record before `position` read.
     pub fn stats(&mut self, position: Lsn) -> Stats {
         let oldest_open = self.buffer.oldest().map(|open| (open.xid, open.first_lsn));
@@ -124,7 +154,27 @@ impl<'a> Stream<'a> {
     /// Whether rows have to come from remembered pages.
     #[inline]
     pub(super) fn needs_pages(&self) -> bool {
-        !self.needs.counts_only && (self.options.old_rows || self.level != WalLevel::Logical)
+        let is_asked = self.options.old_rows || self.needs.vanished_rows || self.options.backup.is_some();
+        !self.needs.counts_only && (is_asked || self.level != WalLevel::Logical)
+    }
+
+    #[inline]
+    fn redo(&mut self, record: Record<'_>, body: &Body<'_>, content: &Content<'_>) -> Result<(), Failure<Error>> {
+        let (file, heap) = match content {
+            Content::Heap(heap) => (Some(heap.file), Some(heap)),
+            Content::Other if body.has_images => (record.first_file(body.major), None),
+            _ => {
+                self.replay.heaps.observe(record, content, self.database);
+                return Ok(());
+            }
+        };
+        if let Some(file) = file.filter(|&file| self.is_users(file)) {
+            self.replay.heaps.apply(record, body, file, heap)?;
+            self.buffer.set_budget(
+                self.options.memory.saturating_sub(self.replay.heaps.pages.memory()).max(self.options.memory / 2),
+            );
+        }
+        Ok(())
     }
 
     #[inline]
@@ -136,9 +186,15 @@ impl<'a> Stream<'a> {
         let slot = (xid.is_normal() && record.rmgr() != Rmgr::XACT).then(|| self.buffer.enter(xid, lsn));
         let owner = slot.map_or(xid, |slot| self.buffer[slot].xid);
         self.catalog.observe(record, body, content, owner, &mut self.touched)?;
+        if self.needs_pages() {
+            self.redo(record, body, content)?;
+        }
         match content {
             Content::Heap(heap) => return self.heap(record, body, heap, slot),
-            Content::Outcome(outcome) => return self.outcome(record, body.origin, outcome).map_err(Failure::other),
+            Content::Outcome(outcome) => {
+                self.outcome(record, body.origin, outcome).map_err(Failure::other)?;
+                self.replay.heaps.drop_files(outcome);
+            }
             Content::Assignment { top, subxids } => {
                 subxids.iter().for_each(|subxid| self.buffer.link(*top, subxid, lsn))
             }
@@ -146,23 +202,12 @@ impl<'a> Stream<'a> {
             Content::Message(message) => self.message(record, body.origin, message, slot).map_err(Failure::other)?,
             Content::Storage(change) => self.storage(record, *change, slot).map_err(Failure::other)?,
             Content::RunningXacts(running) => self.running_xacts(lsn, running).map_err(Failure::other)?,
-            Content::Checkpoint(checkpoint) => {
-                self.pages.checkpoint(checkpoint);
-                self.redo_points.push_back(checkpoint.redo);
-            }
-            Content::FullPageWrites(on) => self.pages.set_full_page_writes(*on),
+            Content::Checkpoint(checkpoint) => self.redo_points.push_back(checkpoint.redo),
             Content::WalLevel(level) => self.set_level(*level, lsn),
             // The plan assumes `replica` where it saw no sign of the level.
             Content::NewCid => self.set_level(WalLevel::Logical, lsn),
             Content::Other if record.rmgr() == Rmgr::STANDBY => {
                 self.lock(record, body, slot).map_err(Failure::other)?
-            }
-            Content::Other
-                if body.has_images
-                    && self.needs_pages()
-                    && record.first_file(body.major).is_some_and(|file| self.is_users(file)) =>
-            {
-                self.pages.take_images(lsn, body)?;
             }
             _ => {}
         }
@@ -173,11 +218,11 @@ impl<'a> Stream<'a> {
         if level == WalLevel::Minimal && self.level != level {
             self.plan.losses.push(Loss::MinimalWal { lsn });
         }
-        // The level changes at a restart, so after a checkpoint. Pages that are no longer kept up would go stale.
-        if level != self.level && !self.options.old_rows {
-            self.pages = Pages::default();
-        }
         self.level = level;
+        // The level changes at a restart, so pages that are needed again later will have new images.
+        if !self.needs_pages() {
+            self.replay.heaps.clear();
+        }
     }
 
     /// A good moment to clean up: crashed transactions have no abort record, and old catalog rows no reader.
@@ -194,6 +239,7 @@ impl<'a> Stream<'a> {
         }
         self.catalog.abort_before(running.oldest_running);
         let horizon = self.buffer.oldest().map_or(lsn, |open| open.first_lsn);
+        self.replay.heaps.prune(horizon);
         if self.catalog.can_prune(horizon) {
             self.replay.drain()?;
             self.catalog.prune(horizon);

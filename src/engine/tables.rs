@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::filter::TableFilter;
 use super::intake::FIRST_UNPINNED;
+use super::recover::file_of;
 use super::{Error, Options};
-use crate::base::{Lsn, Oid};
+use crate::base::{Lsn, Oid, Set, Xid};
 use crate::catalog::rows::Class;
-use crate::catalog::{Cache, Moment, Relation, SharedStore};
+use crate::catalog::{Cache, Moment, Relation, SharedStore, View};
 use crate::format::Format;
 use crate::rows::Table;
 use crate::types::Session;
@@ -54,6 +55,19 @@ impl Tables {
 
     pub fn clear(&mut self) {
         self.cache.clear();
+    }
+
+    /// The files of the tables that the filter leaves out at `lsn` and ever after, given those that will be `moved`.
+    pub fn left_out(&self, moved: &Set<Oid>, lsn: Lsn) -> Vec<Locator> {
+        let store = self.store.read();
+        let view = View::new(&store, Xid::INVALID, lsn);
+        let is_left_out = |class: &&Class| {
+            is_logged(class)
+                && [*class].into_iter().chain(view.ancestors(class)).all(|class| !moved.contains(&class.oid))
+                && !self.filter.selects(class, &view, &self.session)
+        };
+        let relations = view.all::<Class>().filter(is_left_out).flat_map(|class| [class.oid, class.reltoastrelid]);
+        relations.filter_map(|oid| file_of(oid, self.database, &view)).collect()
     }
 
     /// `lsn` is that of the change, for messages.

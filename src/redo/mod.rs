@@ -12,30 +12,35 @@
 mod header;
 mod page;
 
-use page::Page;
+pub(crate) use page::Page;
 
 use crate::base::{Lsn, Malformed, Map, Xid};
 use crate::tuple::Tuple;
 use crate::wal::{BLOCK_SIZE, Body, Checkpoint, Heap, Locator, Operation, StorageChange, Tid, Update};
 
+/// What a page costs apart from its tuples, in a hash table that is half full.
+const OVERHEAD: usize = 2 * size_of::<(u32, Page)>();
+
 /// The remembered pages of the files whose records the caller shows.
 #[derive(Clone)]
 pub(crate) struct Pages {
     files: Map<Locator, Map<u32, Page>>,
+    memory: usize,
     full_page_writes: bool,
     scratch: Vec<u8>,
 }
 
 impl Default for Pages {
     fn default() -> Self {
-        Self { files: Map::default(), full_page_writes: true, scratch: Vec::new() }
+        Self { files: Map::default(), memory: 0, full_page_writes: true, scratch: Vec::new() }
     }
 }
 
 impl Pages {
     /// The tuple that is, or last was, at `tid`.
+    #[inline]
     pub fn tuple(&self, file: Locator, tid: Tid) -> Option<Tuple<'_>> {
-        let stored = self.files.get(&file)?.get(&tid.block)?.tuple(tid.offset)?;
+        let stored = self.get(file, tid.block).filter(|page| !page.is_ahead())?.tuple(tid.offset)?;
         stored.get(Tuple::OMITTED..).map(Tuple)
     }
 
@@ -60,7 +65,7 @@ impl Pages {
 
     /// Takes a page from a data file. It may be later than the next records, which are then passed over.
     pub fn load(&mut self, file: Locator, block: u32, bytes: &[u8; BLOCK_SIZE]) {
-        self.page(file, block, Lsn(0)).load(bytes);
+        self.change(file, block, Lsn(0), |page| page.load(bytes));
     }
 
     /// The latest LSN among a file's loaded pages that no image has replaced; [`Lsn::MAX`] if one is unreadable.
@@ -68,18 +73,26 @@ impl Pages {
         self.files.get(&file).into_iter().flat_map(Map::values).map(|page| page.loaded).max().unwrap_or_default()
     }
 
-    fn page(&mut self, file: Locator, block: u32, lsn: Lsn) -> &mut Page {
-        let page = self.files.entry(file).or_default().entry(block).or_default();
+    #[inline]
+    fn change<T>(&mut self, file: Locator, block: u32, lsn: Lsn, change: impl FnOnce(&mut Page) -> T) -> T {
+        let page = self.files.entry(file).or_default().entry(block).or_insert_with(|| {
+            self.memory += OVERHEAD;
+            Page::default()
+        });
         page.touched = lsn;
-        page
+        self.memory -= page.memory();
+        let result = change(page);
+        self.memory += page.memory();
+        result
     }
 
     /// Takes the images of any record: with checksums, a page's first is often in a record about hint bits.
+    #[inline]
     pub fn take_images(&mut self, lsn: Lsn, body: &Body<'_>) -> Result<(), Malformed> {
         for block in body.blocks().filter(|block| block.fork == 0) {
             match block.image {
-                Some(image) => self.page(block.file, block.number, lsn).restore(image)?,
-                None if block.will_init => self.page(block.file, block.number, lsn).clear(),
+                Some(image) => self.change(block.file, block.number, lsn, |page| page.restore(image))?,
+                None if block.will_init => self.change(block.file, block.number, lsn, Page::clear),
                 None => {}
             }
         }
@@ -95,94 +108,158 @@ impl Pages {
                 && body.blocks().any(|block| (block.fork, block.number) == (0, number) && block.image.is_some())
         };
         if let Operation::Update(update) = operation
+            && update.old_tid.block != tid.block
             && !has_image(update.old_tid.block)
-            && let page = self.page(file, update.old_tid.block, lsn)
-            && page.loaded <= lsn
-            && let Some(old) = page.tuple_mut(update.old_tid.offset)
         {
-            header::supersede(old, update.old_xmax, tid, update.is_hot);
+            self.change(file, update.old_tid.block, lsn, |page| supersede(page, &update, tid));
         }
         if matches!(operation, Operation::Truncate(_)) || has_image(tid.block) {
             return Ok(());
         }
-        let page = self.page(file, tid.block, lsn);
-        match operation {
-            _ if page.loaded > lsn => {}
-            Operation::Update(update) => self.add_updated(lsn, xid, heap, &update)?,
-            Operation::Insert(insert) => page.put(tid.offset, &header::fresh(xid, Xid::INVALID, tid), insert.tuple)?,
-            Operation::MultiInsert(insert) => {
-                for tuple in insert.tuples() {
-                    let (offset, tuple) = tuple?;
-                    page.put(offset, &header::fresh(xid, Xid::INVALID, Tid { offset, ..tid }), tuple)?;
-                }
-            }
-            _ => match (operation, page.tuple_mut(tid.offset)) {
-                (Operation::Inplace(data), Some(stored)) => {
-                    let start = stored.len().checked_sub(data.len()).filter(|&start| start >= header::SIZE);
-                    stored[start.ok_or(Malformed("an in-place update is longer than its tuple"))?..]
-                        .copy_from_slice(data);
-                }
-                (_, Some(stored)) => header::mark(stored, tid, operation),
-                (_, None) => {}
-            },
-        }
-        Ok(())
-    }
-
-    /// Adds an update's new tuple, whose first and last bytes may be borrowed from the old one.
-    fn add_updated(&mut self, lsn: Lsn, xid: Xid, heap: &Heap<'_>, update: &Update<'_>) -> Result<(), Malformed> {
-        let Heap { file, tid, .. } = *heap;
-        let header = header::fresh(xid, update.new_xmax, tid);
-        if update.prefix + update.suffix == 0 {
-            return self.page(file, tid.block, lsn).put(tid.offset, &header, update.new);
-        }
-        let mut new = std::mem::take(&mut self.scratch);
-        new.clear();
-        if let Some(old) = self.tuple(file, update.old_tid) {
-            let ((_, old), (head, middle)) = (old.split()?, Tuple(update.new).split()?);
-            if update.prefix.max(update.suffix) > old.len() {
-                return Err(Malformed("an update borrows more bytes than the old tuple has"));
-            }
-            for piece in [head, &old[..update.prefix], middle, &old[old.len() - update.suffix..]] {
-                new.extend_from_slice(piece);
-            }
-        }
-        let page = self.page(file, tid.block, lsn);
-        if new.is_empty() {
-            page.forget(tid.offset);
-        } else {
-            page.put(tid.offset, &header, &new)?;
-        }
-        self.scratch = new;
-        Ok(())
+        let mut scratch = std::mem::take(&mut self.scratch);
+        let applied = self.change(file, tid.block, lsn, |page| write(page, xid, heap, &mut scratch));
+        self.scratch = scratch;
+        applied
     }
 
     pub fn storage(&mut self, change: StorageChange) {
         match change {
             StorageChange::Create(file) => self.forget(file),
             StorageChange::Truncate { file, blocks } => {
-                if let Some(pages) = self.files.get_mut(&file) {
-                    pages.retain(|&block, _| block < blocks);
-                }
+                let cut = self
+                    .files
+                    .get_mut(&file)
+                    .into_iter()
+                    .flat_map(|pages| pages.extract_if(|&block, _| block >= blocks));
+                self.memory -= cut.map(|(_, page)| cost(&page)).sum::<usize>();
             }
         }
     }
 
     pub fn forget(&mut self, file: Locator) {
-        self.files.remove(&file);
+        self.memory -= self.files.remove(&file).iter().flat_map(Map::values).map(cost).sum::<usize>();
     }
 
     pub fn set_full_page_writes(&mut self, on: bool) {
         self.full_page_writes = on;
     }
 
-    /// Drops the pages that will be logged whole again before they are next needed.
+    /// Whether the pages that were last touched before its redo point will be logged whole before they next change.
+    pub fn may_drop_at(&self, checkpoint: &Checkpoint) -> bool {
+        checkpoint.full_page_writes && self.full_page_writes
+    }
+
+    /// Drops those pages.
     pub fn checkpoint(&mut self, checkpoint: &Checkpoint) {
-        if checkpoint.full_page_writes && self.full_page_writes {
-            self.files.retain(|_, pages| {
-                pages.retain(|_, page| page.touched >= checkpoint.redo);
-                !pages.is_empty()
-            });
+        if self.may_drop_at(checkpoint) {
+            self.retain(|_, touched| touched >= checkpoint.redo);
         }
     }
+}
+
+/// For a caller that keeps some of the pages elsewhere.
+impl Pages {
+    /// The bytes that the pages take.
+    #[inline]
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
+    #[inline]
+    pub fn get(&self, file: Locator, block: u32) -> Option<&Page> {
+        self.files.get(&file)?.get(&block)
+    }
+
+    pub fn blocks(&self, file: Locator) -> impl Iterator<Item = u32> {
+        self.files.get(&file).into_iter().flat_map(Map::keys).copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Locator, u32, &Page)> {
+        self.files.iter().flat_map(|(&file, pages)| pages.iter().map(move |(&block, page)| (file, block, page)))
+    }
+
+    pub fn insert(&mut self, file: Locator, block: u32, page: Page) {
+        self.change(file, block, page.touched, |place| *place = page);
+    }
+
+    pub fn remove(&mut self, file: Locator, block: u32) -> Option<Page> {
+        self.files.get_mut(&file)?.remove(&block).inspect(|page| self.memory -= cost(page))
+    }
+
+    pub fn rename(&mut self, file: Locator, to: Locator) {
+        let pages = self.files.remove(&file);
+        self.files.extend(pages.map(|pages| (to, pages)));
+    }
+
+    /// `is_kept` is told each page's file, and when it was last touched.
+    pub fn retain(&mut self, is_kept: impl Fn(Locator, Lsn) -> bool) {
+        self.files.retain(|&file, pages| {
+            let dropped = pages.extract_if(|_, page| !is_kept(file, page.touched));
+            self.memory -= dropped.map(|(_, page)| cost(&page)).sum::<usize>();
+            !pages.is_empty()
+        });
+    }
+}
+
+fn cost(page: &Page) -> usize {
+    OVERHEAD + page.memory()
+}
+
+/// Applies a record to the page of its new tuple, or of the only one that it names.
+#[inline]
+fn write(page: &mut Page, xid: Xid, heap: &Heap<'_>, scratch: &mut Vec<u8>) -> Result<(), Malformed> {
+    let Heap { tid, operation, .. } = *heap;
+    match operation {
+        _ if page.is_ahead() => {}
+        Operation::Update(update) => {
+            if update.old_tid.block == tid.block {
+                supersede(page, &update, tid);
+            }
+            let new = if update.is_partial() { rebuild(page, &update, scratch)? } else { Some(update.new) };
+            match new {
+                Some(new) => page.put(tid.offset, &header::fresh(xid, update.new_xmax, tid), new)?,
+                None => page.forget(tid.offset),
+            }
+        }
+        Operation::Insert(insert) => page.put(tid.offset, &header::fresh(xid, Xid::INVALID, tid), insert.tuple)?,
+        Operation::MultiInsert(insert) => {
+            for tuple in insert.tuples() {
+                let (offset, tuple) = tuple?;
+                page.put(offset, &header::fresh(xid, Xid::INVALID, Tid { offset, ..tid }), tuple)?;
+            }
+        }
+        _ => match (operation, page.tuple_mut(tid.offset)) {
+            (Operation::Inplace(data), Some(stored)) => {
+                let start = stored.len().checked_sub(data.len()).filter(|&start| start >= header::SIZE);
+                stored[start.ok_or(Malformed("an in-place update is longer than its tuple"))?..].copy_from_slice(data);
+            }
+            (_, Some(stored)) => header::mark(stored, tid, operation),
+            (_, None) => {}
+        },
+    }
+    Ok(())
+}
+
+#[inline]
+fn supersede(page: &mut Page, update: &Update<'_>, successor: Tid) {
+    if !page.is_ahead()
+        && let Some(old) = page.tuple_mut(update.old_tid.offset)
+    {
+        header::supersede(old, update.old_xmax, successor, update.is_hot);
+    }
+}
+
+/// An update's new tuple, whose first and last bytes are those of the old one on the same page.
+#[inline]
+fn rebuild<'a>(page: &Page, update: &Update<'_>, new: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>, Malformed> {
+    let Some(old) = page.tuple(update.old_tid.offset) else { return Ok(None) };
+    let ((_, old), (head, middle)) = (Tuple(&old[Tuple::OMITTED..]).split()?, Tuple(update.new).split()?);
+    if update.prefix.max(update.suffix) > old.len() {
+        return Err(Malformed("an update borrows more bytes than the old tuple has"));
+    }
+    new.clear();
+    for piece in [head, &old[..update.prefix], middle, &old[old.len() - update.suffix..]] {
+        new.extend_from_slice(piece);
+    }
+    Ok(Some(new))
 }

@@ -26,11 +26,13 @@ impl Slot {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Page {
+pub(crate) struct Page {
     /// The last record that concerned it.
     pub touched: Lsn,
     /// For a page from a file, its `pd_lsn`: it already shows the records before that. [`Lsn::MAX`] if it is torn.
     pub loaded: Lsn,
+    /// Whether it has every tuple, and not just those written since it was first met.
+    pub is_whole: bool,
     bytes: Vec<u8>,
     slots: Vec<Slot>,
 }
@@ -49,12 +51,43 @@ impl Page {
         self.bytes.get_mut(range)
     }
 
+    /// Whether it comes from a file, and already shows the last record that concerned it.
+    #[inline]
+    pub(super) fn is_ahead(&self) -> bool {
+        self.loaded > self.touched
+    }
+
     pub fn tuples(&self) -> impl Iterator<Item = &[u8]> {
         self.slots.iter().filter(|slot| slot.len > 0).map(|slot| &self.bytes[slot.range()])
     }
 
+    pub(super) fn memory(&self) -> usize {
+        self.bytes.capacity() + self.slots.capacity() * size_of::<Slot>()
+    }
+
+    /// Appends a form that only this run reads back.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let words = [self.touched.0, self.loaded.0, self.is_whole.into(), self.slots.len() as u64];
+        out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        self.slots.iter().for_each(|slot| out.extend_from_slice(&(slot.len as u16).to_le_bytes()));
+        self.tuples().for_each(|stored| out.extend_from_slice(stored));
+    }
+
+    pub fn read(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut data = Cursor::new(bytes);
+        let (touched, loaded, is_whole, count) = (Lsn(data.u64()?), Lsn(data.u64()?), data.u64()? != 0, data.u64()?);
+        let mut end = 0;
+        let slot = |len: &[u8; 2]| {
+            let slot = Slot { start: end, len: u16::from_le_bytes(*len).into() };
+            end += slot.len;
+            slot
+        };
+        let slots = data.items(count as usize, 2)?.as_chunks().0.iter().map(slot).collect();
+        Ok(Self { touched, loaded, is_whole, slots, bytes: data.take(end as usize)?.to_vec() })
+    }
+
     pub fn clear(&mut self) {
-        self.loaded = Lsn(0);
+        (self.loaded, self.is_whole) = (Lsn(0), true);
         self.bytes.clear();
         self.slots.clear();
     }
@@ -66,8 +99,15 @@ impl Page {
     }
 
     pub fn restore(&mut self, image: Image<'_>) -> Result<(), Malformed> {
-        self.loaded = Lsn(0);
+        (self.loaded, self.is_whole) = (Lsn(0), true);
         self.slots.clear();
+        // The hole comes after the header, so an index page shows at once.
+        if image.header.compression.is_none()
+            && usize::from(image.header.hole_offset) >= PAGE_HEADER
+            && usize::from(Cursor::at(image.bytes, 16)?.u16()?) != BLOCK_SIZE
+        {
+            return Ok(());
+        }
         self.bytes.resize(BLOCK_SIZE, 0);
         image.restore(self.bytes.first_chunk_mut().ok_or(Malformed::SHORT)?)?;
         self.find_tuples()

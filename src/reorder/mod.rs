@@ -162,6 +162,11 @@ impl ReorderBuffer {
         Self { slots, free, members, recent: None, memory: 0, budget, spill: Spill::new(temp_dir), counters }
     }
 
+    #[inline]
+    pub fn set_budget(&mut self, budget: usize) {
+        self.budget = budget;
+    }
+
     /// The top-level transaction of `xid`, as far as that is known.
     #[inline]
     pub fn find(&self, xid: Xid) -> Option<Slot> {

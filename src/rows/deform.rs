@@ -23,6 +23,8 @@ pub(super) enum Cell<'a> {
 pub(crate) struct ToastValue {
     pub id: Oid,
     pub bytes: Range<usize>,
+    /// It was looked up for the old row. The server would not have it for the new one.
+    pub is_fetched: bool,
 }
 
 /// The out-of-line values that were written or deleted with a row.
@@ -33,8 +35,9 @@ pub(crate) struct Toast<'a> {
 }
 
 impl<'a> Toast<'a> {
-    fn get(self, pointer: ToastPointer) -> Option<&'a [u8]> {
-        self.bytes.get(self.values.iter().rfind(|value| value.id == pointer.value)?.bytes.clone())
+    fn get(self, pointer: ToastPointer, side: Side) -> Option<&'a [u8]> {
+        let is_it = |value: &&ToastValue| value.id == pointer.value && !(value.is_fetched && side == Side::New);
+        self.bytes.get(self.values.iter().rfind(is_it)?.bytes.clone())
     }
 }
 
@@ -94,6 +97,18 @@ pub(crate) fn external_values(relation: &Relation, tuple: &[u8]) -> Result<Vec<T
             pointers.push(pointer);
         }
     }
+    Ok(pointers)
+}
+
+/// Those of them that an old row shows.
+pub(crate) fn shown_values(relation: &Relation, tuple: &[u8]) -> Result<Vec<ToastPointer>, Malformed> {
+    let mut pointers = Vec::new();
+    walk(relation, tuple, |column, stored, _| {
+        if let Some(Stored::External(pointer)) = stored.filter(|_| column.is_identity) {
+            pointers.push(pointer);
+        }
+        Ok(())
+    })?;
     Ok(pointers)
 }
 
@@ -217,7 +232,7 @@ impl<'a> Cells<'a> {
                         _ => Cell::Null,
                     },
                     Some(Stored::Compressed(compressed)) => inflate(compressed, scratch)?,
-                    Some(Stored::External(pointer)) => match toast.get(pointer) {
+                    Some(Stored::External(pointer)) => match toast.get(pointer, side) {
                         Some(joined) if joined.len() == pointer.stored_size && pointer.compressed => {
                             inflate(Compressed(joined), scratch)?
                         }

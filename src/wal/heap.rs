@@ -153,6 +153,11 @@ impl Update<'_> {
         self.flags & 0x04 != 0
     }
 
+    /// Whether `new` leaves out bytes that it shares with the old tuple.
+    pub fn is_partial(self) -> bool {
+        self.prefix + self.suffix > 0
+    }
+
     /// Whether the new tuple is logged whole, for logical decoding.
     pub fn is_logical(self) -> bool {
         self.flags & 0x10 != 0

@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod archives;
+mod backup;
 mod connect;
 mod damage;
 mod ddl;
@@ -14,6 +15,7 @@ mod harness;
 mod interleaving;
 mod json;
 mod library;
+mod old_rows;
 mod pgoutput;
 mod ranges;
 mod seeds;

@@ -5,11 +5,13 @@ mod pgdata;
 mod saved;
 mod server;
 
+pub(crate) use pgdata::visibility::{CommitLog, Judge, Verdicts, is_alive};
+
 use super::layout::Layouts;
 use super::rewind::{Change, Findings};
-use super::rows::{Attribute, CatalogRow, Class, Database, Key, Row};
+use super::rows::{Attribute, CatalogRow, Class, Database, Group, Key, Kind, Row};
 use super::{Files, Store};
-use crate::base::{Lsn, Major, Map, Oid, Timeline, Xid};
+use crate::base::{Lsn, Major, Map, Oid, Set, Timeline, Xid};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Seed {
@@ -67,6 +69,19 @@ impl Seed {
 
     pub(super) fn history_covers(&self, commit: Lsn) -> bool {
         (self.since..self.lsn).contains(&commit)
+    }
+
+    /// The relations whose names, files or parents the history changes; `None` if it renames a schema.
+    pub fn moved_relations(&self) -> Option<Set<Oid>> {
+        let mut moved = Set::default();
+        for change in self.changes.iter().filter(|change| change.old != change.new) {
+            match change.key().map(|key| key.group) {
+                Some(Group(Kind::Class | Kind::Inherits, oid)) => _ = moved.insert(oid),
+                Some(Group(Kind::Namespace, _)) if change.old.is_some() && change.new.is_some() => return None,
+                _ => {}
+            }
+        }
+        Some(moved)
     }
 
     pub fn has_gap(&self) -> bool {

@@ -103,11 +103,21 @@ impl Case {
         self.directive("since").map(|major| major.parse().unwrap()).max().unwrap_or(12)
     }
 
+    /// Adds a line of postgresql.conf.
+    pub fn conf(mut self, line: &str) -> Self {
+        self.setup.insert_str(0, &format!("-- conf: {line}\n"));
+        self
+    }
+
+    pub fn needs_own_cluster(&self) -> bool {
+        let script = format!("{}{}", self.setup, self.body).to_lowercase();
+        self.seeds.contains(&Seed::Pgdata) || CLUSTER_WIDE.iter().any(|words| script.contains(words))
+    }
+
     /// Plays it in a new database, of the shared cluster if that does other tests no harm.
     #[track_caller]
     pub fn record(&self, major: u8) -> Recording {
-        let script = format!("{}{}", self.setup, self.body).to_lowercase();
-        if self.seeds.contains(&Seed::Pgdata) || CLUSTER_WIDE.iter().any(|words| script.contains(words)) {
+        if self.needs_own_cluster() {
             let builder = self.directive("initdb").fold(Cluster::builder(major), |builder, line| builder.initdb(line));
             let builder = self.directive("conf").fold(builder, |builder, line| builder.conf(line));
             return self.record_in(builder.start().database());

@@ -8,7 +8,7 @@
 
 mod bootstrap;
 mod overlay;
-mod visibility;
+pub(super) mod visibility;
 
 use std::path::{Path, PathBuf};
 

@@ -25,7 +25,7 @@ const SLRU_PAGES_PER_SEGMENT: usize = 32;
 
 /// What the WAL from the redo point on says about transactions.
 #[derive(Default)]
-pub(super) struct Verdicts {
+pub(crate) struct Verdicts {
     pub committed: Set<Xid>,
     /// Each new multixact's member that updates or deletes, rather than locks.
     pub updaters: Map<Xid, Option<Xid>>,
@@ -33,8 +33,50 @@ pub(super) struct Verdicts {
     pub first_new: Xid,
 }
 
+impl Verdicts {
+    /// `None` if only `pg_xact` knows.
+    pub fn committed(&self, xid: Xid) -> Option<bool> {
+        if !xid.is_normal() {
+            return Some(xid != Xid::INVALID);
+        }
+        let is_logged = self.committed.contains(&xid);
+        (is_logged || !xid.precedes(self.first_new)).then_some(is_logged)
+    }
+
+    /// Invalid for a multixact that only locks; `None` if only `pg_multixact` knows.
+    pub fn updater(&self, multi: Xid) -> Option<Xid> {
+        self.updaters.get(&multi).map(|updater| updater.unwrap_or(Xid::INVALID))
+    }
+}
+
+fn word(stored: &[u8], at: usize) -> u32 {
+    Cursor::at(stored, at).and_then(|mut data| data.u32()).unwrap_or_default()
+}
+
+/// Asks about transactions only where the hints in the tuple's header leave it open.
+pub(crate) fn is_alive<E>(
+    stored: &[u8],
+    committed: impl Fn(Xid) -> Result<bool, E>,
+    updater: impl Fn(Xid) -> Result<Xid, E>,
+) -> Result<bool, E> {
+    let (xmin, xmax, infomask) = (Xid(word(stored, 0)), Xid(word(stored, 4)), word(stored, 20) as u16);
+    let has = |bits| infomask & bits != 0;
+    // A frozen tuple has both hints.
+    if !has(HEAP_XMIN_COMMITTED) && (has(HEAP_XMIN_INVALID) || !committed(xmin)?) {
+        return Ok(false);
+    }
+    let is_locked_only = has(HEAP_XMAX_LOCK_ONLY)
+        || infomask & (HEAP_XMAX_IS_MULTI | HEAP_XMAX_EXCL_LOCK | HEAP_XMAX_KEYSHR_LOCK) == HEAP_XMAX_EXCL_LOCK;
+    let is_deleted = match has(HEAP_XMAX_IS_MULTI) {
+        _ if has(HEAP_XMAX_INVALID) || is_locked_only => false,
+        true => committed(updater(xmax)?)?,
+        false => has(HEAP_XMAX_COMMITTED) || committed(xmax)?,
+    };
+    Ok(!is_deleted)
+}
+
 /// The files of `pg_xact` by their numbers: two bits a transaction.
-pub(super) struct CommitLog(Map<usize, Vec<u8>>);
+pub(crate) struct CommitLog(Map<usize, Vec<u8>>);
 
 impl CommitLog {
     pub fn read(directory: &DataDir) -> Result<Self, SourceError> {
@@ -49,7 +91,7 @@ impl CommitLog {
     }
 }
 
-pub(super) struct Judge<'a> {
+pub(crate) struct Judge<'a> {
     pub directory: &'a DataDir,
     pub commit_log: &'a CommitLog,
     pub verdicts: &'a Verdicts,
@@ -58,32 +100,15 @@ pub(super) struct Judge<'a> {
 impl Judge<'_> {
     /// The `xmin` of a tuple that is alive. `stored` has a whole header.
     pub fn alive(&self, stored: &[u8]) -> Result<Option<Xid>, CatalogError> {
-        let word = |at| Cursor::at(stored, at).and_then(|mut data| data.u32()).unwrap_or_default();
-        let (xmin, xmax, infomask) = (Xid(word(0)), Xid(word(4)), word(20) as u16);
-        let has = |bits| infomask & bits != 0;
-        // A frozen tuple has both hints.
-        if !has(HEAP_XMIN_COMMITTED) && (has(HEAP_XMIN_INVALID) || !self.committed(xmin)?) {
-            return Ok(None);
-        }
-        let is_locked_only = has(HEAP_XMAX_LOCK_ONLY)
-            || infomask & (HEAP_XMAX_IS_MULTI | HEAP_XMAX_EXCL_LOCK | HEAP_XMAX_KEYSHR_LOCK) == HEAP_XMAX_EXCL_LOCK;
-        let is_deleted = match has(HEAP_XMAX_IS_MULTI) {
-            _ if has(HEAP_XMAX_INVALID) || is_locked_only => false,
-            true => self.committed(self.updater(xmax)?)?,
-            false => has(HEAP_XMAX_COMMITTED) || self.committed(xmax)?,
-        };
-        Ok((!is_deleted).then_some(xmin))
+        let is_alive = is_alive(stored, |xid| self.committed(xid), |multi| self.updater(multi))?;
+        Ok(is_alive.then(|| Xid(word(stored, 0))))
     }
 
     fn committed(&self, xid: Xid) -> Result<bool, CatalogError> {
         const TRANSACTION_STATUS_COMMITTED: u8 = 1;
         const SEGMENT_SIZE: usize = SLRU_PAGES_PER_SEGMENT * BLOCK_SIZE;
-        if !xid.is_normal() {
-            return Ok(xid != Xid::INVALID);
-        }
-        let is_logged = self.verdicts.committed.contains(&xid);
-        if is_logged || !xid.precedes(self.verdicts.first_new) {
-            return Ok(is_logged);
+        if let Some(known) = self.verdicts.committed(xid) {
+            return Ok(known);
         }
         let (segment, at) = (xid.0 as usize / 4 / SEGMENT_SIZE, xid.0 as usize / 4 % SEGMENT_SIZE);
         let byte = self.commit_log.0.get(&segment).and_then(|bytes| bytes.get(at));
@@ -98,8 +123,8 @@ impl Judge<'_> {
         const GROUPS_PER_PAGE: usize = BLOCK_SIZE / GROUP_SIZE;
         /// No multixact has more members than a server has connections and prepared transactions.
         const MAX_MEMBERS: u32 = 1 << 19;
-        if let Some(updater) = self.verdicts.updaters.get(&multi) {
-            return Ok(updater.unwrap_or(Xid::INVALID));
+        if let Some(updater) = self.verdicts.updater(multi) {
+            return Ok(updater);
         }
         let mut segment = (PathBuf::new(), Vec::new());
         let mut word = |folder: &str, at: usize| {
@@ -121,7 +146,7 @@ impl Judge<'_> {
     }
 
     fn lacking(&self, file: PathBuf) -> CatalogError {
-        let what = "it is missing or cut short, and a catalog row depends on it";
+        let what = "it is missing or cut short, and a row depends on it";
         SourceError::DamagedDataDir { path: self.directory.root().join(file), what }.into()
     }
 }
