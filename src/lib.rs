@@ -37,7 +37,7 @@ pub use engine::{
 };
 pub use format::{FormatName, FormatOptions, Framing, OptionError};
 pub use pgwire::{ConnInfo, ConnectionError};
-pub use recover::{LogOptions, Operation};
+pub use recover::{LogOptions, Operation, UndoOptions};
 pub use reorder::{Counters, SpillError};
 pub use rows::{
     Action, Datum, Event, Message, Origin, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Transaction,

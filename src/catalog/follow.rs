@@ -13,6 +13,11 @@ use crate::wal::{Body, Content, Outcome, Record};
 pub(crate) struct SharedStore(Arc<RwLock<Store>>);
 
 impl SharedStore {
+    /// The seed's rows as of all commits before `lsn`.
+    pub fn new(seed: Seed, lsn: Lsn) -> Self {
+        Self(Arc::new(RwLock::new(seed.into_store(lsn))))
+    }
+
     pub fn read(&self) -> RwLockReadGuard<'_, Store> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
@@ -62,7 +67,7 @@ impl Catalog {
     /// first record of each transaction that changes the catalog and commits from `start` on.
     pub fn new(seed: Seed, start: Lsn) -> Self {
         let tracker = Tracker::new(&seed);
-        let store = SharedStore(Arc::new(RwLock::new(seed.into_store(start))));
+        let store = SharedStore::new(seed, start);
         Self { store, tracker, start, blind: Set::default(), has_open_writes: false }
     }
 

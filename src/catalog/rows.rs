@@ -106,7 +106,7 @@ catalogs! {
     Namespace = "pg_namespace" 2615, |row| (row.oid, 0) { oid: Oid, nspname: Name }
     Index = "pg_index" 2610, |row| (row.indrelid, row.indexrelid.0) {
         indexrelid: Oid, indrelid: Oid, indnkeyatts: i16, indisunique: bool, indisprimary: bool, indimmediate: bool,
-        indisvalid: bool, indisreplident: bool, indkey: Vec<i16>,
+        indisvalid: bool, indisreplident: bool, indkey: Vec<i16>, indisexclusion: bool, indpred: Var,
     }
     Inherits = "pg_inherits" 2611, |row| (row.inhrelid, row.inhparent.0) { inhrelid: Oid, inhparent: Oid, inhdetachpending: bool }
     Enum = "pg_enum" 3501, |row| (row.enumtypid, row.oid.0) { oid: Oid, enumtypid: Oid, enumlabel: Name }

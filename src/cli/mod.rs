@@ -7,6 +7,7 @@ mod log;
 mod size;
 mod split;
 mod terminal;
+mod undo;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -31,6 +32,7 @@ struct Cli {
 enum Command {
     Decode(decode::Decode),
     Log(log::Log),
+    Undo(undo::Undo),
     #[command(subcommand)]
     Catalog(catalog::Catalog),
     Split(split::Split),
@@ -43,6 +45,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Decode(decode) => decode.run(),
         Command::Log(log) => log.run(),
+        Command::Undo(undo) => undo.run(),
         Command::Catalog(catalog) => catalog.run(),
         Command::Split(split) => split.run(),
     };

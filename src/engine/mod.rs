@@ -26,6 +26,7 @@ mod schema;
 mod split;
 mod stream;
 mod tables;
+mod today;
 mod truncate;
 mod visit;
 

@@ -147,6 +147,8 @@ pub enum Notice {
     StartsAt(Lsn),
     /// The WAL is missing from here up to the catalog.
     CatalogGap(Lsn),
+    /// How an undo falls short of putting the tables back as they were.
+    Undo(String),
     /// The format left out updates or deletes of this table, as its plugin does where there is no replica identity.
     NoIdentity(String),
     /// No timeline was given, and the newest leaves this earlier one at this LSN, within the range.
@@ -171,6 +173,7 @@ impl fmt::Display for Notice {
                 f,
                 "timeline {timeline} is left at LSN {lsn} for a newer one; --diverged shows what it committed after that"
             ),
+            Self::Undo(note) => f.write_str(note),
             Self::CatalogGap(lsn) => write!(
                 f,
                 "the WAL from LSN {lsn} up to the catalog is not at hand: only tables that are older than the range are \

@@ -37,6 +37,10 @@ impl Report {
         };
         (self.from, self.to) = (if is_first { later.from } else { self.from }, later.to);
         self.losses.extend(later.losses);
+        self.images_from = self.images_from.or(later.images_from);
+        if let Some(times) = later.commit_times {
+            self.commit_times.get_or_insert(times)[1] = times[1];
+        }
     }
 }
 
@@ -79,6 +83,10 @@ pub enum Loss {
     Values { table: String, count: u64 },
     /// The rows that a TRUNCATE or DROP removed are left out.
     VanishedRows { table: String, lsn: Lsn },
+    /// Undo leaves these changes as they are.
+    NotUndone { table: String, count: u64, reason: String },
+    /// Undo found nothing to reverse, in one transaction that was asked for or in all of the selection.
+    NothingToUndo { xid: Option<Xid>, from: Lsn, to: Lsn },
     /// Values of a type with an unknown output function are printed as marked hex.
     UnknownType { name: String, oid: Oid },
 }
@@ -121,6 +129,17 @@ impl fmt::Display for Loss {
                 "the rows that {table} held when it was truncated or dropped at LSN {lsn} are not in the WAL; \
                  name a base backup from before that with --backup"
             ),
+            Self::NotUndone { table, count, reason } => {
+                write!(f, "{count} changes to {table} are not undone: {reason}")
+            }
+            Self::NothingToUndo { xid, from, to } => {
+                let place = xid.map_or_else(|| "the selection".into(), |xid| format!("transaction {xid}"));
+                write!(
+                    f,
+                    "there is nothing to undo in {place}: it matches no change to a row that was committed from LSN \
+                     {from} to {to}; `walrow log` lists what was"
+                )
+            }
             Self::UnknownType { name, oid } => {
                 write!(
                     f,

@@ -4,8 +4,10 @@
 
 mod log;
 mod spool;
+mod undo;
 
 pub use log::LogOptions;
+pub use undo::UndoOptions;
 
 use crate::base::Timestamp;
 

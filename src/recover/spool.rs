@@ -45,4 +45,35 @@ impl Spool {
         }
         Ok(())
     }
+
+    /// Shows what was written, last first, if all of it is records that [`end_record`] ended.
+    pub fn for_each_backward(&mut self, mut each: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
+        let (mut end, mut wanted, mut block) = (self.size()?, BLOCK as u64, Vec::new());
+        while end > 0 {
+            let start = end.saturating_sub(wanted);
+            self.read(start..end, &mut block)?;
+            let mut rest = &block[..];
+            wanted = BLOCK as u64;
+            while let Some((before, len)) = rest.split_last_chunk() {
+                let len = u64::from_le_bytes(*len);
+                let Some(at) = (before.len() as u64).checked_sub(len) else {
+                    wanted = wanted.max(len.saturating_add(8));
+                    break;
+                };
+                each(&before[at as usize..])?;
+                rest = &before[..at as usize];
+            }
+            if start == 0 && !rest.is_empty() {
+                return Err(self.failed(io::ErrorKind::InvalidData.into()));
+            }
+            end = start + rest.len() as u64;
+        }
+        Ok(())
+    }
+}
+
+/// Makes a record of the bytes from `start` on.
+#[inline]
+pub(super) fn end_record(out: &mut Vec<u8>, start: usize) {
+    out.extend_from_slice(&((out.len() - start) as u64).to_le_bytes());
 }

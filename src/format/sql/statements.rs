@@ -120,7 +120,7 @@ impl Statements {
             out.extend_from_slice(if nth == 0 { b" WHERE " } else { b" AND " });
             let column = &self.columns[index];
             match old.get(index) {
-                Value::Null => column.is_identical(None, out)?,
+                Value::Null => column.is_identical(None::<&[u8]>, out)?,
                 Value::Datum(datum) => {
                     // A deferrable key does not tell rows apart, but its index finds them.
                     if !column.is_equality_exact && relation.primary_key.contains(&index) {

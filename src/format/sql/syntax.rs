@@ -109,6 +109,38 @@ enum Form {
     Unwritable,
 }
 
+/// A value to write: a datum, or what [`SqlColumn::text`] made of one.
+pub(crate) trait Constant: Copy {
+    /// Appends its text, or if `as_stored` its bytes.
+    fn append(self, as_stored: bool, out: &mut Vec<u8>) -> Printed;
+
+    /// Whether that is sure to have nothing to escape.
+    fn is_plain(self) -> bool;
+}
+
+impl Constant for Datum<'_> {
+    #[inline]
+    fn append(self, as_stored: bool, out: &mut Vec<u8>) -> Printed {
+        if as_stored { self.stored().append(true, out) } else { self.text(out) }
+    }
+
+    #[inline]
+    fn is_plain(self) -> bool {
+        Datum::is_plain(self)
+    }
+}
+
+impl Constant for &[u8] {
+    fn append(self, _: bool, out: &mut Vec<u8>) -> Printed {
+        out.extend_from_slice(self);
+        Ok(())
+    }
+
+    fn is_plain(self) -> bool {
+        false
+    }
+}
+
 /// How to write and compare one column's values.
 pub(crate) struct SqlColumn {
     pub name: Vec<u8>,
@@ -146,31 +178,44 @@ impl SqlColumn {
         Ok(Self { name, form, cast, equals, is_composite: kind == b'c', is_equality_exact })
     }
 
+    /// Fails if no value of the column can be written.
+    #[inline]
+    fn check(&self) -> Printed {
+        if self.form != Form::Unwritable {
+            return Ok(());
+        }
+        Err(PrintError::new(
+            format_args!("column {} has a type that walrow cannot print", String::from_utf8_lossy(&self.name)),
+            "choose other tables with --table, or register a printer for the type through the library",
+        ))
+    }
+
+    /// The bare text that the column's type reads back as this value.
+    #[inline]
+    pub fn text(&self, datum: impl Constant, out: &mut Vec<u8>) -> Printed {
+        self.check().and_then(|()| datum.append(self.form == Form::Xml, out))
+    }
+
     /// A constant that takes its type from the column that it is assigned to.
     #[inline]
-    pub fn literal(&self, datum: Datum<'_>, out: &mut Vec<u8>) -> Printed {
-        match self.form {
-            Form::Integer => datum.text(out)?,
-            Form::Xml => string(datum.stored(), out),
-            Form::Text => {
-                let start = out.len();
-                out.push(b'\'');
-                datum.text(out)?;
-                if datum.is_plain() { out.push(b'\'') } else { close_string(out, start) }
-            }
-            Form::Unwritable => {
-                return Err(PrintError::new(
-                    format_args!("column {} has a type that walrow cannot print", String::from_utf8_lossy(&self.name)),
-                    "choose other tables with --table, or register a printer for the type through the library",
-                ));
-            }
+    pub fn literal(&self, datum: impl Constant, out: &mut Vec<u8>) -> Printed {
+        if self.form == Form::Integer {
+            return datum.append(false, out);
+        }
+        let start = out.len();
+        out.push(b'\'');
+        self.text(datum, out)?;
+        if datum.is_plain() {
+            out.push(b'\'')
+        } else {
+            close_string(out, start)
         }
         Ok(())
     }
 
     /// A constant that has its type wherever it stands.
     #[inline]
-    pub fn typed_literal(&self, datum: Datum<'_>, out: &mut Vec<u8>) -> Printed {
+    pub fn typed_literal(&self, datum: impl Constant, out: &mut Vec<u8>) -> Printed {
         self.literal(datum, out)?;
         out.extend_from_slice(if self.form == Form::Integer { &[] } else { &self.cast });
         Ok(())
@@ -178,13 +223,18 @@ impl SqlColumn {
 
     /// A condition that an index on the column can answer. The type must have an `=`, as a key's does.
     #[inline]
-    pub fn equals(&self, datum: Datum<'_>, out: &mut Vec<u8>) -> Printed {
+    pub fn equals(&self, datum: impl Constant, out: &mut Vec<u8>) -> Printed {
         out.extend_from_slice(&self.equals);
         self.typed_literal(datum, out)
     }
 
+    /// The same for an expression of the column's type.
+    pub fn equals_expression(&self, expression: &[u8]) -> Vec<u8> {
+        [&self.equals, expression, &self.cast].concat()
+    }
+
     /// A condition that holds for this very value and no other, in any type.
-    pub fn is_identical(&self, datum: Option<Datum<'_>>, out: &mut Vec<u8>) -> Printed {
+    pub fn is_identical(&self, datum: Option<impl Constant>, out: &mut Vec<u8>) -> Printed {
         // Unlike a cast to text, `concat` always calls the output function. It gives NULL as the empty string.
         let (before, after): (&str, &str) = match datum {
             Some(datum) if self.is_equality_exact => return self.equals(datum, out),
