@@ -28,6 +28,10 @@ mod format;
 
 mod engine;
 
+mod sink;
+
+mod follow;
+
 mod recover;
 
 pub use base::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
@@ -35,6 +39,7 @@ pub use catalog::{CatalogError, Column, Relation};
 pub use engine::{
     Bound, Decoder, Error, Loss, Notice, Observer, Options, Phase, Report, Stats, TablePattern, save_catalog, split,
 };
+pub use follow::{Follower, Status};
 pub use format::{FormatName, FormatOptions, Framing, OptionError};
 pub use pgwire::{ConnInfo, ConnectionError};
 pub use recover::{LogOptions, Operation, UndoOptions};
@@ -43,6 +48,7 @@ pub use rows::{
     Action, Datum, Event, Message, Origin, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Transaction,
     Truncate, Value,
 };
+pub use sink::{Sink, SinkUrl};
 pub use source::SourceError;
 pub use types::{Printers, SettingError, Settings};
 pub use wal::{Fault, WalError};

@@ -21,7 +21,7 @@ pub(super) type FileKey = (bool, Oid);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Files {
-    database: Oid,
+    pub(super) database: Oid,
     pub(super) contents: Map<FileKey, Contents>,
     /// The followed relations by OID.
     relations: Map<Oid, Contents>,

@@ -5,8 +5,8 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use super::rows::{Class, Row};
 use super::tracker::{Tracker, Write};
 use super::{Files, Seed, Store};
-use crate::base::{Lsn, Malformed, Oid, Set, Xid};
-use crate::wal::{Body, Content, Outcome, Record};
+use crate::base::{Lsn, Malformed, Oid, Set, Timeline, Xid};
+use crate::wal::{Body, Content, Geometry, Outcome, Record};
 
 /// The store, for the threads that print names in values. What they can see of it never changes.
 #[derive(Clone)]
@@ -77,6 +77,16 @@ impl Catalog {
 
     pub fn files(&self) -> &Files {
         &self.tracker.files
+    }
+
+    /// A number that grows whenever [`Self::export`] would give other rows or files.
+    pub fn generation(&self) -> u64 {
+        self.store.read().generation + self.files().contents.len() as u64
+    }
+
+    /// A seed of all that has been committed, which is all before `lsn`.
+    pub fn export(&self, lsn: Lsn, geometry: Geometry, timeline: Timeline) -> Seed {
+        Seed::of_store(&self.store.read(), self.files(), lsn, geometry, timeline)
     }
 
     /// Whether every transaction sees the same catalog just now.

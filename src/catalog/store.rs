@@ -1,6 +1,6 @@
 //! Every version of the followed rows that some change may still need to see.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 
 use super::rows::{CatalogRow, Group, Key, Kind, Row};
@@ -105,6 +105,8 @@ pub(crate) struct Store {
     open: Map<Xid, Vec<OpenWrite>>,
     /// Groups that have had a change committed, and when.
     dirty: VecDeque<(Lsn, Group)>,
+    /// How many commits have changed it.
+    pub(super) generation: u64,
 }
 
 impl Store {
@@ -126,6 +128,15 @@ impl Store {
 
     pub(super) fn groups(&self, kind: Kind) -> impl Iterator<Item = Group> {
         self.groups.keys().copied().filter(move |group| group.0 == kind)
+    }
+
+    /// The rows that a new transaction would see.
+    pub(super) fn committed_rows(&self) -> impl Iterator<Item = &Row> {
+        self.groups.values().flat_map(|versions| {
+            let committed = versions.iter().filter(|version| version.committed != Lsn::MAX);
+            let latest: BTreeMap<_, _> = committed.map(|version| (version.member, version.row.as_ref())).collect();
+            latest.into_values().flatten()
+        })
     }
 
     pub(super) fn candidates(&self, alias: Alias) -> &[Oid] {
@@ -188,6 +199,7 @@ impl Store {
         if let Some(writes) = self.open.remove(&owner) {
             self.update(&writes, |version| version.committed = lsn);
             self.commits.push(lsn);
+            self.generation += 1;
             self.dirty.extend(writes.chunk_by(|a, b| a.group == b.group).map(|same| (lsn, same[0].group)));
         }
     }

@@ -3,9 +3,11 @@
 mod arguments;
 mod catalog;
 mod decode;
+mod follow;
 mod log;
 mod size;
 mod split;
+mod status;
 mod terminal;
 mod undo;
 
@@ -36,6 +38,8 @@ enum Command {
     #[command(subcommand)]
     Catalog(catalog::Catalog),
     Split(split::Split),
+    Follow(follow::Follow),
+    Status(status::Status),
 }
 
 /// What a command that ran to its end could not give.
@@ -48,6 +52,8 @@ pub fn main() -> ExitCode {
         Command::Undo(undo) => undo.run(),
         Command::Catalog(catalog) => catalog.run(),
         Command::Split(split) => split.run(),
+        Command::Follow(follow) => follow.run(),
+        Command::Status(status) => status.run(),
     };
     ExitCode::from(match outcome {
         Ok(losses) if losses.is_empty() => 0,

@@ -55,6 +55,25 @@ pub enum Error {
     #[error("{source}\nnote: the output ends in the middle of transaction {xid}; discard its lines")]
     Unfinished { xid: Xid, source: Box<Error> },
 
+    #[error(
+        "LSN {fork}: transactions were delivered that the server's timeline {new} lacks\n\
+         cause: a standby was promoted before it had received them from timeline {old}:{commits}\n\
+         remedy: `walrow decode --diverged` prints them from the old primary's pg_wal; take them back from the consumer \
+         or redo them on the server, then start afresh from LSN {fork}"
+    )]
+    Diverged { old: crate::base::Timeline, new: crate::base::Timeline, fork: Lsn, commits: String },
+
+    #[error(
+        "segment {segment}, which holds LSN {lsn}, is missing\n\
+         cause: the server has removed it{places}\n\
+         remedy: name the WAL archive that has it, and rerun; --slot makes the server keep what is needed"
+    )]
+    Removed { segment: String, lsn: Lsn, places: String },
+
+    /// A state folder or a sink cannot be used.
+    #[error("{}: {problem}\ncause: {cause}\nremedy: {remedy}", path.display())]
+    State { path: std::path::PathBuf, problem: &'static str, cause: String, remedy: &'static str },
+
     #[error("the output cannot be written\ncause: {0}\nremedy: check the free space, and rerun")]
     Output(#[source] io::Error),
 

@@ -87,7 +87,7 @@ pub(super) struct TableFilter {
     /// Each with whether it has matched a table.
     patterns: Vec<(TablePattern, Cell<bool>)>,
     /// The tables that match by their names in the seed.
-    now: Vec<Oid>,
+    pub now: Vec<Oid>,
 }
 
 impl TableFilter {

@@ -21,16 +21,20 @@ impl Inputs {
         let seed = seed(options)?;
         let source = source(options)?;
         check_cluster(&source, &seed)?;
-        let encoding = seed.database_row().and_then(|database| Encoding::from_id(database.encoding));
-        let encoding = encoding.ok_or_else(|| CatalogError::Unreadable {
-            origin: seed.origin.clone(),
-            what: "the database's encoding is unknown",
-        })?;
-        let mut session = Session::new(seed.major, encoding, &options.settings, &options.printers)?;
-        session.database = seed.database;
-        let session = Arc::new(session);
+        let session = session(&seed, options)?;
         Ok(Self { source, seed, session })
     }
+}
+
+pub(super) fn session(seed: &Seed, options: &Options) -> Result<Arc<Session>, Error> {
+    let encoding = seed.database_row().and_then(|database| Encoding::from_id(database.encoding));
+    let encoding = encoding.ok_or_else(|| CatalogError::Unreadable {
+        origin: seed.origin.clone(),
+        what: "the database's encoding is unknown",
+    })?;
+    let mut session = Session::new(seed.major, encoding, &options.settings, &options.printers)?;
+    session.database = seed.database;
+    Ok(Arc::new(session))
 }
 
 pub(super) fn source(options: &Options) -> Result<Source, Error> {
@@ -49,7 +53,7 @@ pub(super) fn source(options: &Options) -> Result<Source, Error> {
 }
 
 /// The WAL files that were named, on their newest timeline.
-fn files(options: &Options) -> Request<'_> {
+pub(super) fn files(options: &Options) -> Request<'_> {
     let (temp_dir, s3_endpoint) = (&options.temp_dir, options.s3_endpoint.as_deref());
     Request { places: &options.wal, server: None, timeline: None, diverged: false, temp_dir, s3_endpoint }
 }
@@ -80,7 +84,7 @@ pub(super) fn seed(options: &Options) -> Result<Seed, Error> {
     }
 }
 
-fn check_cluster(source: &Source, seed: &Seed) -> Result<(), CatalogError> {
+pub(super) fn check_cluster(source: &Source, seed: &Seed) -> Result<(), CatalogError> {
     let geometry = source.geometry();
     if (geometry.system_id, geometry.major) == (seed.system_id, seed.major) {
         return Ok(());

@@ -234,7 +234,9 @@ impl Stream<'_> {
 
     pub(super) fn invalidations(&mut self, record: Record<'_>, messages: Invalidations<'_>) -> Result<(), Error> {
         if record.xid() == Xid::INVALID {
-            self.replay.invalidate(messages);
+            if record.lsn >= self.plan.from {
+                self.replay.invalidate(messages);
+            }
             return Ok(());
         }
         let slot = self.buffer.enter(record.xid(), record.lsn);

@@ -26,6 +26,7 @@ mod schema;
 mod split;
 mod stream;
 mod tables;
+pub(crate) mod tail;
 mod today;
 mod truncate;
 mod visit;
@@ -126,7 +127,7 @@ impl Decoder {
         let purpose = if format.needs().from_first_checkpoint { Purpose::Recover } else { Purpose::Decode };
         let mut decode = |source: &mut Source, mut seed, options: &Options| {
             let plan = Plan::make(source, pool, &mut seed, options, purpose)?;
-            Stream::new(plan, source, seed, Arc::clone(&session), Arc::clone(&format), options, consumer)?
+            Stream::new(plan, Some(source), seed, Arc::clone(&session), Arc::clone(&format), options, consumer)?
                 .run(source, pool)
         };
         let run = || match options.skip_damage {

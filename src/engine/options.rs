@@ -155,12 +155,47 @@ pub enum Notice {
     LeavesTimeline(Timeline, Lsn),
     /// For [`Options::diverged`]: the timeline that was left behind, and where.
     Diverges(Timeline, Lsn),
+    /// Following cannot start until this transaction ends, since it began before the WAL at hand.
+    Awaits(Xid),
+    /// Following goes on from this LSN.
+    Follows(Lsn),
+    /// Metrics are served at this address.
+    Metrics(std::net::SocketAddr),
+    /// The slot could not be moved, for this reason. That will be tried again.
+    SlotStays(String),
+    /// A run that has no end to report it at has met this loss.
+    Lost(super::Loss),
+    /// WAL now comes from the server, from this LSN.
+    Streams(Lsn),
+    /// The WAL between these came from the archive.
+    ReadArchive(Lsn, Lsn),
+    /// The server is on this new timeline, which branches off at this LSN.
+    Timeline(Timeline, Lsn),
+    /// The server supplies no WAL, and will be asked again.
+    #[non_exhaustive]
+    Retries {
+        /// What went wrong.
+        cause: String,
+        /// The time until the next attempt.
+        delay: std::time::Duration,
+    },
 }
 
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::StartsAt(lsn) => write!(f, "starting at LSN {lsn}, the earliest point that can be decoded"),
+            Self::Awaits(xid) => write!(f, "waiting for transaction {xid} to end: it began before the WAL at hand"),
+            Self::Follows(lsn) => write!(f, "following from LSN {lsn}"),
+            Self::Metrics(address) => write!(f, "serving /metrics and /health on {address}"),
+            Self::SlotStays(cause) => write!(f, "the slot cannot be made or moved: {cause}"),
+            Self::Lost(loss) => loss.fmt(f),
+            Self::Streams(lsn) => write!(f, "streaming from LSN {lsn}"),
+            Self::ReadArchive(from, to) => write!(f, "read the archive from LSN {from} to {to}"),
+            Self::Timeline(timeline, lsn) => {
+                write!(f, "following timeline {timeline}, which branches off at LSN {lsn}")
+            }
+            Self::Retries { cause, delay } => write!(f, "trying again in {delay:?}: {cause}"),
             Self::NoIdentity(table) => write!(
                 f,
                 "table {table} has no replica identity, so this format leaves out its updates and deletes; use \

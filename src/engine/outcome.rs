@@ -68,7 +68,9 @@ impl Stream<'_> {
             _ if is_printed => self.whole(slot, ending, None)?,
             _ => self.abort_streamed(slot, outcome.xid, ending),
         }
-        self.replay.invalidate(outcome.invalidations);
+        if record.lsn >= self.plan.from {
+            self.replay.invalidate(outcome.invalidations);
+        }
         if outcome.verdict.commits() {
             self.catalog.commit(outcome.xid, record.lsn);
         } else {

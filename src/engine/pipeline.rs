@@ -12,6 +12,8 @@ use crate::rows::{PrintError, Transaction};
 
 /// A run of rows that is at least this long is written from where it was printed, rather than copied.
 const DIRECT_WRITE: usize = 16 << 10;
+/// Less than this is printed sooner than another thread wakes.
+const SMALL_BATCH: usize = 16 << 10;
 /// So that a few huge rows are not all in memory at once.
 const MAX_BYTES_IN_FLIGHT: usize = 16 << 20;
 
@@ -75,6 +77,11 @@ impl<'a> Pipeline<'a> {
             boundary: Boundary::default(),
             sink,
         }
+    }
+
+    /// The instance that has seen everything in order.
+    pub fn format(&self) -> &dyn Format {
+        &*self.ordered
     }
 
     fn pass_on(&mut self) -> Result<(), Error> {
@@ -144,6 +151,9 @@ impl<'a> Pipeline<'a> {
 impl Consumer for Pipeline<'_> {
     fn take(&mut self, mut batch: Batch) -> Result<Option<Batch>, Error> {
         batch.work.output.framing = self.framing;
+        if self.in_flight.is_empty() && batch.size() < SMALL_BATCH {
+            return self.deliver(print(&*self.shared, batch)).map(Some);
+        }
         let (format, size) = (Arc::clone(&self.shared), batch.size());
         self.in_flight.push_back((self.pool.spawn(move || print(&*format, batch)), size));
         let bytes: usize = self.in_flight.iter().map(|(_, size)| size).sum();

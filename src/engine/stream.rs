@@ -41,9 +41,10 @@ pub(crate) struct Stream<'a> {
 }
 
 impl<'a> Stream<'a> {
+    /// Only [`Options::backup`] needs `source`.
     pub fn new(
         plan: Plan,
-        source: &Source,
+        source: Option<&Source>,
         seed: Seed,
         session: Arc<Session>,
         format: Arc<dyn Format>,
@@ -54,10 +55,10 @@ impl<'a> Stream<'a> {
             (seed.database, seed.has_gap(), TableFilter::new(&options.tables, &seed, &session));
         let mut needs = format.needs();
         let backup = options.backup.as_ref().filter(|_| !needs.counts_only);
-        let backup = backup.map(|path| Backup::open(path, source, plan.read_from)).transpose()?;
+        let backup = backup.zip(source).map(|(path, source)| Backup::open(path, source, plan.read_from)).transpose()?;
         needs.vanished_rows |= options.old_rows && backup.is_some();
         // A server's catalog was taken just now, so its history covers the range too.
-        let is_live = options.catalog.is_none() && options.pgdata.is_none();
+        let is_live = source.is_some() && options.catalog.is_none() && options.pgdata.is_none();
         let moved =
             (filter.is_active() && !has_gap && (is_live || seed.lsn >= plan.to)).then(|| seed.moved_relations());
         let known_until = seed.lsn;
@@ -238,6 +239,11 @@ impl<'a> Stream<'a> {
             self.abandon(slot)?;
         }
         self.catalog.abort_before(running.oldest_running);
+        // Ids wrap around, so one that is kept for long comes to mean another transaction.
+        self.plan.incomplete.retain(|xid| !xid.precedes(running.oldest_running));
+        if self.plan.whole_from.precedes(running.oldest_running) {
+            self.plan.whole_from = running.oldest_running;
+        }
         let horizon = self.buffer.oldest().map_or(lsn, |open| open.first_lsn);
         self.replay.heaps.prune(horizon);
         if self.catalog.can_prune(horizon) {

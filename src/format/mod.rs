@@ -100,6 +100,14 @@ pub(crate) trait Format: Send + Sync {
     fn warnings(&self) -> Vec<String> {
         Vec::new()
     }
+
+    /// Between transactions, what later output depends on of the output so far.
+    fn memory(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Goes on from an earlier instance's [`Self::memory`].
+    fn recall(&mut self, _memory: &[u8]) {}
 }
 
 impl FormatOptions {

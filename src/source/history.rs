@@ -6,7 +6,7 @@ use super::SourceError;
 use crate::base::{Lsn, Timeline};
 use crate::wal::Geometry;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct History {
     pub timeline: Timeline,
     /// Each ancestor, oldest first, with the LSN at which the next branched off.

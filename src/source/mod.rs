@@ -16,6 +16,7 @@ mod error;
 mod file;
 mod history;
 mod listing;
+mod live;
 mod name;
 mod recovery;
 #[cfg(feature = "s3")]
@@ -33,6 +34,7 @@ pub(crate) use datadir::{DataDir, GLOBAL_TABLESPACE, database_folder};
 pub use error::SourceError;
 pub(crate) use history::History;
 use listing::Listing;
+pub(crate) use live::{Call, Ending, Hub, Live};
 pub(crate) use recovery::{RecoveryStart, State};
 use segment::Cluster;
 use server::Server;

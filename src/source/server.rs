@@ -18,7 +18,7 @@ use crate::wal::{Extent, Geometry, SegmentHeader};
 /// How long the server may keep silent about WAL that it has.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// The SQLSTATE for a segment that the server does not have.
-const UNDEFINED_FILE: &str = "58P01";
+pub(super) const UNDEFINED_FILE: &str = "58P01";
 
 pub(super) struct Server {
     info: ConnInfo,
@@ -41,23 +41,13 @@ impl Server {
     pub fn connect(info: &ConnInfo, spool: &Arc<Spool>) -> Result<Self, SourceError> {
         let label = format!("the server ({info})");
         let mut replication = Replication::open(info)?;
-        let system = replication.identify_system()?;
-        let version = replication.show("server_version_num")?.parse::<u32>().ok();
-        let major = version.and_then(|version| u8::try_from(version / 10_000).ok()).map(Major);
-        let Some((major, segment_size)) = major.zip(segment_size(&replication.show("wal_segment_size")?)) else {
-            let cause = "its version or its wal_segment_size is not one that PostgreSQL has".into();
-            return Err(ConnectionError::Protocol { server: label, cause }.into());
-        };
-        let history = match system.timeline {
-            Timeline(1) => History::unknown(system.timeline),
-            timeline => History::parse(timeline, &replication.timeline_history(timeline)?, &label)?,
-        };
+        let Identity { geometry, history, flushed } = identify(&mut replication, &label)?;
         let mut server = Self {
             info: info.clone(),
             label,
-            geometry: Geometry { major, system_id: system.id, segment_size },
+            geometry,
             history,
-            span: Lsn(0)..system.flushed,
+            span: Lsn(0)..flushed,
             replication,
             stream: None,
             spool: Arc::clone(spool),
@@ -190,6 +180,28 @@ impl Server {
     fn lost(&self, cause: &str) -> SourceError {
         ConnectionError::Lost { server: self.label.clone(), cause: io::Error::other(cause) }.into()
     }
+}
+
+/// What a WAL sender says of its cluster.
+pub(crate) struct Identity {
+    pub geometry: Geometry,
+    pub history: History,
+    pub flushed: Lsn,
+}
+
+pub(super) fn identify(replication: &mut Replication, label: &str) -> Result<Identity, SourceError> {
+    let system = replication.identify_system()?;
+    let version = replication.show("server_version_num")?.parse::<u32>().ok();
+    let major = version.and_then(|version| u8::try_from(version / 10_000).ok()).map(Major);
+    let Some((major, segment_size)) = major.zip(segment_size(&replication.show("wal_segment_size")?)) else {
+        let cause = "its version or its wal_segment_size is not one that PostgreSQL has".into();
+        return Err(ConnectionError::Protocol { server: label.into(), cause }.into());
+    };
+    let history = match system.timeline {
+        Timeline(1) => History::unknown(system.timeline),
+        timeline => History::parse(timeline, &replication.timeline_history(timeline)?, label)?,
+    };
+    Ok(Identity { geometry: Geometry { major, system_id: system.id, segment_size }, history, flushed: system.flushed })
 }
 
 /// From what SHOW prints, such as `16MB`.

@@ -34,6 +34,8 @@ pub struct Settings {
     pub(super) client_encoding: Option<Encoding>,
     /// What `$user` in the search path stands for.
     pub(super) role: Option<String>,
+    /// Each that was set, by its name in lower case.
+    pub(crate) given: std::collections::BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,6 +75,7 @@ impl Default for Settings {
             quote_all_identifiers: false,
             client_encoding: None,
             role: None,
+            given: Default::default(),
         }
     }
 }
@@ -83,6 +86,7 @@ impl Settings {
     /// The settings are `DateStyle`, `TimeZone`, `IntervalStyle`, `extra_float_digits`, `bytea_output`, `lc_monetary`,
     /// `search_path`, `quote_all_identifiers`, `client_encoding`, and `role` for what `$user` in the path stands for.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingError> {
+        self.given.insert(name.to_ascii_lowercase(), value.to_owned());
         let Some(name) = NAMES.into_iter().find(|known| known.eq_ignore_ascii_case(name)) else {
             return Err(SettingError::Unknown { name: name.into() });
         };

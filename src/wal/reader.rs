@@ -109,6 +109,8 @@ pub(crate) struct Reader<'a> {
     crossed: Lsn,
     reread: Option<Lsn>,
     ending: Option<Fault>,
+    /// Whether the ending is only that the feed had no next page.
+    is_starved: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -133,6 +135,7 @@ impl<'a> Reader<'a> {
             crossed: Lsn(0),
             reread: None,
             ending: None,
+            is_starved: false,
         };
         reader.seek(from);
         reader
@@ -160,6 +163,18 @@ impl<'a> Reader<'a> {
         // Going back one record has the link to it checked again.
         self.seek(self.previous.unwrap_or(position));
         (self.from, self.position) = (from, position);
+    }
+
+    /// After the end of a feed that only ever grows, reads what it has gained. At most a page is read again.
+    pub fn go_on(&mut self) {
+        match self.ending {
+            Some(_) if self.is_starved => self.ending = None,
+            Some(_) => {
+                self.pending.clear();
+                self.seek(self.position);
+            }
+            None => {}
+        }
     }
 
     /// Goes on from a record's start or end, or a segment's start.
@@ -251,7 +266,7 @@ impl<'a> Reader<'a> {
         }
         self.read_ahead()?;
         let Some(Pending { file, chunk, .. }) = self.pending.pop_front() else {
-            self.ending = Some(Fault::Cut);
+            (self.ending, self.is_starved) = (Some(Fault::Cut), self.requested.0.is_multiple_of(PAGE_SIZE as u64));
             return Ok(false);
         };
         let finished = std::mem::replace(&mut self.chunk, self.pool.wait(chunk)?);
@@ -371,7 +386,7 @@ impl<'a> Reader<'a> {
             _ => {}
         }
         let Some(resumes) = self.find_later_record()? else {
-            self.ending = Some(fault);
+            (self.ending, self.is_starved) = (Some(fault), false);
             return Ok(false);
         };
         if self.reread.replace(lsn) == Some(lsn) {

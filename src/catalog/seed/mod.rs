@@ -12,6 +12,10 @@ use super::rewind::{Change, Findings};
 use super::rows::{Attribute, CatalogRow, Class, Database, Group, Key, Kind, Row};
 use super::{Files, Store};
 use crate::base::{Lsn, Major, Map, Oid, Set, Timeline, Xid};
+use crate::wal::Geometry;
+
+/// `FrozenTransactionId`: what the log has shown is in no doubt.
+const FROZEN: Xid = Xid(2);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Seed {
@@ -67,6 +71,30 @@ impl Seed {
         commit < self.lsn && xid.precedes(self.snapshot.visible_before) && !self.snapshot.running.contains(&xid)
     }
 
+    /// The transactions that were open when it was taken; on a standby, only the oldest.
+    pub fn unsettled(&self) -> impl Iterator<Item = Xid> {
+        let Snapshot { visible_before, running, xmax } = &self.snapshot;
+        running.iter().copied().chain((visible_before != xmax).then_some(*visible_before))
+    }
+
+    /// The seed of a catalog that has been followed up to `lsn`.
+    pub(super) fn of_store(store: &Store, files: &Files, lsn: Lsn, geometry: Geometry, timeline: Timeline) -> Self {
+        Self {
+            origin: "the followed catalog".into(),
+            system_id: geometry.system_id,
+            major: geometry.major,
+            timeline,
+            database: files.database,
+            lsn,
+            snapshot: Snapshot::default(),
+            rows: store.committed_rows().map(|row| (row.clone(), FROZEN)).collect(),
+            files: files.clone(),
+            since: lsn,
+            changes: Vec::new(),
+            doubt_from: None,
+        }
+    }
+
     pub(super) fn history_covers(&self, commit: Lsn) -> bool {
         (self.since..self.lsn).contains(&commit)
     }
@@ -107,8 +135,6 @@ impl Seed {
 
     /// Makes it the seed that would have been taken at `lsn`, on `timeline`, and forgets what came after.
     pub fn rewind(&mut self, lsn: Lsn, timeline: Timeline) {
-        /// `FrozenTransactionId`: what the log has shown is in no doubt.
-        const FROZEN: Xid = Xid(2);
         let known = self.take_changed(lsn);
         self.rows.retain(|(row, _)| !known.contains_key(&row.key()));
         self.rows.extend(known.into_values().flatten().map(|row| (row, FROZEN)));

@@ -25,6 +25,8 @@ pub(crate) enum Purpose {
     Recover,
     /// To save the catalog with every change from `from` on.
     History,
+    /// To decode past the end of the WAL at hand, from a server that now runs at this level.
+    Follow(WalLevel),
 }
 
 pub(crate) struct Plan {
@@ -43,6 +45,8 @@ pub(crate) struct Plan {
     pub level: WalLevel,
     /// Transactions of the range that began before the WAL at hand.
     pub incomplete: Set<Xid>,
+    /// One of those that is still open.
+    pub awaited: Option<Xid>,
     pub losses: Vec<Loss>,
 }
 
@@ -106,8 +110,9 @@ impl Plan {
         }
         let (read_from, whole_from) = survey.starting_point(&anchor);
         let incomplete = survey.incomplete().map(|needed| needed.xid).collect();
+        let awaited = survey.awaited();
         let since = match purpose {
-            Purpose::Decode | Purpose::Recover => survey.first_change,
+            Purpose::Decode | Purpose::Recover | Purpose::Follow(_) => survey.first_change,
             Purpose::History => {
                 survey.findings.barrier.map_or(anchor.lsn, |barrier| barrier.end.min(survey.first_change))
             }
@@ -127,6 +132,7 @@ impl Plan {
             first_change: survey.first_change,
             level: survey.level,
             incomplete,
+            awaited,
             losses,
         })
     }

@@ -117,6 +117,10 @@ impl Survey {
             }
         }
 
+        if let Purpose::Follow(level) = purpose {
+            surveyor.level.get_or_insert(level);
+            surveyor.expect_open();
+        }
         let Surveyor { collector, needed, altering, checkpoints, first_change, level, oldest_xid, .. } = surveyor;
         // Decoding as for `replica` is right at either level.
         let level = level.unwrap_or(WalLevel::Replica);
@@ -135,6 +139,10 @@ impl Survey {
 
     pub fn incomplete(&self) -> impl Iterator<Item = &Span> {
         self.needed.iter().filter(|span| span.first.is_none())
+    }
+
+    pub fn awaited(&self) -> Option<Xid> {
+        self.incomplete().find(|span| span.commit == Lsn::MAX).map(|span| span.xid)
     }
 
     pub fn barrier_in_the_way(&self) -> Option<Opaque> {
@@ -242,6 +250,18 @@ impl Surveyor<'_> {
             ControlFlow::Break(())
         } else {
             ControlFlow::Continue(())
+        }
+    }
+
+    /// Takes it that every transaction that is still open will commit within the range.
+    fn expect_open(&mut self) {
+        let anchor = self.scope.anchor;
+        // No list of running transactions comes with a shutdown's checkpoint, though prepared ones outlast it.
+        let unlisted = self.seed.unsettled().filter(|xid| !self.is_listed && xid.precedes(anchor.next_xid));
+        for (xid, first) in self.open.drain().chain(unlisted.map(|xid| (xid, anchor.lsn))) {
+            let first = Some(first).filter(|_| !xid.precedes(anchor.next_xid));
+            self.first_change = self.first_change.min(first.unwrap_or(Lsn::MAX));
+            self.needed.push(Span { xid, first, commit: Lsn::MAX, end: Lsn::MAX });
         }
     }
 

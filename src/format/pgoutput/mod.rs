@@ -196,6 +196,15 @@ impl Format for Pgoutput {
         Needs { streaming: streaming != Streaming::Off, two_phase, messages, invalidations: true, ..Needs::default() }
     }
 
+    fn memory(&self) -> Vec<u8> {
+        self.schemas.memory()
+    }
+
+    fn recall(&mut self, memory: &[u8]) {
+        // What is not recalled is only sent again.
+        let _ = self.schemas.recall(memory);
+    }
+
     fn skips_origin(&self, origin: OriginId) -> bool {
         self.options.only_local && origin.0 != 0
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::message::{Fields, NO_LSN};
 use super::publication::Selection;
-use crate::base::{Malformed, Map, Oid, Xid};
+use crate::base::{Cursor, Malformed, Map, Oid, Xid};
 use crate::catalog::rows::Type;
 use crate::catalog::{Relation, View};
 use crate::format::{Output, Printed};
@@ -24,6 +24,28 @@ const FIRST_UNFIXED: Oid = Oid(10_000);
 struct Definition {
     oid: Oid,
     messages: Vec<(u8, Vec<u8>)>,
+}
+
+/// The kinds of entry in [`Schemas::memory`].
+const ROOT: u8 = 0;
+const TABLE: u8 = 1;
+const PARTITION: u8 = 2;
+
+impl Definition {
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend([self.oid.0, self.messages.len() as u32].into_iter().flat_map(u32::to_le_bytes));
+        for (kind, body) in &self.messages {
+            out.push(*kind);
+            out.extend((body.len() as u32).to_le_bytes());
+            out.extend(body);
+        }
+    }
+
+    fn read(data: &mut Cursor<'_>) -> Result<Arc<Self>, Malformed> {
+        let (oid, count) = (Oid(data.u32()?), data.u32()?);
+        let message = |_| Ok((data.u8()?, data.u32().and_then(|len| data.take(len as usize))?.to_vec()));
+        Ok(Arc::new(Self { oid, messages: (0..count).map(message).collect::<Result<_, Malformed>>()? }))
+    }
 }
 
 /// What is sent ahead of a table's changes.
@@ -177,6 +199,34 @@ impl Schemas {
             for (kind, body) in &definition.messages {
                 Fields::begin(out, NO_LSN, *kind, stream.map(|(_, xid)| xid)).bytes(body);
                 out.end()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What the reader has been told outside streamed blocks.
+    pub fn memory(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for root in self.plain.roots.values() {
+            bytes.push(ROOT);
+            root.write(&mut bytes);
+        }
+        for description in self.plain.tables.values() {
+            bytes.push(if description.root.is_some() { PARTITION } else { TABLE });
+            description.definitions().for_each(|definition| definition.write(&mut bytes));
+        }
+        bytes
+    }
+
+    pub fn recall(&mut self, memory: &[u8]) -> Result<(), Malformed> {
+        let mut data = Cursor::new(memory);
+        while let Ok(kind) = data.u8() {
+            let root = (kind != TABLE).then(|| Definition::read(&mut data)).transpose()?;
+            if kind == ROOT {
+                self.plain.roots.extend(root.map(|root| (root.oid, root)));
+            } else {
+                let own = Definition::read(&mut data)?;
+                self.plain.tables.insert(own.oid, Description { root, own });
             }
         }
         Ok(())

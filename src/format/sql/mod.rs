@@ -87,6 +87,14 @@ impl Format for Sql {
         Needs::default()
     }
 
+    fn memory(&self) -> Vec<u8> {
+        vec![self.has_preamble.into()]
+    }
+
+    fn recall(&mut self, memory: &[u8]) {
+        self.has_preamble = memory == [1];
+    }
+
     fn skips_origin(&self, origin: OriginId) -> bool {
         self.only_local && origin.0 != 0
     }

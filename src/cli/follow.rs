@@ -1,0 +1,123 @@
+//! `walrow follow`, with its signals and its log.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Args;
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::flag;
+use walrow::{Bound, Error, Follower, Notice, Observer, SinkUrl, TablePattern};
+
+use super::arguments::{Input, Resources, Shape};
+use super::terminal::print_stats;
+use super::{Outcome, size};
+
+/// Decode without end, durably
+#[derive(Args)]
+#[command(after_help = "WAL names the archive, which supplies what the server no longer has.\n\n\
+                  Example:\n  walrow follow -d 'host=one,two dbname=app' --state state --sink file:changes --slot walrow")]
+pub struct Follow {
+    /// The folder in which the position is kept
+    #[arg(long, value_name = "DIR")]
+    state: PathBuf,
+    /// Where the changes go: stdout or file:DIR
+    #[arg(long, value_name = "URL", default_value = "stdout")]
+    sink: String,
+    /// The size from which file:DIR begins a new file
+    #[arg(long, value_name = "SIZE", default_value = "64MB", value_parser = size::parse)]
+    rotate_size: usize,
+    /// A physical slot that makes the server keep the WAL that is needed; made if it is missing
+    #[arg(long, value_name = "NAME")]
+    slot: Option<String>,
+    /// Answer /metrics and /health there
+    #[arg(long, value_name = "HOST:PORT")]
+    metrics: Option<String>,
+    /// Go on though the format, the filters or the kind of sink differ from the last run's
+    #[arg(long)]
+    reconfigure: bool,
+    /// On the first run, start with the transactions that commit at or after this LSN or time [default: now]
+    #[arg(long, value_name = "LSN|TIME", help_heading = "Selection")]
+    from: Option<Bound>,
+    /// Exit on reaching this one
+    #[arg(long, value_name = "LSN|TIME", help_heading = "Selection")]
+    to: Option<Bound>,
+    /// Only this table, with its partitions; * and ? are wildcards (repeatable)
+    #[arg(long, value_name = "PATTERN", help_heading = "Selection")]
+    table: Vec<TablePattern>,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    shape: Shape,
+    #[command(flatten)]
+    resources: Resources,
+}
+
+impl Follow {
+    pub fn run(self) -> Outcome {
+        // Not left to clap, which would repeat the value, password and all, in its message.
+        let sink: SinkUrl = self.sink.parse().map_err(|problem| Error::Usage(format!("--sink: {problem}")))?;
+        let mut options = self.input.options()?;
+        (options.from, options.to, options.tables) = (self.from, self.to, self.table);
+        options.observer = Some(Arc::new(Log));
+        self.resources.apply(&mut options);
+        let format = self.shape.apply(&mut options)?;
+
+        let mut follower = Follower::new(options, self.state);
+        (follower.format, follower.slot, follower.metrics) = (format, self.slot, self.metrics);
+        (follower.rotate_size, follower.reconfigure) = (self.rotate_size as u64, self.reconfigure);
+        for signal in [SIGTERM, SIGINT] {
+            // A second signal does not wait for the transaction that is being written.
+            flag::register_conditional_default(signal, Arc::clone(&follower.stop)).map_err(Error::Thread)?;
+            flag::register(signal, Arc::clone(&follower.stop)).map_err(Error::Thread)?;
+        }
+        // A limit on the size of files is then an error with a message, as a full disk is.
+        flag::register(SIGXFSZ, Arc::default()).map_err(Error::Thread)?;
+
+        let report = follower.run(&sink)?;
+        log("info", "stopped", &[("lsn", &report.to)], &format_args!("stopped at LSN {}", report.to));
+        if self.resources.stats {
+            print_stats(&report);
+        }
+        Ok(report.losses)
+    }
+}
+
+/// Writes each notice on stderr, as a line of JSON.
+pub struct Log;
+
+impl Observer for Log {
+    fn notice(&self, notice: &Notice) {
+        match notice {
+            Notice::Follows(lsn) => log("info", "started", &[("lsn", lsn)], notice),
+            Notice::Streams(lsn) => log("info", "streaming", &[("lsn", lsn)], notice),
+            Notice::ReadArchive(from, to) => log("info", "archive", &[("from", from), ("lsn", to)], notice),
+            Notice::Timeline(timeline, lsn) => log("info", "timeline", &[("timeline", timeline), ("lsn", lsn)], notice),
+            Notice::Metrics(address) => log("info", "metrics", &[("address", address)], notice),
+            Notice::Awaits(xid) => log("warn", "waiting", &[("xid", xid)], notice),
+            Notice::Retries { delay, .. } => log("warn", "retrying", &[("delay_ms", &delay.as_millis())], notice),
+            Notice::SlotStays(_) => log("warn", "slot", &[], notice),
+            Notice::Lost(_) => log("error", "loss", &[], notice),
+            _ => log("warn", "note", &[], notice),
+        }
+    }
+}
+
+fn log(level: &str, event: &str, fields: &[(&str, &dyn Display)], message: &dyn Display) {
+    let mut line = format!(r#"{{"time":"{:.3}","level":"{level}","event":"{event}""#, jiff::Timestamp::now());
+    for (name, value) in fields.iter().chain([&("message", message)]) {
+        let _ = write!(line, r#","{name}":""#);
+        for char in value.to_string().chars() {
+            let _ = match char {
+                '"' | '\\' => write!(line, "\\{char}"),
+                '\n' => line.write_str("\\n"),
+                ..' ' => write!(line, "\\u{:04x}", u32::from(char)),
+                _ => line.write_char(char),
+            };
+        }
+        line.push('"');
+    }
+    // There is nobody to tell if that fails.
+    let _ = io::stderr().write_all((line + "}\n").as_bytes());
+}

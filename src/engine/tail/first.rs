@@ -1,0 +1,100 @@
+//! The first bookmark: the one time that the catalog is taken from the server, and the log is surveyed.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::bookmark::{Bookmark, Restart};
+use super::{Tail, now};
+use crate::base::{Pool, Xid};
+use crate::engine::filter::TableFilter;
+use crate::engine::plan::{Plan, Purpose};
+use crate::engine::{Bound, Error, Loss, Notice, Options, inputs};
+use crate::source::SourceError;
+use crate::wal::WalLevel;
+
+/// Where to start, and what of the range asked for lies before the WAL at hand.
+pub(crate) type Start = (Bookmark, Vec<Loss>);
+
+impl Tail<'_> {
+    /// A bookmark at `from`, or else at the end of the server's log.
+    ///
+    /// As the creation of a slot does, it waits for open transactions, but only for those that began before the WAL
+    /// at hand. `is_wanted` is asked in between; `None` if it said no.
+    pub fn start(&self, from: Option<Bound>, is_wanted: &mut dyn FnMut() -> bool) -> Result<Option<Start>, Error> {
+        let mut told = None;
+        for round in 0.. {
+            let xid = match self.try_start(from)? {
+                ControlFlow::Break(start) => return Ok(Some(start)),
+                ControlFlow::Continue(xid) => xid,
+            };
+            if told.replace(xid) != Some(xid) {
+                self.options.notify(&Notice::Awaits(xid));
+            }
+            for _ in 0..(1 << round.min(6)) {
+                if !is_wanted() {
+                    return Ok(None);
+                }
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        }
+        Ok(None)
+    }
+
+    fn try_start(&self, from: Option<Bound>) -> Result<ControlFlow<Start, Xid>, Error> {
+        let mut seed = inputs::seed(self.options)?;
+        let mut call = self.hub.call()?;
+        let level = match call.replication.show("wal_level").map_err(SourceError::from)?.as_str() {
+            "logical" => WalLevel::Logical,
+            _ => WalLevel::Replica,
+        };
+        let end = call.identity.flushed;
+        drop(call);
+        let (planned, later) = match from {
+            Some(Bound::Time(time)) if time > now() => {
+                return Err(Error::Usage(format!("--from {time} is in the future; give an earlier time, or none")));
+            }
+            Some(Bound::Time(time)) => (Bound::Time(time), None),
+            Some(Bound::Lsn(lsn)) => (lsn.min(end).into(), Some(lsn)),
+            None => (end.into(), None),
+        };
+        let options = Options { from: Some(planned), to: None, two_phase: true, ..self.options.clone() };
+        let mut files = self.files(None)?;
+        let mut server;
+        let source = match files.as_mut().and_then(|files| files.onward()) {
+            Some(both) => both,
+            None => {
+                server = inputs::source(&Options { wal: Vec::new(), pgdata: None, ..options.clone() })?;
+                &mut server
+            }
+        };
+        inputs::check_cluster(source, &seed)?;
+        let selected = TableFilter::new(&options.tables, &seed, &*inputs::session(&seed, &options)?).now;
+        let plan = Plan::make(source, &Pool::new(options.threads()), &mut seed, &options, Purpose::Follow(level))?;
+        if let Some(xid) = plan.awaited {
+            return Ok(ControlFlow::Continue(xid));
+        }
+        seed.rewind(plan.first_change, plan.timeline);
+        let restart = Restart {
+            redo: plan.read_from,
+            level: plan.level,
+            first_change: plan.first_change,
+            valid_from: plan.from,
+            whole_from: plan.whole_from,
+            incomplete: plan.incomplete.into_iter().collect(),
+            catalog: seed.to_bytes().map_err(Error::Output)?.into(),
+        };
+        let bookmark = Bookmark {
+            system_id: seed.system_id,
+            database: seed.database,
+            position: plan.from.max(later.unwrap_or_default()),
+            two_phase_at: None,
+            format_memory: Vec::new(),
+            delivered: Default::default(),
+            history: source.history().clone(),
+            selected,
+            restart: Arc::new(restart),
+        };
+        Ok(ControlFlow::Break((bookmark, plan.losses)))
+    }
+}

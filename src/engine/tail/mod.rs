@@ -1,0 +1,132 @@
+//! Decodes without end, from a [`Bookmark`] into a [`Recipient`].
+//!
+//! ```text
+//! first ─> bookmark ─> run <─ supply: a stream, alone or shared; the archive; waiting for the server
+//!             ^─────── pause, restarts
+//! ```
+//!
+//! Invariant: a run from the bookmark of a position neither repeats nor misses a transaction.
+
+mod bookmark;
+mod first;
+mod outlet;
+mod restarts;
+mod run;
+mod supply;
+
+use std::io::Write;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use bookmark::Bookmark;
+pub(crate) use first::Start;
+use outlet::{Outlet, Shared};
+pub(crate) use run::Pause;
+use run::{End, Run};
+
+use super::pipeline::Pipeline;
+use super::plan::Plan;
+use super::stream::Stream;
+use super::{Error, Options, inputs};
+use crate::base::{Lsn, Pool, Timeline, Timestamp, with_deep_stack};
+use crate::catalog::Seed;
+use crate::format::{Format, FormatOptions};
+use crate::source::{Hub, Request, Source, SourceError};
+use crate::wal::Geometry;
+
+/// Takes the output, and decides how long it goes on.
+pub(crate) trait Recipient: Write + Send {
+    /// Called between transactions, with all output so far written and flushed: whenever the decoder has caught up,
+    /// every few megabytes of WAL until then, and while the server is away.
+    ///
+    /// To go on, it says how long the decoder may wait for WAL before it calls again.
+    fn pause(&mut self, pause: &mut Pause<'_, '_>) -> Result<ControlFlow<(), Duration>, Error>;
+}
+
+/// Of the options, `from` and `two_phase_at` are not used: the bookmark has them. `wal` is where to look for what
+/// the server no longer has.
+#[derive(Clone, Copy)]
+pub(crate) struct Tail<'a> {
+    pub options: &'a Options,
+    pub format: &'a FormatOptions,
+    /// All that have the same one share their streams.
+    pub hub: &'a Hub,
+}
+
+impl Tail<'_> {
+    /// Returns when the recipient says so, or after a last pause at [`Options::to`].
+    pub fn run(&self, mut bookmark: Bookmark, recipient: &mut dyn Recipient) -> Result<(), Error> {
+        let run = || {
+            let pool = Pool::new(self.options.threads());
+            while let End::Forked(mut at_fork) = self.run_on_one_branch(bookmark, &pool, recipient)? {
+                if at_fork.restart.valid_from > at_fork.position {
+                    let Some((fresh, _)) = self.start(Some(at_fork.position.into()), &mut || true)? else { break };
+                    at_fork.restart = fresh.restart;
+                }
+                bookmark = *at_fork;
+            }
+            Ok(())
+        };
+        with_deep_stack(run).map_err(Error::Thread)?
+    }
+
+    /// Fails as [`Self::run`] would if the format, its options or the settings do not suit the database.
+    pub fn check(&self, bookmark: &Bookmark) -> Result<(), Error> {
+        let session = inputs::session(&seed_of(bookmark)?, self.options)?;
+        Ok(self.format.build(&self.format.session(&session)?).map(drop)?)
+    }
+
+    fn run_on_one_branch(&self, mut mark: Bookmark, pool: &Pool, recipient: &mut dyn Recipient) -> Result<End, Error> {
+        let seed = seed_of(&mark)?;
+        let session = self.format.session(&inputs::session(&seed, self.options)?)?;
+        let (format, mut ordered): (Arc<dyn Format>, _) =
+            (self.format.build(&session)?.into(), self.format.build(&session)?);
+        ordered.recall(&mark.format_memory);
+        let two_phase = self.options.two_phase || format.needs().two_phase;
+        mark.two_phase_at = two_phase.then(|| mark.two_phase_at.unwrap_or(mark.position));
+        let options = Options { two_phase, two_phase_at: mark.two_phase_at, ..self.options.clone() };
+        let plan = Plan {
+            // The size of segments is filled in by the first that supplies WAL.
+            geometry: Geometry { major: seed.major, system_id: seed.system_id, segment_size: 16 << 20 },
+            timeline: mark.timeline(),
+            from: mark.position,
+            to: Lsn::MAX,
+            read_from: mark.restart.redo,
+            whole_from: mark.restart.whole_from,
+            first_change: mark.restart.first_change,
+            level: mark.restart.level,
+            incomplete: mark.restart.incomplete.iter().copied().collect(),
+            awaited: None,
+            images_from: None,
+            losses: Vec::new(),
+        };
+        let recipient = Shared::new(recipient as &mut dyn Recipient);
+        let mut writer = &recipient;
+        let pipeline = Pipeline::new(pool, Arc::clone(&format), ordered, self.format.framing, &mut writer);
+        let outlet = Shared::new(Outlet { pipeline, delivered: std::mem::take(&mut mark.delivered) });
+        let mut consumer = &outlet;
+        let mut stream = Stream::new(plan, None, seed, session, format, &options, &mut consumer)?;
+        stream.replay.tables.filter.now.clone_from(&mark.selected);
+        let mut pause = |pause: &mut Pause<'_, '_>| recipient.get().pause(pause);
+        Run::new(stream, &outlet, &mut pause, mark).follow(self, pool)
+    }
+
+    /// The WAL files that were named, if there are any yet, on `timeline` if they know of it.
+    fn files(&self, timeline: Option<Timeline>) -> Result<Option<Source>, SourceError> {
+        let request = Request { server: self.options.server.as_ref(), timeline, ..inputs::files(self.options) };
+        match (!request.places.is_empty()).then(|| Source::open(&request)).transpose() {
+            Err(SourceError::NoTimeline { .. }) if timeline.is_some() => self.files(None),
+            Err(SourceError::NoWal { .. } | SourceError::NoTimeline { .. }) => Ok(None),
+            opened => opened,
+        }
+    }
+}
+
+fn seed_of(bookmark: &Bookmark) -> Result<Seed, Error> {
+    Ok(Seed::from_bytes(&bookmark.restart.catalog, "the saved state".into())?)
+}
+
+pub(crate) fn now() -> Timestamp {
+    Timestamp::from_unix_micros(jiff::Timestamp::now().as_microsecond())
+}

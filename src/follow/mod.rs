@@ -1,0 +1,223 @@
+//! `walrow follow`: an endless decoder, a sink, and the state that lets the next run go on where this one stopped.
+
+mod delivery;
+mod metrics;
+mod shape;
+mod slot;
+mod state;
+mod status;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use delivery::Delivery;
+use metrics::Metrics;
+use shape::Shape;
+pub(crate) use slot::Slot;
+pub(crate) use state::Folder;
+use state::State;
+pub use status::Status;
+
+use crate::base::Timestamp;
+use crate::engine::tail::{Bookmark, Start, Tail, now};
+use crate::engine::{Error, Notice, Options, Report};
+use crate::format::FormatOptions;
+use crate::pgwire::{ConnInfo, Connection};
+use crate::sink::{Opening, Sink, SinkUrl};
+use crate::source::Hub;
+
+/// How often an idle run looks whether it is to stop.
+const TICK: Duration = Duration::from_millis(250);
+
+/// Decodes a live server's changes without end, and keeps its place in a folder.
+///
+/// ```no_run
+/// use walrow::{Follower, Options};
+///
+/// let mut options = Options::default();
+/// options.server = Some("host=one,two dbname=app".parse()?);
+/// let mut follower = Follower::new(options, "/var/lib/walrow/state");
+/// follower.slot = Some("walrow".into());
+/// follower.run(&"file:/var/lib/walrow/changes".parse()?)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Follower {
+    /// It needs `server`. `wal` is where to find what the server no longer has. `from` counts only on the first run,
+    /// and is now by default. With `to`, the run ends there.
+    pub options: Options,
+    /// By default, `json`.
+    pub format: FormatOptions,
+    /// The state folder, which is made if it is missing.
+    pub state: PathBuf,
+    /// A physical slot that makes the server keep the WAL that is needed. It is made if it is missing.
+    pub slot: Option<String>,
+    /// The `HOST:PORT` on which to answer `/metrics` and `/health`.
+    pub metrics: Option<String>,
+    /// The size in bytes from which a file sink begins a new file.
+    pub rotate_size: u64,
+    /// Goes on though the format, the filters or the kind of sink are not those of the last run.
+    pub reconfigure: bool,
+    /// Set it, from any thread, to have the run save and return.
+    pub stop: Arc<AtomicBool>,
+}
+
+impl Follower {
+    /// With the defaults of the command.
+    pub fn new(options: Options, state: impl Into<PathBuf>) -> Self {
+        let (format, slot, metrics, stop) = Default::default();
+        Self { options, format, state: state.into(), slot, metrics, rotate_size: 64 << 20, reconfigure: false, stop }
+    }
+
+    /// Follows into a built-in sink, until it is stopped or reaches [`Options::to`].
+    ///
+    /// # Errors
+    /// If it cannot go on and waiting would not help. The state is then sound, and a later run goes on from it.
+    pub fn run(&self, sink: &SinkUrl) -> Result<Report, Error> {
+        let (format, rotate_size) = (&self.format, self.rotate_size);
+        self.follow(sink.kind(), |mark| sink.open(&Opening { mark, format, rotate_size }))
+    }
+
+    /// Follows into a sink of your own. `open` gets the mark of the last [`Sink::commit`] that was saved, or `None` on
+    /// the first run: whatever the sink took after that mark comes again.
+    ///
+    /// # Errors
+    /// As [`Self::run`].
+    pub fn run_into<S: Sink + 'static>(
+        &self,
+        open: impl FnOnce(Option<&[u8]>) -> std::io::Result<S>,
+    ) -> Result<Report, Error> {
+        self.follow("custom", |mark| Ok(Box::new(open(mark).map_err(Error::Output)?)))
+    }
+
+    fn follow(
+        &self,
+        sink_kind: &str,
+        open: impl FnOnce(Option<&[u8]>) -> Result<Box<dyn Sink>, Error>,
+    ) -> Result<Report, Error> {
+        let server = self.server()?;
+        let folder = Folder::lock(&self.state)?;
+        let metrics = self.metrics.as_deref().map(|address| self.serve_metrics(address)).transpose()?;
+        let hub = Hub::new(server.clone(), 0);
+        let tail = Tail { options: &self.options, format: &self.format, hub: &hub };
+        let slot = self.slot.as_deref().map(|name| Slot::new(name, &hub));
+        let shape = Shape::new(&self.options, &self.format, sink_kind);
+
+        let (mut sink, mut state, losses) = match State::load(&self.state)? {
+            Some(mut state) => {
+                self.check_database(server, &state.bookmark)?;
+                let is_same_sink = !state.shape.differs_in(&shape, shape::SINK);
+                self.reshape(&mut state, shape)?;
+                tail.check(&state.bookmark)?;
+                (open(is_same_sink.then_some(&state.mark))?, state, Vec::new())
+            }
+            None => {
+                let mut sink = open(None)?;
+                let Some((bookmark, losses)) = self.first_run(&tail, slot.as_ref(), &mut *sink)? else {
+                    return Ok(Report::default());
+                };
+                let (server_end, current_at) = (bookmark.position, self.options.from.map_or(now(), |_| Timestamp(0)));
+                (sink, State { shape, mark: Vec::new(), bookmark, saved_at: now(), server_end, current_at }, losses)
+            }
+        };
+        (state.mark, state.saved_at) = (sink.commit().map_err(Error::Output)?, now());
+        folder.save(&state)?;
+
+        let bookmark = state.bookmark.clone();
+        self.options.notify(&Notice::Follows(bookmark.position));
+        let mut delivery = Delivery::new(self, &folder, sink, state, slot, metrics.as_ref());
+        losses.into_iter().for_each(|loss| delivery.lose(loss));
+        tail.run(bookmark, &mut delivery)?;
+        Ok(delivery.report)
+    }
+
+    /// Decides where to start. No state is saved until this returns, so a run that is killed here is done again.
+    fn first_run(
+        &self,
+        tail: &Tail<'_>,
+        slot: Option<&Slot<'_>>,
+        _sink: &mut dyn Sink,
+    ) -> Result<Option<Start>, Error> {
+        slot.map(Slot::create).transpose()?;
+        let from = self.options.from;
+        let start = tail.start(from, &mut || !self.stop.load(Ordering::Relaxed))?;
+        start.iter().try_for_each(|(bookmark, _)| tail.check(bookmark))?;
+        Ok(start)
+    }
+
+    fn server(&self) -> Result<&ConnInfo, Error> {
+        let usage = |text: &str| Err(Error::Usage(text.into()));
+        let is_slot_name = |name: &str| {
+            (1..64).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+        };
+        match &self.options {
+            Options { server: None, .. } => usage("follow needs a server: name it with -d"),
+            Options { timeline: Some(_), .. } | Options { diverged: true, .. } | Options { skip_damage: true, .. } => {
+                usage("follow keeps to the server's timeline and skips nothing: use decode for that")
+            }
+            Options { backup: Some(_), .. } => usage("follow reads no --backup: use decode for that"),
+            Options { two_phase_at: Some(_), .. } => usage("follow keeps --two-phase-at in its state: use --two-phase"),
+            _ if !self.slot.as_deref().is_none_or(is_slot_name) => {
+                usage("--slot takes up to 63 lower-case letters, digits and underscores")
+            }
+            Options { server: Some(server), .. } => Ok(server),
+        }
+    }
+
+    fn serve_metrics(&self, address: &str) -> Result<Metrics, Error> {
+        let metrics = Metrics::serve(address).map_err(|error| {
+            Error::Usage(format!("--metrics {address}: {error}; give a free HOST:PORT, such as 127.0.0.1:9187"))
+        })?;
+        self.options.notify(&Notice::Metrics(metrics.address));
+        Ok(metrics)
+    }
+
+    /// The catalog comes from the state, so a server that is away is no reason to stop.
+    fn check_database(&self, server: &ConnInfo, bookmark: &Bookmark) -> Result<(), Error> {
+        let server = self.options.database.as_ref().map_or_else(|| server.clone(), |name| server.with_database(name));
+        let sql = format!(
+            "SELECT datname FROM pg_catalog.pg_database, pg_catalog.pg_control_system() \
+             WHERE oid = {} AND datname <> pg_catalog.current_database() AND system_identifier = '{}'",
+            bookmark.database,
+            bookmark.system_id.cast_signed()
+        );
+        let rows = Connection::open(&server).and_then(|mut connection| connection.query(&sql)).unwrap_or_default();
+        let Some(name) = rows.into_iter().flatten().flatten().next() else { return Ok(()) };
+        Err(Error::State {
+            path: self.state.clone(),
+            problem: "the state is of another database",
+            cause: format!("it follows {}", String::from_utf8_lossy(&name)),
+            remedy: "name that database, or give this one a --state of its own",
+        })
+    }
+
+    fn reshape(&self, state: &mut State, shape: Shape) -> Result<(), Error> {
+        let changes = state.shape.changes_to(&shape);
+        if changes.is_empty() {
+            return Ok(());
+        }
+        if !self.reconfigure {
+            return Err(Error::State {
+                path: self.state.clone(),
+                problem: "the options are not those of the last run",
+                cause: changes.join("; "),
+                remedy: "give the same ones, or pass --reconfigure to go on from here with these",
+            });
+        }
+        if state.shape.differs_in(&shape, shape::TABLES) {
+            state.bookmark.selected.clear();
+        }
+        state.bookmark.format_memory.clear();
+        state.shape = shape;
+        Ok(())
+    }
+}
+
+/// The time from `then` to `now`, or zero if that is no more than an idle run lets pass, or is not known.
+fn lag(then: Timestamp, now: Timestamp) -> Duration {
+    let lag = Duration::from_micros(now.0.saturating_sub(then.0).try_into().unwrap_or(0));
+    if lag < 2 * TICK || then == Timestamp(0) { Duration::ZERO } else { lag }
+}

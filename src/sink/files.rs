@@ -1,0 +1,158 @@
+//! Rotated files which, in name order, are one stream.
+//!
+//! A name is a number, the series and the format: `000000000007-3fa85f64.json`. The series is drawn at the first run,
+//! so that no run cuts back files that another state folder wrote.
+//!
+//! Invariant: a file is begun only once the state has a mark past the one before. So all but the last are final, end
+//! with a whole transaction, and may be taken away.
+
+use std::fs::{self, DirBuilder, File};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use super::{Opening, Sink};
+use crate::base::{Cursor, Malformed};
+use crate::engine::Error;
+use crate::format::FormatName;
+
+#[derive(Clone, Copy)]
+struct Mark {
+    series: u32,
+    number: u64,
+    len: u64,
+}
+
+impl Mark {
+    fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut data = Cursor::new(bytes);
+        Ok(Self { series: data.u32()?, number: data.u64()?, len: data.u64()? })
+    }
+
+    fn to_bytes(self) -> Vec<u8> {
+        [&self.series.to_le_bytes()[..], &self.number.to_le_bytes(), &self.len.to_le_bytes()].concat()
+    }
+}
+
+pub(super) struct Files {
+    folder: PathBuf,
+    format: FormatName,
+    rotate_size: u64,
+    /// The end of what has been written.
+    at: Mark,
+    /// The last file, unless that has no bytes yet.
+    file: Option<(File, PathBuf)>,
+    is_synced: bool,
+}
+
+/// The number and the series in a name.
+fn parse_name(name: &str) -> Option<(u64, u32)> {
+    let (number, series) = name.split_once('.')?.0.split_once('-').filter(|(a, b)| (a.len(), b.len()) == (12, 8))?;
+    Some((number.parse().ok()?, u32::from_str_radix(series, 16).ok()?))
+}
+
+fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+/// Makes the names in a folder durable.
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+impl Files {
+    pub fn open(folder: &Path, opening: &Opening<'_>) -> Result<Self, Error> {
+        let refuse = |cause, remedy| Error::State {
+            path: folder.to_owned(),
+            problem: "the files there do not go with the state",
+            cause,
+            remedy,
+        };
+        let failed = |error| Error::Output(naming(folder)(error));
+        let first = Mark { series: RandomState::new().hash_one(0) as u32, number: 1, len: 0 };
+        let at = opening.mark.map_or(Ok(first), Mark::parse);
+        let at = at.map_err(|_| refuse("its mark is of another sink".into(), "name the sink of the last run"))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)?;
+
+        let mut last = None;
+        for entry in fs::read_dir(folder).map_err(failed)? {
+            let entry = entry.map_err(failed)?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            match parse_name(&name) {
+                Some((_, series)) if series != at.series => {
+                    let cause = format!("{name} was written with another state folder");
+                    return Err(refuse(cause, "name an empty folder, or the --state that these files belong to"));
+                }
+                Some((number, _)) if number > at.number => {
+                    let cause = format!("{name} is newer than the state, which may have come from a backup");
+                    return Err(refuse(cause, "move that file and the later ones away, and they are written again"));
+                }
+                Some((number, _)) if number == at.number => last = Some(entry.path()),
+                _ => {}
+            }
+        }
+        let len = last.as_deref().map_or(Ok(0), |path| fs::metadata(path).map(|found| found.len())).map_err(failed)?;
+        if len < at.len {
+            let cause = format!("file number {} had {} bytes, and now has {len}", at.number, at.len);
+            return Err(refuse(cause, "put it back: only files before the last may be moved or changed"));
+        }
+        let cut_back = |path: PathBuf| {
+            if at.len == 0 {
+                return fs::remove_file(path).map(|()| None);
+            }
+            let file = File::options().append(true).open(&path)?;
+            file.set_len(at.len).map(|()| Some((file, path)))
+        };
+        let file = last.map_or(Ok(None), cut_back).map_err(failed)?;
+        let (format, rotate_size) = (opening.format.name, opening.rotate_size.max(1));
+        Ok(Self { folder: folder.to_owned(), format, rotate_size, at, file, is_synced: true })
+    }
+
+    fn create(&self) -> io::Result<(File, PathBuf)> {
+        let path = self.folder.join(format!("{:012}-{:08x}.{}", self.at.number, self.at.series, self.format));
+        let file = File::options().append(true).create_new(true).mode(0o600).open(&path).map_err(naming(&path))?;
+        sync_folder(&self.folder).map_err(naming(&self.folder))?;
+        Ok((file, path))
+    }
+}
+
+impl Write for Files {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.is_empty() {
+            return Ok(0);
+        }
+        let (file, path) = match &mut self.file {
+            Some(open) => open,
+            None => self.file.insert(self.create()?),
+        };
+        let len = file.write(bytes).map_err(naming(path))?;
+        (self.at.len, self.is_synced) = (self.at.len + len as u64, false);
+        Ok(len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Sink for Files {
+    fn commit(&mut self) -> io::Result<Vec<u8>> {
+        if let Some((file, path)) = self.file.as_ref().filter(|_| !self.is_synced) {
+            file.sync_data().map_err(naming(path))?;
+        }
+        self.is_synced = true;
+        if self.is_due() {
+            (self.file, self.at) = (None, Mark { number: self.at.number + 1, len: 0, ..self.at });
+        }
+        Ok(self.at.to_bytes())
+    }
+
+    fn is_continuous(&self) -> bool {
+        true
+    }
+
+    fn is_due(&self) -> bool {
+        self.at.len >= self.rotate_size
+    }
+}
