@@ -37,10 +37,14 @@ pub fn decoded(wal: &Recording, flags: &[&str]) -> Vec<u8> {
     wal.decode(Seed::Live, "test_decoding", &PLAIN).args(flags).bytes()
 }
 
-/// What the server decodes if each table whose definition is followed by `/* full T */` has REPLICA IDENTITY FULL.
+/// Turns each `/* full T */` into the statement that gives the table REPLICA IDENTITY FULL.
+fn with_full_identity(script: &str) -> String {
+    script.replace("/* full ", "ALTER TABLE ").replace(" */", " REPLICA IDENTITY FULL;")
+}
+
+/// What the server decodes [`with_full_identity`].
 pub fn under_full_identity(major: u8, script: &str) -> Vec<u8> {
-    let script = script.replace("/* full ", "ALTER TABLE ").replace(" */", " REPLICA IDENTITY FULL;");
-    Case::new(&script).record(major).server("test_decoding", &PLAIN)
+    Case::new(&with_full_identity(script)).record(major).server("test_decoding", &PLAIN)
 }
 
 /// Fails unless `replica` gives what the server decodes at `logical`.

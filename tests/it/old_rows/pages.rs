@@ -1,8 +1,8 @@
 //! Each way in which a row reaches a page, or leaves it.
 
-use super::{NOISE, assert_old_rows, decoded, newest, under_full_identity};
+use super::{NOISE, assert_old_rows, at_replica, decoded, newest, under_full_identity, with_full_identity};
 use crate::support::cluster::wait_for;
-use crate::support::compare::assert_same_output;
+use crate::support::compare::{assert_same_output, messages};
 use crate::support::{Case, Cluster, Run, Seed, majors};
 
 fn script(body: &str) -> String {
@@ -183,4 +183,19 @@ fn a_speculative_insert_counts_only_when_confirmed() {
              DELETE FROM t;"
         ),
     );
+}
+
+#[test]
+fn pgoutput_describes_the_table_and_its_old_rows_as_under_full_identity() {
+    let script = script("UPDATE t SET n = 1 WHERE id = 1; DELETE FROM doc WHERE id = 1;");
+    // OIDs, LSNs and times differ between two runs.
+    let comparable = |output: &[u8]| -> Vec<Vec<u8>> {
+        let changes = messages("pgoutput", output).into_iter().filter(|message| !b"BC".contains(&message[0]));
+        changes.map(|message| [&message[..1], &message[5..]].concat()).collect()
+    };
+    let full = Case::new(&with_full_identity(&script)).published().record(newest());
+    let expected = comparable(&full.server("pgoutput", &[]));
+    let wal = at_replica(newest(), &Case::new(&script).published());
+    assert_eq!(expected.len(), 4);
+    assert_eq!(comparable(&wal.decode(Seed::Live, "pgoutput", &[]).arg("--old-rows").bytes()), expected);
 }
