@@ -39,6 +39,7 @@ pub use catalog::{CatalogError, Column, Relation};
 pub use engine::{
     Bound, Decoder, Error, Loss, Notice, Observer, Options, Phase, Report, Stats, TablePattern, save_catalog, split,
 };
+pub use engine::{Grouping, Hex, InspectOptions, Inspection, PageName, inspect};
 pub use follow::{Follower, Status};
 pub use format::{FormatName, FormatOptions, Framing, OptionError};
 pub use pgwire::{ConnInfo, ConnectionError};

@@ -44,6 +44,11 @@ impl Files {
         self.contents.get(&(shared, file.number)).copied()
     }
 
+    /// The OID of the followed catalog whose rows are in the file.
+    pub fn catalog_in(&self, file: Locator) -> Option<Oid> {
+        if let Contents::Rows(kind) = self.contents(file)? { Some(kind.oid()) } else { None }
+    }
+
     #[inline]
     pub fn is_followed(&self, file: Locator) -> bool {
         matches!(self.contents(file), Some(Contents::Rows(_) | Contents::Chunks))

@@ -36,6 +36,8 @@ pub(super) enum Alias {
     /// A table, by the OID of its TOAST table.
     Toast(Oid),
     Multirange(Oid),
+    /// A table's indexes, by the OID of one of them.
+    Index(Oid),
 }
 
 impl Alias {
@@ -47,6 +49,7 @@ impl Alias {
         let others = match row {
             Row::Class(class) => [Self::File(class.relfilenode), Self::Toast(class.reltoastrelid)].map(Some),
             Row::Range(range) => [Some(Self::Multirange(range.rngmultitypid)), None],
+            Row::Index(index) => [Some(Self::Index(index.indexrelid)), None],
             _ => [None, None],
         };
         let is_set = |alias: &Self| {
@@ -124,6 +127,17 @@ impl Store {
     /// The latest version of a row, visible or not: good enough for a message.
     pub fn any_version<T: CatalogRow>(&self, oid: Oid) -> Option<&T> {
         self.versions(Group(T::KIND, oid)).iter().rev().find_map(|version| T::of(version.row.as_ref()?))
+    }
+
+    /// The open transaction, if any, that last changed the definition of the relation with that file.
+    pub fn definer_of(&self, file: Oid) -> Option<Xid> {
+        let groups = |&oid| [Kind::Class, Kind::Attribute].map(|kind| Group(kind, oid));
+        let latest =
+            self.candidates(Alias::File(file)).iter().flat_map(groups).filter_map(|group| self.versions(group).last());
+        latest
+            .filter(|version| version.committed == Lsn::MAX)
+            .max_by_key(|version| version.written)
+            .map(|version| version.owner)
     }
 
     pub(super) fn groups(&self, kind: Kind) -> impl Iterator<Item = Group> {

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::rows::{Attribute, CatalogRow, Class, Enum, Group, Kind, Namespace, Proc, Range, Row, Type};
+use super::rows::{Attribute, CatalogRow, Class, Enum, Group, Index, Kind, Namespace, Proc, Range, Row, Type};
 use super::store::{Alias, Version};
 use super::{Name, Store};
 use crate::base::{Lsn, Oid, Xid};
@@ -127,6 +127,12 @@ impl<'a> View<'a> {
 
     pub fn owner_of_toast(&self, toast: Oid) -> Option<&'a Class> {
         self.find(Kind::Class, Alias::Toast(toast)).filter_map(Class::of).find(|class| class.reltoastrelid == toast)
+    }
+
+    pub fn owner_of_index(&self, index: Oid) -> Option<&'a Class> {
+        self.note(Subject::Alias(Alias::Index(index)));
+        let has_it = |table: &&Oid| self.members::<Index>(**table).iter().any(|row| row.indexrelid == index);
+        self.get(*self.store.candidates(Alias::Index(index)).iter().find(has_it)?)
     }
 
     fn symbol(&self, function: Oid) -> Vec<u8> {

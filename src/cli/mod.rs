@@ -4,6 +4,7 @@ mod arguments;
 mod catalog;
 mod decode;
 mod follow;
+mod inspect;
 mod log;
 mod size;
 mod split;
@@ -35,6 +36,7 @@ enum Command {
     Decode(decode::Decode),
     Log(log::Log),
     Undo(undo::Undo),
+    Inspect(inspect::Inspect),
     #[command(subcommand)]
     Catalog(catalog::Catalog),
     Split(split::Split),
@@ -50,6 +52,7 @@ pub fn main() -> ExitCode {
         Command::Decode(decode) => decode.run(),
         Command::Log(log) => log.run(),
         Command::Undo(undo) => undo.run(),
+        Command::Inspect(inspect) => inspect.run(),
         Command::Catalog(catalog) => catalog.run(),
         Command::Split(split) => split.run(),
         Command::Follow(follow) => follow.run(),

@@ -52,6 +52,20 @@ pub enum Error {
     )]
     NoSuchTable { pattern: String },
 
+    #[error(
+        "{different} of {compared} tuples differ from the server's images\n\
+         cause: walrow's redo is wrong for the records above, or the server changed a page without logging it\n\
+         remedy: do not rely on old rows from those pages, and report the records"
+    )]
+    CheckFailed { compared: u64, different: u64 },
+
+    #[error(
+        "the check compared no tuple\n\
+         cause: none of the chosen records has an image from wal_consistency_checking\n\
+         remedy: set wal_consistency_checking = heap,heap2 on the server, then check the WAL that it writes"
+    )]
+    NothingChecked,
+
     #[error("{source}\nnote: the output ends in the middle of transaction {xid}; discard its lines")]
     Unfinished { xid: Xid, source: Box<Error> },
 

@@ -55,6 +55,13 @@ impl FromStr for TablePattern {
     }
 }
 
+impl TablePattern {
+    /// Digits outside quotes cannot be a name.
+    pub(super) fn file_number(&self) -> Option<Oid> {
+        self.text.trim().parse().ok().map(Oid)
+    }
+}
+
 impl fmt::Display for TablePattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)

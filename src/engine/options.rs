@@ -149,6 +149,11 @@ pub enum Notice {
     CatalogGap(Lsn),
     /// How an undo falls short of putting the tables back as they were.
     Undo(String),
+    /// The catalog cannot be taken back to some records, so they are shown with names but no values.
+    NamesOnly {
+        /// Where the values begin, if anywhere.
+        until: Option<Lsn>,
+    },
     /// The format left out updates or deletes of this table, as its plugin does where there is no replica identity.
     NoIdentity(String),
     /// No timeline was given, and the newest leaves this earlier one at this LSN, within the range.
@@ -209,6 +214,12 @@ impl fmt::Display for Notice {
                 "timeline {timeline} is left at LSN {lsn} for a newer one; --diverged shows what it committed after that"
             ),
             Self::Undo(note) => f.write_str(note),
+            Self::NamesOnly { until } => write!(
+                f,
+                "the WAL at hand does not show what the catalog was {}, so those records get the nearest names that it \
+                 has, and no values; supply the WAL from an earlier checkpoint up to the catalog, or use --assume-catalog",
+                until.map_or_else(|| "in this range".into(), |lsn| format!("before LSN {lsn}"))
+            ),
             Self::CatalogGap(lsn) => write!(
                 f,
                 "the WAL from LSN {lsn} up to the catalog is not at hand: only tables that are older than the range are \

@@ -67,7 +67,7 @@ pub(crate) struct Cells<'a> {
 
 /// Calls `each` with every column that is not dropped, and its stored value if it has one.
 #[inline]
-fn walk<'a>(
+pub(crate) fn walk<'a>(
     relation: &'a Relation,
     tuple: &'a [u8],
     mut each: impl FnMut(&'a Column, Option<Stored<'a>>, bool) -> Result<(), Malformed>,

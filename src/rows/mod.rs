@@ -6,7 +6,7 @@ mod value;
 
 use std::any::Any;
 
-pub(crate) use deform::{Cells, Shortfall, Toast, ToastValue, external_values, shown_values};
+pub(crate) use deform::{Cells, Shortfall, Toast, ToastValue, external_values, shown_values, walk};
 pub use event::{Action, Event, Message, Origin, RowChange, SchemaChange, SchemaChangeKind, Transaction, Truncate};
 pub use value::{Datum, PrintError, Row, Value};
 

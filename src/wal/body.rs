@@ -37,6 +37,13 @@ impl Locator {
     }
 }
 
+/// As pg_waldump writes it.
+impl std::fmt::Display for Locator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}/{}", self.tablespace, self.database, self.number)
+    }
+}
+
 /// A replication origin; 0 is none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct OriginId(pub u16);
@@ -49,6 +56,7 @@ pub(crate) struct Body<'a> {
     /// On a subtransaction's first record, from 14 at `wal_level=logical`; otherwise invalid.
     pub top_xid: Xid,
     pub has_images: bool,
+    hides_check_images: bool,
     headers: &'a [u8],
     payload: &'a [u8],
 }
@@ -176,13 +184,18 @@ impl<'a> Body<'a> {
         }
         let headers = &bytes[..bytes.len() - data.rest().len()];
         let (payload, main) = (data.take(blocks_len)?, data.take(main_len)?);
-        Ok(Self { major, main, origin, top_xid, has_images, headers, payload })
+        Ok(Self { major, main, origin, top_xid, has_images, hides_check_images: false, headers, payload })
+    }
+
+    /// The record as it would be without `wal_consistency_checking`.
+    pub fn without_check_images(self) -> Self {
+        Self { hides_check_images: true, ..self }
     }
 
     #[inline]
     pub fn blocks(&self) -> impl Iterator<Item = Block<'a>> + use<'a> {
         let (mut headers, mut payload, major) = (Cursor::new(self.headers), Cursor::new(self.payload), self.major);
-        let mut file = Locator::default();
+        let (mut file, hides_check_images) = (Locator::default(), self.hides_check_images);
         // `parse` has checked these bytes, so no step fails.
         std::iter::from_fn(
             #[inline(always)]
@@ -201,7 +214,7 @@ impl<'a> Body<'a> {
                     file,
                     number: header.number,
                     will_init,
-                    image,
+                    image: image.filter(|image| image.header.apply || !hides_check_images),
                     data: payload.take(header.data_len.into()).ok()?,
                 })
             },

@@ -17,6 +17,13 @@ pub(crate) struct Tid {
     pub offset: u16,
 }
 
+impl Tid {
+    /// The block number is stored as two halves, the high one first.
+    pub fn parse(data: &mut Cursor<'_>) -> Result<Self, Malformed> {
+        Ok(Self { block: data.u32()?.rotate_left(16), offset: data.u16()? })
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Heap<'a> {
     /// For a truncate, only the database is set.

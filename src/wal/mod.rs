@@ -6,8 +6,10 @@
 
 mod body;
 mod chunk;
+mod cleanup;
 mod control;
 mod crc;
+mod describe;
 mod error;
 mod heap;
 mod page;
@@ -16,7 +18,9 @@ mod record;
 mod xact;
 
 pub(crate) use body::{BLOCK_SIZE, Block, Body, Image, Locator, OriginId};
+pub(crate) use cleanup::{Cleanup, Fate};
 pub(crate) use control::{Checkpoint, LogicalMessage, MultiXact, RelationMap, RunningXacts, StorageChange, WalLevel};
+pub(crate) use describe::{Field, Fields, FlagNames, Kind, describe, describe_masks, fork};
 pub(crate) use error::Failure;
 pub use error::{Fault, WalError};
 pub(crate) use heap::{Heap, Operation, Tid, Update, Xmax};

@@ -14,11 +14,24 @@ impl Rmgr {
     pub const XLOG: Self = Self(0);
     pub const XACT: Self = Self(1);
     pub const SMGR: Self = Self(2);
+    pub const CLOG: Self = Self(3);
+    pub const DBASE: Self = Self(4);
+    pub const TBLSPC: Self = Self(5);
     pub const MULTIXACT: Self = Self(6);
     pub const RELMAP: Self = Self(7);
     pub const STANDBY: Self = Self(8);
     pub const HEAP2: Self = Self(9);
     pub const HEAP: Self = Self(10);
+    pub const BTREE: Self = Self(11);
+    pub const HASH: Self = Self(12);
+    pub const GIN: Self = Self(13);
+    pub const GIST: Self = Self(14);
+    pub const SEQ: Self = Self(15);
+    pub const SPGIST: Self = Self(16);
+    pub const BRIN: Self = Self(17);
+    pub const COMMIT_TS: Self = Self(18);
+    pub const REPLORIGIN: Self = Self(19);
+    pub const GENERIC: Self = Self(20);
     pub const LOGICALMSG: Self = Self(21);
 
     /// B-tree, hash, GIN, GiST, SP-GiST, BRIN and generic.
@@ -109,6 +122,12 @@ impl<'a> Record<'a> {
     #[inline]
     fn field<const N: usize>(self, offset: usize) -> [u8; N] {
         Cursor::at(self.bytes, offset).and_then(|mut data| data.array()).unwrap_or([0; N])
+    }
+
+    /// `xl_tot_len`.
+    #[inline]
+    pub fn size(self) -> usize {
+        self.bytes.len()
     }
 
     #[inline]

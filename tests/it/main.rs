@@ -12,6 +12,7 @@ mod damage;
 mod ddl;
 mod decode;
 mod harness;
+mod inspect;
 mod interleaving;
 mod json;
 mod library;

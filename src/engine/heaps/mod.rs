@@ -9,7 +9,7 @@ mod values;
 mod whole;
 
 pub(super) use backup::Backup;
-use shelf::Shelf;
+pub(super) use shelf::Shelf;
 use values::Values;
 
 use super::{Error, Options};
@@ -159,22 +159,7 @@ impl Heaps {
 
     #[inline]
     fn trim(&mut self) -> Result<(), Error> {
-        if self.pages.memory() > self.budget { self.shelve_oldest() } else { Ok(()) }
-    }
-
-    /// Frees a quarter of the budget at a time, so that the search for the oldest costs little a page.
-    #[cold]
-    fn shelve_oldest(&mut self) -> Result<(), Error> {
-        let mut pages: Vec<_> = self.pages.iter().map(|(file, block, page)| (page.touched, file, block)).collect();
-        pages.sort_unstable();
-        for (_, file, block) in pages {
-            if self.pages.memory() > self.budget / 4 * 3
-                && let Some(page) = self.pages.remove(file, block)
-            {
-                self.shelf.put(file, block, &page)?;
-            }
-        }
-        Ok(())
+        if self.pages.memory() > self.budget { self.shelf.take_oldest(&mut self.pages, self.budget) } else { Ok(()) }
     }
 
     /// Takes any record for what it says about files, checkpoints and transactions.

@@ -8,7 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use crate::base::{Lsn, Map};
-use crate::redo::Page;
+use crate::engine::Error;
+use crate::redo::{Page, Pages};
 use crate::reorder::SpillError;
 use crate::wal::Locator;
 
@@ -44,7 +45,7 @@ impl Space {
     }
 }
 
-pub(super) struct Shelf {
+pub(crate) struct Shelf {
     folder: PathBuf,
     file: Option<File>,
     places: Map<Locator, Map<u32, Place>>,
@@ -78,6 +79,21 @@ impl Shelf {
         let place = Place { offset: self.space.allocate(len), len, touched: page.touched, is_whole: page.is_whole };
         self.places.entry(file).or_default().insert(block, place);
         self.with_file(|file, buffer| file.write_all_at(buffer, place.offset))
+    }
+
+    /// Frees a quarter of the budget at a time, so that the search for the oldest costs little a page.
+    #[cold]
+    pub fn take_oldest(&mut self, pages: &mut Pages, budget: usize) -> Result<(), Error> {
+        let mut by_age: Vec<_> = pages.iter().map(|(file, block, page)| (page.touched, file, block)).collect();
+        by_age.sort_unstable();
+        for (_, file, block) in by_age {
+            if pages.memory() > budget / 4 * 3
+                && let Some(page) = pages.remove(file, block)
+            {
+                self.put(file, block, &page)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn take(&mut self, file: Locator, block: u32) -> Result<Option<Page>, SpillError> {

@@ -27,6 +27,8 @@ pub(crate) enum Purpose {
     History,
     /// To decode past the end of the WAL at hand, from a server that now runs at this level.
     Follow(WalLevel),
+    /// To show every record from `from` on, whatever becomes of its transaction.
+    Inspect,
 }
 
 pub(crate) struct Plan {
@@ -66,7 +68,7 @@ impl Plan {
         let mut survey = loop {
             let mut survey = Survey::run(source, pool, seed, options, &Scope { anchor, from, to, purpose })?;
             let needs_pages = options.old_rows || survey.level != WalLevel::Logical;
-            let pages_from = anchor.redo.filter(|_| given.is_none() && needs_pages);
+            let pages_from = anchor.redo.filter(|_| given.is_none() && needs_pages && purpose != Purpose::Inspect);
             if survey.findings.files != seed.files {
                 // A catalog was rewritten, and its other files have to be watched too.
                 seed.files = survey.findings.files;
@@ -85,7 +87,7 @@ impl Plan {
             } else if let Some(redo) = pages_from.filter(|&redo| from < redo && redo <= to) {
                 from = redo;
             } else {
-                if given.is_none() && purpose != Purpose::Recover {
+                if given.is_none() && !matches!(purpose, Purpose::Recover | Purpose::Inspect) {
                     from = survey.past_incomplete(from, pages_from.unwrap_or_default()).min(to);
                     options.notify(&Notice::StartsAt(from));
                 }
@@ -112,7 +114,7 @@ impl Plan {
         let incomplete = survey.incomplete().map(|needed| needed.xid).collect();
         let awaited = survey.awaited();
         let since = match purpose {
-            Purpose::Decode | Purpose::Recover | Purpose::Follow(_) => survey.first_change,
+            Purpose::Decode | Purpose::Recover | Purpose::Follow(_) | Purpose::Inspect => survey.first_change,
             Purpose::History => {
                 survey.findings.barrier.map_or(anchor.lsn, |barrier| barrier.end.min(survey.first_change))
             }
@@ -177,6 +179,14 @@ pub(super) fn bounds(
     match from {
         Some(from) if from > to => Err(Error::Usage(format!("--from (LSN {from}) is after --to (LSN {to})"))),
         _ => Ok(source.fork().map_or((from, to), |fork| (from.max(Some(fork)), to.max(fork)))),
+    }
+}
+
+/// Where to read from so as to have the image of each page that is written from `lsn` on, if the WAL goes back so far.
+pub(super) fn redo_point_before(source: &mut Source, pool: &Pool, lsn: Lsn) -> Result<Lsn, Error> {
+    match Anchor::at(source, pool, lsn, Lsn(0)) {
+        Err(Error::NoStartingPoint { lsn, .. }) => Ok(lsn),
+        anchor => Ok(anchor?.lsn),
     }
 }
 

@@ -101,6 +101,9 @@ impl Survey {
         let mut reader = Reader::new(source, pool, anchor.lsn, until, sieve(seed, from));
         let mut gap = surveyor.read(&mut reader, &mut progress)?;
         reader.require(if to == Lsn::MAX { from } else { to })?;
+        if purpose == Purpose::Inspect {
+            surveyor.need_open();
+        }
 
         // The server may still have the rest. It serves the catalog only: the range ends with the WAL that was given.
         let history = source.history().clone();
@@ -265,6 +268,15 @@ impl Surveyor<'_> {
         }
     }
 
+    /// Counts the transactions that have not ended among those to be shown.
+    fn need_open(&mut self) {
+        for (&xid, &first) in &self.open {
+            self.first_change = self.first_change.min(first);
+            let first = (!xid.precedes(self.scope.anchor.next_xid)).then_some(first);
+            self.needed.push(Span { xid, first, commit: Lsn::MAX, end: Lsn(0) });
+        }
+    }
+
     fn note_xid(&mut self, xid: Xid) {
         if xid.is_normal() && xid.precedes(self.oldest_xid) {
             self.oldest_xid = xid;
@@ -301,7 +313,8 @@ impl Surveyor<'_> {
         let is_printed = outcome.verdict.commits() || self.options.two_phase && outcome.verdict != Verdict::Abort;
         let is_ours =
             [Oid::INVALID, self.seed.database].contains(&outcome.database) && self.options.wants_xid(outcome.xid);
-        if is_printed && is_ours && (self.scope.from..self.to).contains(&record.lsn) {
+        let is_inspected = self.scope.purpose == Purpose::Inspect && record.lsn >= self.scope.from;
+        if is_ours && (is_inspected || is_printed && (self.scope.from..self.to).contains(&record.lsn)) {
             self.first_change = self.first_change.min(span.first.unwrap_or(Lsn::MAX));
             self.needed.push(span);
         }
