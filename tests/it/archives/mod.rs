@@ -206,11 +206,11 @@ fn old_records_in_recycled_segments_are_not_decoded_again() {
 fn a_torn_tail_is_the_end_of_the_log_and_bad_bytes_before_good_ones_are_damage() {
     let (folder, files) = LOG.plain();
     let last = fs::File::options().write(true).open(files.last().unwrap()).unwrap();
-    // The start of a record of 200 bytes, whose rest never came.
+    // The last record, a commit in another database, keeps its length and loses its rest.
     let end = LOG.to.0 % SEGMENT_SIZE;
-    last.write_all_at(&[200, 0, 0, 0, 7, 7, 7, 7, 7, 7, 7, 7], end + 128).unwrap();
+    last.write_all_at(&[0; 4096], end + 8).unwrap();
     LOG.assert_in(&[&folder]);
-    last.set_len(end + 140).unwrap();
+    last.set_len(end + 6).unwrap();
     LOG.assert_in(&[&folder]);
 
     fs::File::options().write(true).open(&files[2]).unwrap().write_all_at(&[0; 64], 20_000).unwrap();
