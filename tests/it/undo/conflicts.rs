@@ -73,3 +73,18 @@ fn deferrable_constraints_are_checked_though_their_triggers_are_off() {
         accident.assert_undone(&[]);
     }
 }
+
+#[test]
+fn a_temporal_foreign_key_needs_its_whole_period_covered() {
+    for cluster in majors().into_iter().filter(|&major| major >= 18).map(default_server) {
+        let accident = Accident::on(
+            &cluster,
+            "CREATE TABLE parent (id int4range, valid int4range, PRIMARY KEY (id, valid WITHOUT OVERLAPS));
+             CREATE TABLE child (id int4range, valid int4range, FOREIGN KEY (id, PERIOD valid) REFERENCES parent);
+             INSERT INTO parent VALUES ('[1,1]', '[0,5)'), ('[1,1]', '[5,9)'); INSERT INTO child VALUES ('[1,1]', '[3,7)')",
+            "DELETE FROM child; DELETE FROM parent WHERE valid @> 6;",
+        );
+        accident.assert_fails(&["--table", "child"], &["foreign key"]);
+        accident.assert_undone(&[]);
+    }
+}

@@ -1,7 +1,7 @@
 //! Tables that have been renamed, altered, truncated or dropped.
 
-use super::Accident;
-use crate::support::{Run, scratch, walrow};
+use super::{Accident, newest};
+use crate::support::{Cluster, Run, scratch, walrow};
 
 const SETUP: &str = "CREATE TABLE t (id int PRIMARY KEY, a varchar(5), b int); CREATE TABLE other (n int);
                      INSERT INTO t VALUES (1, 'x', 10), (2, 'y', 20); INSERT INTO other VALUES (7)";
@@ -73,4 +73,15 @@ fn rows_lost_to_truncate_or_drop_are_never_an_empty_success() {
     for statement in ["TRUNCATE t;", "DROP TABLE t;", "DELETE FROM other; TRUNCATE t;"] {
         Accident::new(SETUP, statement).command("undo", &[]).fails(3, &["public.t", "not in the WAL", "--backup"]);
     }
+}
+
+#[test]
+fn a_backup_brings_back_a_truncated_table_with_the_changes_since() {
+    let cluster = Cluster::builder(newest().major).wal_level("replica").start();
+    let database = cluster.database();
+    database.play(SETUP);
+    let backup = cluster.base_backup(&[]);
+    let accident =
+        Accident::within(database, "UPDATE t SET b = b + 1", "TRUNCATE t; INSERT INTO t VALUES (1, 'new', 0);");
+    accident.assert_undone(&["--backup", backup.to_str().unwrap()]);
 }
