@@ -28,7 +28,8 @@ static WORKLOADS: LazyLock<Vec<Workload>> = LazyLock::new(|| majors().into_iter(
 impl Workload {
     fn run(major: u8) -> Self {
         let builder = Cluster::builder(major).wal_level("replica").conf("wal_consistency_checking = 'heap,heap2'");
-        let cluster = builder.conf(&format!("wal_compression = {}", if major % 2 == 0 { "on" } else { "off" })).start();
+        let cluster =
+            builder.conf(&format!("wal_compression = {}", if major.is_multiple_of(2) { "on" } else { "off" })).start();
         let database = cluster.database();
         let from = cluster.query("CHECKPOINT; SELECT redo_lsn FROM pg_control_checkpoint()");
         database.play(include_str!("workload.sql"));
