@@ -42,6 +42,13 @@ pub enum Error {
     #[error("{}: this backup cannot be used\ncause: {cause}\nremedy: {remedy}", path.display())]
     UnfitBackup { path: std::path::PathBuf, cause: String, remedy: &'static str },
 
+    #[error(
+        "LSN {lsn}: no snapshot has matched a position in the WAL for two minutes\n\
+         cause: a commit is waiting for a synchronous standby while later ones do not, or replay is held up\n\
+         remedy: bring the standby up to date, and try again"
+    )]
+    NoCut { lsn: Lsn },
+
     #[error("LSN {lsn}: {what} cannot be printed\n{source}")]
     Print { lsn: Lsn, what: String, source: PrintError },
 

@@ -9,6 +9,7 @@
 mod batch;
 mod bound;
 mod count;
+mod cut;
 mod error;
 mod filter;
 mod heaps;
@@ -38,6 +39,7 @@ use std::sync::Arc;
 
 pub use bound::Bound;
 pub(crate) use count::Tally;
+pub(crate) use cut::export_snapshot;
 pub use error::Error;
 pub use filter::TablePattern;
 pub use inspect::{Grouping, Hex, InspectOptions, Inspection, PageName, inspect};

@@ -177,6 +177,11 @@ impl Source {
         self.onward.as_deref_mut()
     }
 
+    /// Takes in what the server, if it is the source, has flushed since it was last asked.
+    pub fn reach_the_present(&mut self) -> Result<(), SourceError> {
+        self.server.as_mut().map_or(Ok(()), Server::reach_the_present)
+    }
+
     /// The end of the last segment, which the end of the log does not pass.
     pub fn upper_bound(&self) -> Lsn {
         let last = match &self.server {

@@ -113,6 +113,16 @@ impl Server {
         Ok(())
     }
 
+    pub fn reach_the_present(&mut self) -> Result<(), SourceError> {
+        self.stop()?;
+        let system = self.replication.identify_system()?;
+        if system.timeline != self.history.timeline {
+            return Err(self.lost("it has changed its timeline"));
+        }
+        self.span.end = self.span.end.max(system.flushed);
+        Ok(())
+    }
+
     fn timeline_of(&self, segment: Lsn) -> Timeline {
         self.history.timeline_of_segment(self.geometry, segment)
     }
