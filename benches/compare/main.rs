@@ -10,6 +10,7 @@
 #![allow(clippy::unwrap_used, reason = "a step that fails should end the benchmark")]
 
 mod cliffs;
+mod follow;
 mod formats;
 mod measure;
 mod recovery;
@@ -17,8 +18,13 @@ mod recovery;
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
 
-const PARTS: &[(&str, fn())] =
-    &[("formats", formats::run), ("cliffs", cliffs::run), ("memory", cliffs::memory), ("recovery", recovery::run)];
+const PARTS: &[(&str, fn())] = &[
+    ("formats", formats::run),
+    ("cliffs", cliffs::run),
+    ("memory", cliffs::memory),
+    ("recovery", recovery::run),
+    ("follow", follow::run),
+];
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

@@ -162,6 +162,8 @@ pub enum Notice {
     Diverges(Timeline, Lsn),
     /// Following cannot start until this transaction ends, since it began before the WAL at hand.
     Awaits(Xid),
+    /// Something that a run with an end would have among its report's warnings.
+    Warning(String),
     /// Following goes on from this LSN.
     Follows(Lsn),
     /// Metrics are served at this address.
@@ -194,6 +196,7 @@ impl fmt::Display for Notice {
             Self::Follows(lsn) => write!(f, "following from LSN {lsn}"),
             Self::Metrics(address) => write!(f, "serving /metrics and /health on {address}"),
             Self::SlotStays(cause) => write!(f, "the slot cannot be made or moved: {cause}"),
+            Self::Warning(text) => f.write_str(text),
             Self::Lost(loss) => loss.fmt(f),
             Self::Streams(lsn) => write!(f, "streaming from LSN {lsn}"),
             Self::ReadArchive(from, to) => write!(f, "read the archive from LSN {from} to {to}"),

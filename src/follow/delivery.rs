@@ -112,10 +112,11 @@ impl Write for Delivery<'_> {
 impl Recipient for Delivery<'_> {
     fn pause(&mut self, pause: &mut Pause<'_, '_>) -> Result<ControlFlow<(), Duration>, Error> {
         std::mem::take(&mut pause.losses).into_iter().for_each(|loss| self.lose(loss));
+        let is_stuck = pause.server_end.is_none() && pause.position == self.gauges.position;
         self.measure(pause);
         let is_last = pause.is_last || self.follower.stop.load(Ordering::Relaxed);
         // Without a server, the next thing to happen may be a failover, and what was delivered is then of interest.
-        let is_due = is_last || !self.gauges.is_streaming || self.sink.is_due() || Instant::now() >= self.next_save;
+        let is_due = is_last || is_stuck || self.sink.is_due() || Instant::now() >= self.next_save;
         let saved = &self.state.bookmark;
         if is_due && (pause.position, self.gauges.timeline) != (saved.position, saved.timeline()) {
             self.save(pause)?;

@@ -11,6 +11,7 @@ mod connect;
 mod damage;
 mod ddl;
 mod decode;
+mod follow;
 mod harness;
 mod inspect;
 mod interleaving;

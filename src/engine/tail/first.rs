@@ -69,10 +69,17 @@ impl Tail<'_> {
             }
         };
         inputs::check_cluster(source, &seed)?;
-        let selected = TableFilter::new(&options.tables, &seed, &*inputs::session(&seed, &options)?).now;
+        let session = inputs::session(&seed, &options)?;
+        let matches = |patterns| TableFilter::new(patterns, &seed, &session).now;
+        let selected = matches(&options.tables);
+        let unmatched: Vec<_> =
+            options.tables.iter().filter(|one| matches(std::slice::from_ref(one)).is_empty()).collect();
         let plan = Plan::make(source, &Pool::new(options.threads()), &mut seed, &options, Purpose::Follow(level))?;
         if let Some(xid) = plan.awaited {
             return Ok(ControlFlow::Continue(xid));
+        }
+        for pattern in unmatched {
+            options.notify(&Notice::Warning(format!("--table {pattern} matches no table yet")));
         }
         seed.rewind(plan.first_change, plan.timeline);
         let restart = Restart {

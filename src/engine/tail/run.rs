@@ -137,6 +137,7 @@ pub(super) struct Run<'a> {
     pub is_caught_up: bool,
     pub connections: u64,
     time: Option<Timestamp>,
+    warned: Vec<Notice>,
 }
 
 impl<'a> Run<'a> {
@@ -160,6 +161,7 @@ impl<'a> Run<'a> {
             is_caught_up: false,
             connections: 0,
             time: None,
+            warned: Vec::new(),
         }
     }
 
@@ -185,6 +187,8 @@ impl<'a> Run<'a> {
                 Content::Checkpoint(checkpoint) => {
                     self.time = self.time.max(Some(checkpoint.time));
                     self.past.restarts.note_checkpoint(checkpoint.redo, self.stream.level);
+                    // Even a short run should move the restart point.
+                    self.next_pause = record.lsn;
                 }
                 _ => {}
             }
@@ -192,8 +196,8 @@ impl<'a> Run<'a> {
                 Failure::Malformed(what) => Failure::Malformed(what),
                 Failure::Other(error) => Failure::other(*error),
             })?;
-            if record.end >= self.next_pause && record.end <= limit {
-                self.read = record.end;
+            self.read = record.end;
+            if record.end >= self.next_pause {
                 self.pause().map_err(Failure::other)?;
             }
             Ok(ControlFlow::Continue(()))
@@ -223,10 +227,11 @@ impl<'a> Run<'a> {
         self.stream.replay.drain()?;
         self.next_pause = Lsn(self.read.0.saturating_add(STRIDE));
         let (position, stats) = (self.position(), self.stream.stats(self.read));
-        if self.read >= self.past.start.position {
-            let horizon = stats.oldest_open.map_or(position, |(_, first)| first);
-            self.past.restarts.advance(&self.stream, position, horizon)?;
+        if self.read >= self.past.start.restart.valid_from {
+            let horizon = stats.oldest_open.map_or(self.read, |(_, first)| first);
+            self.past.restarts.advance(&self.stream, self.read, horizon)?;
         }
+        self.warn();
         let mut losses = std::mem::take(&mut self.stream.plan.losses);
         losses.extend(self.stream.replay.losses());
         let is_caught_up = std::mem::take(&mut self.is_caught_up);
@@ -244,6 +249,18 @@ impl<'a> Run<'a> {
             stream,
             past,
         })
+    }
+
+    /// Tells once what a run with an end would tell there.
+    fn warn(&mut self) {
+        let format = &self.stream.format;
+        let unidentified = format.unidentified_tables().into_iter().map(Notice::NoIdentity);
+        for notice in unidentified.chain(format.warnings().into_iter().map(Notice::Warning)) {
+            if !self.warned.contains(&notice) {
+                self.stream.options.notify(&notice);
+                self.warned.push(notice);
+            }
+        }
     }
 
     pub fn check_cluster(&mut self, geometry: Geometry, holder: &str) -> Result<(), Error> {

@@ -119,11 +119,11 @@ impl Run<'_> {
             };
             let has_grown = reach.end > seen;
             if has_grown {
-                if !std::mem::replace(&mut is_told, true) {
+                if (reach.end > self.read || reach.end >= reach.server_end) && !std::mem::replace(&mut is_told, true) {
                     self.connections += 1;
                     tail.options.notify(&Notice::Streams(self.read));
                 }
-                (seen, self.server_end) = (reach.end, Some(reach.server_end));
+                (seen, self.server_end) = (reach.end, is_told.then_some(reach.server_end));
                 reader.go_on();
                 match self.take(&mut reader, self.until) {
                     Err(Exit::Unread(WalError::Recycled { .. })) => return Ok(Setback::Moved),
