@@ -1,8 +1,11 @@
 //! Changes to the catalogs themselves, to databases, and to the numbering of transactions.
 
+use std::fs;
+
 use super::{assert_every_seed, case, check, extremes};
 use crate::support::compare::assert_same_output;
 use crate::support::database::Database;
+use crate::support::process::give_to_server;
 use crate::support::{Cluster, Run, Seed, majors, walrow};
 
 const FOLLOWED: &str =
@@ -115,4 +118,62 @@ fn a_dropped_database_needs_a_catalog_from_before() {
     wal.to = pg.flushed_lsn();
     assert_same_output("before", "test_decoding", &expected, &wal.decode(Seed::Before, "test_decoding", &[]).bytes());
     wal.decode(Seed::Pgdata, "test_decoding", &[]).fails(1, &[&format!("there is no database {name}")]);
+}
+
+#[test]
+fn a_row_filter_that_is_stored_out_of_line_is_read_from_the_wal_and_from_files() {
+    let list = |from: u32| {
+        format!("(SELECT string_agg(quote_literal(md5(n::text)), ',') FROM generate_series({from}, {from} + 300) n)")
+    };
+    let script = format!(
+        "-- since: 15
+         CREATE TABLE t (v text PRIMARY KEY);
+         SELECT 'CREATE PUBLICATION everything FOR TABLE t WHERE (v IN (' || {} || '))' \\gexec
+         -- start
+         INSERT INTO t VALUES (md5('1')), (md5('1001'));
+         SELECT 'ALTER PUBLICATION everything SET TABLE t WHERE (v IN (' || {} || '))' \\gexec
+         INSERT INTO t VALUES (md5('2')), (md5('1002'))",
+        list(0),
+        list(1000)
+    );
+    let case = case(&script).seeds(&[Seed::Live, Seed::Before, Seed::Pgdata]);
+    let wal = case.record(*case.majors().last().unwrap());
+    let toast = wal.database.query("SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'pg_publication_rel'");
+    assert_ne!(wal.database.query(&format!("SELECT count(*) FROM {toast}")), "0");
+    wal.assert_same("pgoutput", &[]);
+}
+
+#[test]
+fn transaction_ids_may_wrap_around_between_the_range_and_the_seed() {
+    for major in extremes() {
+        let pg = Cluster::builder(major).start();
+        let database = pg.database();
+        database.query("VACUUM FREEZE");
+        pg.query("VACUUM FREEZE; SELECT pg_drop_replication_slot('keep_wal')");
+        pg.stop();
+        pg.command("pg_resetwal").args(["-x", "4294967270"]).arg(pg.data()).under_server_account().bytes();
+        let commit_log = pg.data().join("pg_xact/0FFF");
+        fs::write(&commit_log, vec![0; 256 << 10]).unwrap();
+        give_to_server(&commit_log);
+        pg.start();
+        let steps: String = (0..20)
+            .map(|n| format!("ALTER TABLE t ADD c{n} int DEFAULT {n}; INSERT INTO t VALUES ({n}); BEGIN; ALTER TABLE t DROP c{n}; ROLLBACK;"))
+            .collect();
+        let script = format!(
+            "CREATE TABLE t (id int PRIMARY KEY);
+             -- start
+             INSERT INTO t VALUES (-1); CHECKPOINT; {steps} DROP TABLE t"
+        );
+        let wal = case(&script).record_in(database);
+        assert_eq!(pg.query("SELECT txid_current() >> 32"), "1");
+        // The server's own decoding fails on this cluster, so the expected rows are spelt out.
+        let columns = |n: i32| (0..=n).map(|c| format!(" c{c}[integer]:{c}")).collect::<String>();
+        let expected: Vec<_> =
+            (-1..20).map(|n| format!("table public.t: INSERT: id[integer]:{n}{}", columns(n))).collect();
+        for seed in [Seed::Live, Seed::Before, Seed::Pgdata] {
+            let output = wal.decode(seed, "test_decoding", &[]).text();
+            let rows: Vec<_> = output.lines().filter(|line| line.starts_with("table")).collect();
+            assert_eq!(rows, expected, "{seed:?} on {major}");
+        }
+    }
 }

@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::{EVOLVING, assert_prints, decode, newest, save, small_segments};
+use crate::ddl::extremes;
 use crate::support::database::Database;
 use crate::support::process::command;
 use crate::support::{Case, Cluster, Run, Seed, majors, scratch, walrow};
@@ -122,4 +123,62 @@ fn a_catalog_in_several_segment_files_is_read_whole() {
     fs::write(file.with_extension("1"), &pages[8192..]).unwrap();
     fs::write(&file, &pages[..8192]).unwrap();
     assert_prints(&mut wal.decode(Seed::Pgdata, "test_decoding", &[]), &expected);
+}
+
+/// The range comes after the DDL here, so its rows are right only if the seed's own are.
+#[test]
+fn rows_are_judged_by_the_commit_log_and_multixacts_on_disk_and_in_the_wal() {
+    for (major, checkpoint) in extremes().into_iter().flat_map(|major| [(major, "CHECKPOINT"), (major, "")]) {
+        let pg = small_segments(major).start();
+        let database = pg.database();
+        database.play(&format!(
+            "CREATE TYPE e AS ENUM ('a', 'b', 'c'); CREATE TABLE t (e e, es e[]); CHECKPOINT;
+             -- on locker
+             BEGIN; SELECT FROM pg_type WHERE typname IN ('e', '_e', 'int4') FOR KEY SHARE;
+             -- on main
+             SET lock_timeout = '20s'; UPDATE pg_type SET typispreferred = true WHERE typname = 'e';
+             BEGIN; UPDATE pg_type SET typispreferred = true WHERE typname = '_e'; ROLLBACK;
+             SELECT FROM pg_type WHERE typname = 'int4' FOR SHARE;
+             -- on locker
+             COMMIT;
+             BEGIN; SAVEPOINT s; ALTER TABLE t ADD lost int; ROLLBACK TO s; ALTER TABLE t ADD kept int; COMMIT; {checkpoint}"
+        ));
+        let (file, from) = (scratch("saved").join("catalog"), pg.flushed_lsn());
+        save(&file).arg("--pgdata").arg(pg.data()).bytes();
+        let mut wal = Case::new("INSERT INTO t VALUES ('a', '{b,c}', 1)").record_in(database);
+        wal.from = wal.from.max(from);
+        assert_prints(decode(&wal, [pg.wal()]).arg("--catalog").arg(file), &wal.server("test_decoding", &[]));
+    }
+}
+
+#[test]
+fn a_base_backup_in_any_form_gives_the_catalog_of_a_database_since_dropped() {
+    for major in extremes() {
+        let (pg, tablespace) = (small_segments(major).start(), scratch("tablespace"));
+        pg.query(&format!("CREATE TABLESPACE far LOCATION '{}'", tablespace.display()));
+        let mapping = format!("-T{}={}", tablespace.display(), scratch("tablespace").display());
+        let mut forms = vec![vec![&*mapping], vec!["-Ft", "-Xnone"], vec!["-Ft", "-Z1"]];
+        if major >= 17 {
+            forms.extend([vec!["-Ft", "--compress=lz4"], vec!["-Ft", "-Xfetch", "--compress=zstd:1"]]);
+        }
+        let mut backups = Vec::new();
+        let wal = Case::new(EVOLVING).record_with(Database::create(&pg, "TABLESPACE far"), |database| {
+            backups.extend(forms.iter().map(|form| pg.base_backup(form)));
+            database.query("INSERT INTO u VALUES (3); ALTER TABLE u DROP m; INSERT INTO u VALUES (4)");
+        });
+        let expected = wal.server("test_decoding", &[]);
+        pg.query(&format!("DROP DATABASE {}", wal.database.name));
+        pg.flushed_lsn();
+        for (backup, form) in backups.iter().zip(forms) {
+            assert_prints(decode(&wal, [pg.wal()]).arg("--pgdata").arg(backup), &expected);
+            let mut alone = walrow();
+            alone.arg("decode").arg("--pgdata").arg(backup);
+            if form.contains(&"-Xnone") {
+                alone.fails(1, &["not consistent without the WAL"]);
+            } else {
+                assert!(alone.exits(0).1.contains("starting at LSN"));
+            }
+        }
+        assert_prints(decode(&wal, [pg.wal()]).arg("--pgdata").arg(backups[2].join("base.tar.gz")), &expected);
+    }
 }
