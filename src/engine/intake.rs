@@ -118,10 +118,10 @@ impl Stream<'_> {
             }
             Operation::MultiInsert(insert) if is_logical && !insert.flags.is_logical() => return Ok(()),
             Operation::MultiInsert(insert) => {
-                for (tuple, index) in insert.tuples().zip(0..) {
+                for (tuple, index) in insert.tuples().zip(0u32..) {
                     let (offset, tuple) = tuple?;
                     let flags = Flags::NONE
-                        .with(Flags::MID_BATCH, !insert.flags.is_last_in_multi() || index + 1 < insert.count);
+                        .with(Flags::MID_BATCH, !insert.flags.is_last_in_multi() || index + 1 < insert.count.into());
                     let new = tuples.new_tuple(tuple, true, Tid { offset, ..tid });
                     push(Entry { flags, index, new, ..entry(EntryKind::Insert) })?;
                 }

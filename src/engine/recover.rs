@@ -62,7 +62,7 @@ impl Replay<'_> {
             return Ok(());
         };
         let delete = Entry { flags: Flags::OLD_FROM_PAGE, ..Entry::new(EntryKind::Delete, lsn, xid) };
-        let (mut scan, mut entries, mut index) = (self.heaps.scan(file, lsn)?, Vec::new(), 0u16);
+        let (mut scan, mut entries, mut index) = (self.heaps.scan(file, lsn)?, Vec::new(), 0u32);
         // The values that have been gathered so far belong to the row that comes after these.
         let waiting = self.set_values_aside();
         while self.heaps.next_page(&mut scan, |tuple| Entry { old: tuple.0, ..delete }.write(&mut entries))? {

@@ -267,7 +267,7 @@ impl Format for Json {
             let unchanged = new.values().enumerate().filter(|(_, value)| matches!(value, Value::Unchanged));
             name_list(&names.columns, unchanged.map(|(index, _)| index), line);
         }
-        self.finish(transaction, change.xid, change.lsn, change.index.into(), out)
+        self.finish(transaction, change.xid, change.lsn, change.index, out)
     }
 
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {

@@ -91,7 +91,7 @@ pub(crate) struct Entry<'a> {
     pub kind: EntryKind,
     pub flags: Flags,
     /// Which of its record's rows this is.
-    pub index: u16,
+    pub index: u32,
     pub lsn: Lsn,
     /// The subtransaction.
     pub xid: Xid,
@@ -103,7 +103,7 @@ pub(crate) struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    const HEADER: usize = 32;
+    const HEADER: usize = 34;
 
     #[inline]
     pub fn new(kind: EntryKind, lsn: Lsn, xid: Xid) -> Self {
@@ -128,15 +128,16 @@ impl<'a> Entry<'a> {
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-        let small = u32::from(self.kind as u8) | u32::from(self.flags.0) << 8 | u32::from(self.index) << 16;
+        
         let words = [
             pair(self.new.len() as u32, self.old.len() as u32),
             self.lsn.0,
             pair(self.tablespace.0, self.file.0),
-            pair(self.xid.0, small),
+            pair(self.xid.0, self.index),
         ];
         out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
-        out.extend_from_slice(self.new);
+        out.extend_from_slice(&[self.kind as u8, self.flags.0]);
+out.extend_from_slice(self.new);
         if !self.old.is_empty() {
             out.extend_from_slice(self.old);
         }
@@ -149,8 +150,8 @@ impl<'a> Entry<'a> {
         let mut header = Cursor::new(data.take(Self::HEADER).ok()?);
         let (new_len, old_len, lsn) = (header.u32().ok()?, header.u32().ok()?, Lsn(header.u64().ok()?));
         let (tablespace, file, xid) = (Oid(header.u32().ok()?), Oid(header.u32().ok()?), Xid(header.u32().ok()?));
-        let (kind, flags, index) =
-            (*KINDS.get(usize::from(header.u8().ok()?))?, Flags(header.u8().ok()?), header.u16().ok()?);
+        let (index, [kind, flags]) = (header.u32().ok()?, header.array().ok()?);
+        let (kind, flags) = (*KINDS.get(usize::from(kind))?, Flags(flags));
         let (new, old) = (data.take(new_len as usize).ok()?, data.take(old_len as usize).ok()?);
         *bytes = data.rest();
         Some(Self { kind, flags, index, lsn, xid, tablespace, file, new, old })

@@ -118,7 +118,7 @@ pub struct RowChange<'a> {
     /// The start of the record.
     pub lsn: Lsn,
     /// Which of that record's rows this is: COPY writes many to a record.
-    pub index: u16,
+    pub index: u32,
     /// The subtransaction that did it.
     pub xid: Xid,
     /// The row before, as far as it is known: the replica identity, which an update has only if it changed, or with
