@@ -25,7 +25,8 @@ impl Observer for Bar {
     }
 
     fn notice(&self, notice: &Notice) {
-        self.0.suspend(|| say("note", notice));
+        let kind = if matches!(notice, Notice::Unrepresentable(_)) { "warning" } else { "note" };
+        self.0.suspend(|| say(kind, notice));
     }
 }
 

@@ -34,6 +34,7 @@ pub(super) fn session(seed: &Seed, options: &Options) -> Result<Arc<Session>, Er
     })?;
     let mut session = Session::new(seed.major, encoding, &options.settings, &options.printers)?;
     session.database = seed.database;
+    session.database_name = seed.database_row().map(|database| database.datname.to_vec()).unwrap_or_default();
     Ok(Arc::new(session))
 }
 

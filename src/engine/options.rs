@@ -154,6 +154,8 @@ pub enum Notice {
         /// Where the values begin, if anywhere.
         until: Option<Lsn>,
     },
+    /// The format cannot carry some values, as this text says.
+    Unrepresentable(String),
     /// The format left out updates or deletes of this table, as its plugin does where there is no replica identity.
     NoIdentity(String),
     /// No timeline was given, and the newest leaves this earlier one at this LSN, within the range.
@@ -204,6 +206,7 @@ impl fmt::Display for Notice {
                 write!(f, "following timeline {timeline}, which branches off at LSN {lsn}")
             }
             Self::Retries { cause, delay } => write!(f, "trying again in {delay:?}: {cause}"),
+            Self::Unrepresentable(what) => f.write_str(what),
             Self::NoIdentity(table) => write!(
                 f,
                 "table {table} has no replica identity, so this format leaves out its updates and deletes; use \

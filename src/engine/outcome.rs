@@ -122,6 +122,7 @@ impl Stream<'_> {
             origin,
             gid: gid.to_vec(),
             is_streamed: open.is_streamed,
+            snapshot_row: None,
         }
     }
 

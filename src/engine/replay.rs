@@ -45,6 +45,7 @@ pub(super) struct Replay<'a> {
     pub heaps: Heaps,
     pub batch: Batch,
     spare: Vec<Batch>,
+    observer: Option<Arc<dyn super::Observer>>,
     pub has_gap: bool,
     assume_catalog: bool,
     wants_invalidations: bool,
@@ -96,6 +97,7 @@ impl<'a> Replay<'a> {
             heaps,
             consumer,
             spare: Vec::new(),
+            observer: options.observer.clone(),
             has_gap: has_gap && !options.assume_catalog,
             assume_catalog: options.assume_catalog,
             xid: Xid::INVALID,
@@ -491,6 +493,9 @@ impl<'a> Replay<'a> {
             };
             let name = self.name_for(shortfall, &batch.tables[table]);
             *self.shortfalls.entry((name, shortfall)).or_default() += count;
+        }
+        for notice in self.tables.format.new_warnings().into_iter().map(super::Notice::Unrepresentable) {
+            self.observer.iter().for_each(|observer| observer.notice(&notice));
         }
         batch.clear();
         self.spare.push(batch);

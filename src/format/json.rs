@@ -1,7 +1,9 @@
 //! walrow's own format: one JSON object a line, in UTF-8, that loses nothing. docs/formats.md describes it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use super::record::{self, Position, Topics};
 use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, integer};
 use crate::base::{Lsn, Timestamp, Xid};
 use crate::catalog::{Relation, View};
@@ -16,9 +18,15 @@ pub(super) struct Json {
     needs: Needs,
     include_transactions: bool,
     only_local: bool,
+    is_keyed: bool,
+    topics: Topics,
 }
 
+/// A line's topic, and where in the output its key is.
+type Route<'a> = (&'a str, Range<usize>);
+
 struct Names {
+    topic: String,
     /// `,"schema":"public","table":"t"`
     table: Vec<u8>,
     /// `,"name":`
@@ -30,7 +38,8 @@ struct Names {
 impl Json {
     pub fn new(options: &FormatOptions, session: Arc<Session>) -> Result<Self, OptionError> {
         let needs = Needs { messages: true, schema_changes: true, ..Needs::default() };
-        let mut this = Self { session, needs, include_transactions: false, only_local: false };
+        let (is_keyed, topics) = (options.is_keyed, Topics::default());
+        let mut this = Self { session, needs, include_transactions: false, only_local: false, is_keyed, topics };
         for option in options.iter() {
             let setting =
                 match option.name {
@@ -38,9 +47,14 @@ impl Json {
                     "include-messages" => &mut this.needs.messages,
                     "include-schema-changes" => &mut this.needs.schema_changes,
                     "only-local" => &mut this.only_local,
+                    "topic.prefix" => {
+                        this.topics = Topics::new(option)?;
+                        continue;
+                    }
+                    "stream-changes" if is_keyed => return Err(option.invalid("Kafka takes only committed changes")),
                     "stream-changes" => &mut this.needs.streaming,
                     _ => return Err(option.unknown(
-                        "include-transactions, include-messages, include-schema-changes, only-local, stream-changes",
+                        "include-transactions, include-messages, include-schema-changes, only-local, stream-changes, topic.prefix",
                     )),
                 };
             *setting = option.boolean(true)?;
@@ -53,21 +67,17 @@ impl Json {
         self.session.json_string(text, out);
     }
 
-    /// A name that has to be a string. One with no UTF-8 form is written as `\x` and its bytes in hex.
-    fn key(&self, name: &[u8]) -> Vec<u8> {
-        let mut key = Vec::new();
-        self.session.json_string(name, &mut key);
-        if key.starts_with(b"{") {
-            key = br#""\\x"#.to_vec();
-            escape::hex(name, &mut key);
-            key.push(b'"');
-        }
-        key
-    }
-
     /// Says which transaction a line is of, and where in it, and closes the object.
     #[inline]
-    fn finish(&self, transaction: &Transaction, xid: Xid, lsn: Lsn, index: u32, out: &mut Output) -> Printed {
+    fn finish(
+        &self,
+        transaction: &Transaction,
+        xid: Xid,
+        lsn: Lsn,
+        index: u32,
+        (topic, key): Route<'_>,
+        out: &mut Output,
+    ) -> Printed {
         let line = &mut out.bytes;
         line.extend_from_slice(br#","xid":"#);
         integer(transaction.xid.0, line);
@@ -87,17 +97,15 @@ impl Json {
             integer(origin.id, line);
             origin.name.as_ref().inspect(|name| self.text(r#","origin":"#, name, line));
         }
-        // What stands outside any commit sorts by its own LSN.
-        let (order, lsn) = if transaction.commit_lsn == Lsn(0) && !transaction.is_streamed {
-            (lsn, Lsn(0))
-        } else {
-            (transaction.commit_lsn, lsn)
-        };
-        let mut position = *br#","position":"0000000000000000-0000000000000000-00000000"}"#;
-        position[13..29].copy_from_slice(&hex(order.0));
-        position[30..46].copy_from_slice(&hex(lsn.0));
-        position[47..55].copy_from_slice(&hex(index.into())[8..]);
-        line.extend_from_slice(&position);
+        let position = Position::new(transaction, lsn, index);
+        line.extend_from_slice(br#","position":""#);
+        line.extend_from_slice(&position.0);
+        line.extend_from_slice(br#""}"#);
+        if self.is_keyed {
+            record::end_value(line);
+            line.extend_from_within(key);
+            record::end_key(topic, position, 0, line);
+        }
         out.end()
     }
 
@@ -129,11 +137,16 @@ fn open(operation: &str, out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-#[inline]
-fn hex(number: u64) -> [u8; 16] {
-    let mut digits = [0; 16];
-    escape::hex_into(&number.to_be_bytes(), &mut digits);
-    digits
+/// A name that has to be a string. One with no UTF-8 form is written as `\x` and its bytes in hex.
+pub(super) fn key(name: &[u8], session: &Session) -> Vec<u8> {
+    let mut key = Vec::new();
+    session.json_string(name, &mut key);
+    if key.starts_with(b"{") {
+        key = br#""\\x"#.to_vec();
+        escape::hex(name, &mut key);
+        key.push(b'"');
+    }
+    key
 }
 
 /// RFC 3339 in UTC, which all rows of a transaction share.
@@ -203,10 +216,18 @@ impl Format for Json {
     }
 
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
-        let table =
-            [br#","schema":"#, &self.key(relation.schema())[..], br#","table":"#, &self.key(relation.name())].concat();
-        let columns: Vec<_> =
-            relation.columns.iter().map(|column| [b",", &self.key(column.name())[..], b":"].concat()).collect();
+        let table = [
+            br#","schema":"#,
+            &key(relation.schema(), &self.session)[..],
+            br#","table":"#,
+            &key(relation.name(), &self.session),
+        ]
+        .concat();
+        let columns: Vec<_> = relation
+            .columns
+            .iter()
+            .map(|column| [b",", &key(column.name(), &self.session)[..], b":"].concat())
+            .collect();
         let (mut definition, mut name) = (br#""columns":["#.to_vec(), Vec::new());
         for (index, (column, label)) in relation.columns.iter().zip(&columns).enumerate() {
             name.clear();
@@ -235,18 +256,20 @@ impl Format for Json {
             _ => "default",
         };
         self.text(r#","replica_identity":"#, identity.as_bytes(), &mut definition);
-        Ok(Box::new(Names { table, columns, definition }))
+        Ok(Box::new(Names { topic: self.topics.of_table(relation, &self.session), table, columns, definition }))
     }
 
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
         let (names, line) = (table.prepared::<Names>(), out.begin(change.lsn));
         line.extend_from_slice(match change.action {
+            Action::Insert if transaction.snapshot_row.is_some() => br#"{"op":"read""#,
             Action::Insert => br#"{"op":"insert""#,
             Action::Update => br#"{"op":"update""#,
             Action::Delete => br#"{"op":"delete""#,
         });
         line.extend_from_slice(&names.table);
         line.extend_from_slice(br#","key":"#);
+        let mut key = line.len()..line.len();
         match change.new.or(change.old).filter(|_| !change.relation.key().is_empty()) {
             Some(latest) => {
                 // A key that is stored out of line is logged with the old row.
@@ -255,6 +278,7 @@ impl Format for Json {
                     (value, _) => value,
                 };
                 object(names, change.relation.key().iter().map(|&index| (index, value(index))), line)?;
+                key.end = line.len();
             }
             None => line.extend_from_slice(b"null"),
         }
@@ -267,7 +291,7 @@ impl Format for Json {
             let unchanged = new.values().enumerate().filter(|(_, value)| matches!(value, Value::Unchanged));
             name_list(&names.columns, unchanged.map(|(index, _)| index), line);
         }
-        self.finish(transaction, change.xid, change.lsn, change.index, out)
+        self.finish(transaction, change.xid, change.lsn, change.index, (&names.topic, key), out)
     }
 
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
@@ -282,7 +306,14 @@ impl Format for Json {
                         format!(r#","cascade":{},"restart_identity":{}"#, truncate.cascade, truncate.restart_identity)
                             .bytes(),
                     );
-                    self.finish(transaction, truncate.xid, truncate.lsn, index, out)
+                    self.finish(
+                        transaction,
+                        truncate.xid,
+                        truncate.lsn,
+                        index,
+                        (&table.prepared::<Names>().topic, 0..0),
+                        out,
+                    )
                 });
             }
             Event::Message(message) => {
@@ -296,11 +327,18 @@ impl Format for Json {
                 self.text(r#","prefix":"#, message.prefix, line);
                 self.text(r#","content":"#, message.content, line);
                 // Its LSN is its record's end, where the next change may start.
-                return self.finish(transaction, xid, Lsn(message.lsn.0 - 1), 0, out);
+                return self.finish(transaction, xid, Lsn(message.lsn.0 - 1), 0, (&self.topics.message, 0..0), out);
             }
             Event::Schema(change) => {
                 self.schema_change(change, out.begin(change.lsn));
-                return self.finish(transaction, change.xid, change.lsn, change.index, out);
+                return self.finish(
+                    transaction,
+                    change.xid,
+                    change.lsn,
+                    change.index,
+                    (&self.topics.schema, 0..0),
+                    out,
+                );
             }
             Event::Begin | Event::BeginPrepare if self.include_transactions => ("begin", xid, Lsn(0)),
             Event::Commit if self.include_transactions => ("commit", xid, end),
@@ -316,6 +354,6 @@ impl Format for Json {
         if !transaction.gid.is_empty() {
             self.text(r#","gid":"#, &transaction.gid, line);
         }
-        self.finish(transaction, xid, lsn, 0, out)
+        self.finish(transaction, xid, lsn, 0, (&self.topics.transaction, 0..0), out)
     }
 }

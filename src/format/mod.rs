@@ -4,10 +4,12 @@
 //! Whatever depends on what came before (BEGIN, Relation messages, separators) is added by one instance that sees
 //! everything in order.
 
+mod debezium;
 mod json;
 mod options;
 mod output;
 mod pgoutput;
+pub(crate) mod record;
 pub(crate) mod sql;
 mod test_decoding;
 mod wal2json;
@@ -81,6 +83,11 @@ pub(crate) trait Format: Send + Sync {
         Vec::new()
     }
 
+    /// What the user should know of values that this format cannot carry, and has not been told by an earlier call.
+    fn new_warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Prints what has to come before a run of rows, and returns the part of the run to print after that.
     fn before_rows<'a>(
         &mut self,
@@ -118,13 +125,15 @@ impl FormatOptions {
             FormatName::Pgoutput => Box::new(pgoutput::Pgoutput::new(self, session)?),
             FormatName::TestDecoding => Box::new(test_decoding::TestDecoding::new(self, session)?),
             FormatName::Wal2json => wal2json::build(self, session)?,
+            FormatName::Debezium => Box::new(debezium::Debezium::new(self, session)?),
             FormatName::Sql => Box::new(sql::Sql::new(self, session)?),
         })
     }
 
     /// The session that the format's values are printed under, given the one that the user's settings make.
     pub(crate) fn session(&self, asked: &Arc<Session>) -> Result<Arc<Session>, SettingError> {
-        Ok(if self.name == FormatName::Sql { Arc::new(asked.portable()?) } else { Arc::clone(asked) })
+        let is_fixed = matches!(self.name, FormatName::Sql | FormatName::Debezium);
+        Ok(if is_fixed { Arc::new(asked.portable()?) } else { Arc::clone(asked) })
     }
 }
 

@@ -19,6 +19,8 @@ pub enum FormatName {
     /// What the wal2json plugin prints
     #[value(name = "wal2json")]
     Wal2json,
+    /// The change events of Debezium's PostgreSQL connector
+    Debezium,
     /// A psql script that replays the changes on another database
     Sql,
 }
@@ -39,6 +41,8 @@ pub struct FormatOptions {
     pub options: Vec<(String, Option<String>)>,
     /// How messages are set apart.
     pub framing: Framing,
+    /// Whether messages carry a topic, a key and a position, as `record` describes.
+    pub(crate) is_keyed: bool,
 }
 
 impl FormatOptions {

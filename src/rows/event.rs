@@ -27,6 +27,8 @@ pub struct Transaction {
     pub gid: Vec<u8>,
     /// Whether its changes come in blocks, between [`Event::StreamStart`] and [`Event::StreamStop`].
     pub is_streamed: bool,
+    /// If it stands for the rows that a snapshot read, how many changes have come before this one.
+    pub(crate) snapshot_row: Option<u64>,
 }
 
 /// A replication origin.

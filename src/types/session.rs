@@ -19,6 +19,7 @@ pub(crate) struct Session {
     /// The database that it is connected to.
     pub database: Oid,
     encoding: Encoding,
+    pub database_name: Vec<u8>,
     /// With the monetary symbols in the database's encoding.
     pub(super) settings: Settings,
     pub(super) printers: Printers,
@@ -54,6 +55,7 @@ impl Session {
             database: Oid::INVALID,
             grammar: major,
             encoding,
+            database_name: Vec::new(),
             settings: settings.clone(),
             printers: printers.clone(),
             search_path: Vec::new(),
@@ -76,6 +78,7 @@ impl Session {
     pub fn portable(&self) -> Result<Self, SettingError> {
         Ok(Self {
             grammar: Major(u8::MAX),
+            database_name: self.database_name.clone(),
             ..Self::new(self.major, self.encoding, &Settings::default(), &self.printers)?
         })
     }

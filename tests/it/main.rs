@@ -10,6 +10,7 @@ mod backup;
 mod connect;
 mod damage;
 mod ddl;
+mod debezium;
 mod decode;
 mod follow;
 mod harness;
