@@ -49,7 +49,7 @@ pub use rows::{
     Action, Datum, Event, Message, Origin, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Transaction,
     Truncate, Value,
 };
-pub use sink::{Sink, SinkUrl};
+pub use sink::{KafkaUrl, Sink, SinkUrl};
 pub use source::SourceError;
 pub use types::{Printers, SettingError, Settings};
 pub use wal::{Fault, WalError};

@@ -22,7 +22,7 @@ pub struct Follow {
     /// The folder in which the position is kept
     #[arg(long, value_name = "DIR")]
     state: PathBuf,
-    /// Where the changes go: stdout or file:DIR
+    /// Where the changes go: stdout, file:DIR or kafka://HOST:PORT
     #[arg(long, value_name = "URL", default_value = "stdout")]
     sink: String,
     /// The size from which file:DIR begins a new file
@@ -37,6 +37,9 @@ pub struct Follow {
     /// Go on though the format, the filters or the kind of sink differ from the last run's
     #[arg(long)]
     reconfigure: bool,
+    /// On the first run, deliver the existing rows before the changes
+    #[arg(long, help_heading = "Selection")]
+    snapshot: bool,
     /// On the first run, start with the transactions that commit at or after this LSN or time [default: now]
     #[arg(long, value_name = "LSN|TIME", help_heading = "Selection")]
     from: Option<Bound>,
@@ -67,6 +70,7 @@ impl Follow {
         let mut follower = Follower::new(options, self.state);
         (follower.format, follower.slot, follower.metrics) = (format, self.slot, self.metrics);
         (follower.rotate_size, follower.reconfigure) = (self.rotate_size as u64, self.reconfigure);
+        follower.snapshot = self.snapshot;
         for signal in [SIGTERM, SIGINT] {
             // A second signal does not wait for the transaction that is being written.
             flag::register_conditional_default(signal, Arc::clone(&follower.stop)).map_err(Error::Thread)?;
@@ -94,6 +98,9 @@ impl Observer for Log {
             Notice::Streams(lsn) => log("info", "streaming", &[("lsn", lsn)], notice),
             Notice::ReadArchive(from, to) => log("info", "archive", &[("from", from), ("lsn", to)], notice),
             Notice::Timeline(timeline, lsn) => log("info", "timeline", &[("timeline", timeline), ("lsn", lsn)], notice),
+            Notice::Snapshot { lsn, is_redo, .. } => {
+                log(if *is_redo { "warn" } else { "info" }, "snapshot", &[("lsn", lsn)], notice)
+            }
             Notice::Metrics(address) => log("info", "metrics", &[("address", address)], notice),
             Notice::Awaits(xid) => log("warn", "waiting", &[("xid", xid)], notice),
             Notice::Retries { delay, .. } => log("warn", "retrying", &[("delay_ms", &delay.as_millis())], notice),

@@ -49,6 +49,12 @@ pub enum Error {
     )]
     NoCut { lsn: Lsn },
 
+    #[error(
+        "the snapshot cannot read {what}\n{source}\n\
+         note: the role needs SELECT on each table, and BYPASSRLS if one has row-level security; --table chooses tables"
+    )]
+    Snapshot { what: String, source: crate::pgwire::ConnectionError },
+
     #[error("LSN {lsn}: {what} cannot be printed\n{source}")]
     Print { lsn: Lsn, what: String, source: PrintError },
 
@@ -95,7 +101,7 @@ pub enum Error {
     #[error("{}: {problem}\ncause: {cause}\nremedy: {remedy}", path.display())]
     State { path: std::path::PathBuf, problem: &'static str, cause: String, remedy: &'static str },
 
-    #[error("the output cannot be written\ncause: {0}\nremedy: check the free space, and rerun")]
+    #[error("the output cannot be written\ncause: {0}\nremedy: {remedy}, and rerun", remedy = output_remedy(.0))]
     Output(#[source] io::Error),
 
     #[error("a thread cannot be started\ncause: {0}\nremedy: raise the limit on processes or on memory")]
@@ -104,6 +110,11 @@ pub enum Error {
     /// What the caller's own function returned.
     #[error(transparent)]
     Visitor(Box<dyn std::error::Error + Send + Sync>),
+}
+
+/// An error of no known kind is a sink's own, and says what is wrong.
+fn output_remedy(error: &io::Error) -> &'static str {
+    if error.kind() == io::ErrorKind::Other { "put that right" } else { "check the free space" }
 }
 
 impl Error {

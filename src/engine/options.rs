@@ -154,6 +154,14 @@ pub enum Notice {
         /// Where the values begin, if anywhere.
         until: Option<Lsn>,
     },
+    /// The existing rows are being read.
+    #[non_exhaustive]
+    Snapshot {
+        /// Where the changes that they lack begin.
+        lsn: Lsn,
+        /// Whether the sink may still hold rows of an earlier attempt.
+        is_redo: bool,
+    },
     /// The format cannot carry some values, as this text says.
     Unrepresentable(String),
     /// The format left out updates or deletes of this table, as its plugin does where there is no replica identity.
@@ -206,6 +214,12 @@ impl fmt::Display for Notice {
                 write!(f, "following timeline {timeline}, which branches off at LSN {lsn}")
             }
             Self::Retries { cause, delay } => write!(f, "trying again in {delay:?}: {cause}"),
+            Self::Snapshot { lsn, is_redo: false } => write!(f, "reading the rows that exist at LSN {lsn}"),
+            Self::Snapshot { lsn, .. } => write!(
+                f,
+                "redoing an interrupted snapshot at LSN {lsn}: a truncate of each table comes first, and voids the rows \
+                 that were sent before"
+            ),
             Self::Unrepresentable(what) => f.write_str(what),
             Self::NoIdentity(table) => write!(
                 f,

@@ -4,6 +4,7 @@ mod delivery;
 mod metrics;
 mod shape;
 mod slot;
+mod snapshot;
 mod state;
 mod status;
 
@@ -61,6 +62,8 @@ pub struct Follower {
     pub rotate_size: u64,
     /// Goes on though the format, the filters or the kind of sink are not those of the last run.
     pub reconfigure: bool,
+    /// On the first run, delivers the existing rows before the changes.
+    pub snapshot: bool,
     /// Set it, from any thread, to have the run save and return.
     pub stop: Arc<AtomicBool>,
 }
@@ -69,7 +72,17 @@ impl Follower {
     /// With the defaults of the command.
     pub fn new(options: Options, state: impl Into<PathBuf>) -> Self {
         let (format, slot, metrics, stop) = Default::default();
-        Self { options, format, state: state.into(), slot, metrics, rotate_size: 64 << 20, reconfigure: false, stop }
+        Self {
+            options,
+            format,
+            state: state.into(),
+            slot,
+            metrics,
+            rotate_size: 64 << 20,
+            reconfigure: false,
+            snapshot: false,
+            stop,
+        }
     }
 
     /// Follows into a built-in sink, until it is stopped or reaches [`Options::to`].
@@ -77,8 +90,9 @@ impl Follower {
     /// # Errors
     /// If it cannot go on and waiting would not help. The state is then sound, and a later run goes on from it.
     pub fn run(&self, sink: &SinkUrl) -> Result<Report, Error> {
-        let (format, rotate_size) = (&self.format, self.rotate_size);
-        self.follow(sink.kind(), |mark| sink.open(&Opening { mark, format, rotate_size }))
+        let this = Self { format: sink.adapt(&self.format)?, ..self.clone() };
+        let (format, rotate_size, observer) = (&this.format, self.rotate_size, self.options.observer.as_ref());
+        this.follow(sink.kind(), |mark| sink.open(&Opening { mark, format, rotate_size, stop: &self.stop, observer }))
     }
 
     /// Follows into a sink of your own. `open` gets the mark of the last [`Sink::commit`] that was saved, or `None` on
@@ -115,16 +129,20 @@ impl Follower {
                 (open(is_same_sink.then_some(&state.mark))?, state, Vec::new())
             }
             None => {
-                let mut sink = open(None)?;
-                let Some((bookmark, losses)) = self.first_run(&tail, slot.as_ref(), &mut *sink)? else {
+                let mut sink = open(self.interrupted_snapshot(sink_kind)?.as_deref().filter(|mark| !mark.is_empty()))?;
+                let Some((mut bookmark, losses)) = self.first_run(&tail, slot.as_ref())? else {
                     return Ok(Report::default());
                 };
+                if self.snapshot && !self.take_snapshot(server, (&folder, sink_kind), &mut *sink, &mut bookmark)? {
+                    return Ok(Report::default());
+                }
                 let (server_end, current_at) = (bookmark.position, self.options.from.map_or(now(), |_| Timestamp(0)));
                 (sink, State { shape, mark: Vec::new(), bookmark, saved_at: now(), server_end, current_at }, losses)
             }
         };
         (state.mark, state.saved_at) = (sink.commit().map_err(Error::Output)?, now());
         folder.save(&state)?;
+        snapshot::forget(&self.state);
 
         let bookmark = state.bookmark.clone();
         self.options.notify(&Notice::Follows(bookmark.position));
@@ -135,12 +153,7 @@ impl Follower {
     }
 
     /// Decides where to start. No state is saved until this returns, so a run that is killed here is done again.
-    fn first_run(
-        &self,
-        tail: &Tail<'_>,
-        slot: Option<&Slot<'_>>,
-        _sink: &mut dyn Sink,
-    ) -> Result<Option<Start>, Error> {
+    fn first_run(&self, tail: &Tail<'_>, slot: Option<&Slot<'_>>) -> Result<Option<Start>, Error> {
         slot.map(Slot::create).transpose()?;
         let from = self.options.from;
         let start = tail.start(from, &mut || !self.stop.load(Ordering::Relaxed))?;
@@ -159,6 +172,9 @@ impl Follower {
                 usage("follow keeps to the server's timeline and skips nothing: use decode for that")
             }
             Options { backup: Some(_), .. } => usage("follow reads no --backup: use decode for that"),
+            Options { from: Some(_), .. } if self.snapshot => {
+                usage("--snapshot decides where the changes begin: leave out --from")
+            }
             Options { two_phase_at: Some(_), .. } => usage("follow keeps --two-phase-at in its state: use --two-phase"),
             _ if !self.slot.as_deref().is_none_or(is_slot_name) => {
                 usage("--slot takes up to 63 lower-case letters, digits and underscores")

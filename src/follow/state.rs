@@ -87,7 +87,7 @@ impl State {
     }
 }
 
-fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
+pub(super) fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
     |error| Error::State {
         path: path.to_owned(),
         problem: "the state cannot be kept there",

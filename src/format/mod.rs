@@ -42,6 +42,8 @@ pub(crate) struct Needs {
     pub vanished_rows: bool,
     /// An old row may lack the out-of-line values that its update left alone, and that is no loss.
     pub only_changed_values: bool,
+    /// It asks values for their binary form.
+    pub binary_values: bool,
     /// Changes with no tuples, to be counted and never read.
     pub counts_only: bool,
     /// With no start given, everything from the first redo point on, even if some transaction is then incomplete.

@@ -2,6 +2,8 @@
 //!
 //! Invariant: each call reads on to ReadyForQuery, after an error too, so the next call starts in step.
 
+use std::ops::ControlFlow;
+
 use super::error::{Fault, Peer, report_field};
 use super::framing::{Wire, data_row, without_nul};
 use super::settings::Settings;
@@ -69,7 +71,7 @@ impl Connection {
     pub fn execute(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Vec<u8>>, ConnectionError> {
         let mut details = Vec::new();
         self.explained(|this| {
-            this.send_extended(sql, parameters)?;
+            this.send_extended(sql.as_bytes(), parameters, &[])?;
             this.until_ready(|tag, body| {
                 if tag == b'N' {
                     details.extend(report_field(body, b'D').map(<[u8]>::to_vec));
@@ -78,6 +80,23 @@ impl Connection {
             })
         })?;
         Ok(details)
+    }
+
+    /// Runs one statement, and hands the body of each DataRow to `visit` as it arrives. `binary` says of each column
+    /// whether to send it in binary. If `visit` breaks, that is an error, and the connection is of no more use.
+    pub fn for_each_row(
+        &mut self,
+        sql: &[u8],
+        binary: &[bool],
+        mut visit: impl FnMut(&[u8]) -> ControlFlow<()>,
+    ) -> Result<(), ConnectionError> {
+        self.explained(|this| {
+            this.send_extended(sql, &[], binary)?;
+            this.until_ready(|tag, body| match tag {
+                b'D' if visit(body).is_break() => Err(Fault::unexpected(tag)),
+                _ => Ok(()),
+            })
+        })
     }
 
     pub(super) fn explained<T>(
@@ -92,7 +111,7 @@ impl Connection {
         self.wire.flush()
     }
 
-    fn send_extended(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> std::io::Result<()> {
+    fn send_extended(&mut self, sql: &[u8], parameters: &[Parameter<'_>], binary: &[bool]) -> std::io::Result<()> {
         const UNNAMED: &[u8] = b"\0";
         let count = u16::try_from(parameters.len()).map_err(std::io::Error::other)?.to_be_bytes();
         let (mut types, mut formats, mut values) = (Vec::new(), Vec::new(), Vec::new());
@@ -102,8 +121,11 @@ impl Connection {
             values.extend((parameter.value.len() as u32).to_be_bytes());
             values.extend_from_slice(parameter.value);
         }
-        self.wire.send(b'P', &[UNNAMED, without_nul(sql.as_bytes())?, b"\0", &count, &types])?;
-        self.wire.send(b'B', &[UNNAMED, UNNAMED, &count, &formats, &count, &values, &0u16.to_be_bytes()])?;
+        let columns = u16::try_from(binary.len()).map_err(std::io::Error::other)?;
+        let results: Vec<_> =
+            [columns].into_iter().chain(binary.iter().map(|&is| is.into())).flat_map(u16::to_be_bytes).collect();
+        self.wire.send(b'P', &[UNNAMED, without_nul(sql)?, b"\0", &count, &types])?;
+        self.wire.send(b'B', &[UNNAMED, UNNAMED, &count, &formats, &count, &values, &results])?;
         self.wire.send(b'E', &[UNNAMED, &0u32.to_be_bytes()])?;
         self.wire.send(b'S', &[])?;
         self.wire.flush()

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Action, Row, RowChange, Table};
-use crate::base::{Malformed, Oid};
+use crate::base::{Lsn, Malformed, Oid, Xid};
 use crate::catalog::{Column, Relation, Var};
 use crate::reorder::{Entry, EntryKind, Flags};
 use crate::tuple::{Compressed, Deformer, Stored, ToastPointer, Tuple};
@@ -183,6 +183,37 @@ impl<'a> Cells<'a> {
         let (old, new) = (old.map(|_| row(&self.old)), has_new.then(|| row(&self.new)));
         let is_old_lost = self.shortfalls.contains(&Shortfall::OldRow);
         Ok(RowChange { action, relation, lsn: entry.lsn, index: entry.index, xid: entry.xid, old, new, is_old_lost })
+    }
+
+    /// Begins a row that comes from a query, and not from the log.
+    pub fn start_fetched(&mut self) {
+        self.new.clear();
+        self.scratch.clear();
+    }
+
+    /// Adds its next column: null, or what `datum` appends.
+    pub fn push_fetched(&mut self, datum: Option<impl FnOnce(&mut Vec<u8>)>) {
+        let start = self.scratch.len();
+        self.new.push(datum.map_or(Cell::Null, |append| {
+            append(&mut self.scratch);
+            Cell::Scratch { start, len: (self.scratch.len() - start) as u32 }
+        }));
+    }
+
+    /// That row, as an insert.
+    pub fn fetched<'b>(&'b self, table: &'b Table, lsn: Lsn, context: &'b Context<'b>) -> RowChange<'b> {
+        let relation = &table.relation;
+        let new = Some(Row { cells: &self.new, scratch: &self.scratch, columns: &relation.columns, context });
+        RowChange {
+            action: Action::Insert,
+            relation,
+            lsn,
+            index: 0,
+            xid: Xid::INVALID,
+            old: None,
+            new,
+            is_old_lost: false,
+        }
     }
 
     /// How much of the old tuple to show: what the server would at `wal_level=logical`.

@@ -104,6 +104,11 @@ impl<'a> Datum<'a> {
         self.column.data_type.is_plain()
     }
 
+    /// Whether it is a snapshot's value of which [`Self::stored`] is not at hand.
+    pub(crate) fn is_fetched(self) -> bool {
+        self.column.data_type.is_fetched()
+    }
+
     #[cold]
     fn failed(self, error: &ValueError) -> PrintError {
         PrintError::new(format_args!("column {}: {error}", self.column.attribute.attname), PrintError::SKIP_TABLE)

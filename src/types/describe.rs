@@ -57,12 +57,14 @@ enum Output {
     Range(Range),
     Multirange(Range),
     Registered(Registered),
+    /// The datum is the text that the server printed, and then perhaps a zero byte and the binary form.
+    Fetched,
     Unknown,
 }
 
 enum Binary {
     Scalar(Printer),
-    /// That of an enum or a container, which its `Output` describes.
+    /// That of an enum, a container or a fetched value, which its `Output` describes.
     Structured,
     Absent,
     /// The send function's symbol.
@@ -190,6 +192,16 @@ impl Type {
         self.oid
     }
 
+    /// The same type, for values that a query has printed already.
+    pub fn fetched(&self) -> Self {
+        let binary = if self.has_binary() { Binary::Structured } else { Binary::Absent };
+        Self { output: Output::Fetched, binary, needs_lookup: false, unknown_type: None, ..*self }
+    }
+
+    pub fn is_fetched(&self) -> bool {
+        matches!(self.output, Output::Fetched)
+    }
+
     /// Whether the text holds names from the catalog, which may change while the type does not.
     pub fn needs_lookup(&self) -> bool {
         self.needs_lookup
@@ -244,6 +256,7 @@ impl Type {
             Output::Registered(printer) => {
                 printer(datum, out).map_err(|message| ValueError::Registered(self.oid, message.into()))?;
             }
+            Output::Fetched => out.extend_from_slice(scalar::until_nul(datum)),
             Output::Unknown => {
                 out.extend_from_slice(b"unknown-type:\\x");
                 escape::hex(datum, out);
@@ -262,6 +275,11 @@ impl Type {
             (Binary::Structured, Output::Record(record)) => record.binary(datum, cx, out),
             (Binary::Structured, Output::Range(range)) => range.binary(datum, cx, out),
             (Binary::Structured, Output::Multirange(range)) => range.multirange_binary(datum, cx, out),
+            (Binary::Structured, Output::Fetched) => {
+                let mut data = Cursor::new(datum);
+                data.c_string()?;
+                send::bytes(data.rest(), cx, out)
+            }
             (Binary::Unknown(symbol), _) => Err(ValueError::UnknownBinary(self.oid, symbol.clone())),
             (Binary::Absent | Binary::Structured, _) => Err(ValueError::NoBinary(self.oid)),
         }

@@ -105,6 +105,33 @@ impl Session {
         self.major
     }
 
+    /// What to set for a server's session to print values as this one does, in the database's encoding.
+    pub fn sql_settings(&self) -> Vec<(&str, Vec<u8>)> {
+        const DEFAULTS: [(&str, &str); 7] = [
+            ("datestyle", "ISO, MDY"),
+            ("timezone", "UTC"),
+            ("intervalstyle", "postgres"),
+            ("extra_float_digits", "1"),
+            ("bytea_output", "hex"),
+            ("lc_monetary", "C"),
+            ("quote_all_identifiers", "off"),
+        ];
+        let given = DEFAULTS
+            .into_iter()
+            .filter_map(|(name, _)| Some((name, self.settings.given.get(name)?.trim_matches('\''))));
+        let mut path = Vec::new();
+        for schema in &self.search_path {
+            path.extend((!path.is_empty()).then_some(b','));
+            self.quote_identifier(schema, &mut path);
+        }
+        DEFAULTS
+            .into_iter()
+            .chain(given)
+            .map(|(name, value)| (name, value.into()))
+            .chain([("search_path", path)])
+            .collect()
+    }
+
     /// The database's encoding.
     #[inline]
     pub fn encoding(&self) -> Encoding {

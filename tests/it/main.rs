@@ -17,6 +17,8 @@ mod harness;
 mod inspect;
 mod interleaving;
 mod json;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod library;
 mod log;
 mod old_rows;
@@ -24,6 +26,7 @@ mod pgoutput;
 mod ranges;
 mod sample;
 mod seeds;
+mod snapshot;
 mod sources;
 mod sql;
 mod support;

@@ -16,7 +16,8 @@ use crate::wal::PAGE_SIZE;
 /// SQL_ASCII asks for names as they are stored.
 const BEGIN: &str = "
     SET search_path = pg_catalog; SET client_encoding = SQL_ASCII; SET statement_timeout = 0; SET jit = off;
-    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;";
+const FACTS: &str = "
     LOCK pg_class, pg_attribute, pg_type, pg_proc IN ACCESS SHARE MODE;
     SELECT txid_current_snapshot(), pg_is_in_recovery(),
            CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END,
@@ -40,13 +41,18 @@ fn parsed<T: FromStr>(row: &TextRow, index: usize) -> Result<T, Malformed> {
 
 impl Seed {
     pub fn from_server(server: &ConnInfo) -> Result<Self, CatalogError> {
+        Self::from_server_after(server, "")
+    }
+
+    /// `first` is run at the start of the transaction, and can choose its snapshot.
+    pub fn from_server_after(server: &ConnInfo, first: &str) -> Result<Self, CatalogError> {
         let origin = format!("the server ({server})");
         let malformed = |Malformed(what)| CatalogError::Unreadable { origin: origin.clone(), what };
         let mut connection = Connection::open(server)?;
 
         let oids = Kind::ALL.iter().map(|kind| kind.oid().to_string()).collect::<Vec<_>>().join(",");
         let answer = connection.query(&format!(
-            "{BEGIN}; SELECT attrelid, attname FROM pg_attribute WHERE attrelid = ANY ('{{{oids}}}') AND attnum > 0"
+            "{BEGIN} {first} {FACTS}; SELECT attrelid, attname FROM pg_attribute WHERE attrelid = ANY ('{{{oids}}}') AND attnum > 0"
         ))?;
         let (facts, columns) = answer.split_first().ok_or(UNEXPECTED).map_err(malformed)?;
         let (mut seed, mut flush) = read_facts(facts, &origin).map_err(malformed)?;

@@ -251,7 +251,12 @@ impl Format for Debezium {
         let op = match (change.action, change.old.zip(change.new)) {
             (Action::Insert, _) if transaction.snapshot_row.is_some() => b'r',
             (Action::Insert, _) => b'c',
-            (Action::Delete, _) => b'd',
+            (Action::Delete, _) => {
+                if before.is_none() {
+                    shape.warn_of_anonymous_delete(self);
+                }
+                b'd'
+            }
             (Action::Update, Some((old, new))) if shape.is_key_changed(old, new)? => {
                 self.change(about, shape, b'd', [before, None], out)?;
                 return self.change(about, shape, b'c', [None, after], out);

@@ -32,6 +32,7 @@ pub(super) struct Shape {
     fields: Vec<Field>,
     /// Indexes into `fields`.
     key: Vec<usize>,
+    has_warned_of_delete: AtomicBool,
 }
 
 /// A row, and another that may have the out-of-line values that it lacks.
@@ -82,7 +83,16 @@ impl Shape {
             Schemas::of_table(&topic, &key.join(","), &row.join(","))
         });
         let topic = Topic::new(topic, [relation.schema(), relation.name()], schemas, session);
-        Self { topic, name: relation.to_string(), fields, key }
+        Self { topic, name: relation.to_string(), fields, key, has_warned_of_delete: AtomicBool::new(false) }
+    }
+
+    pub fn warn_of_anonymous_delete(&self, format: &Debezium) {
+        if !self.has_warned_of_delete.swap(true, Relaxed) {
+            let table = &self.name;
+            format.warn(format!(
+                "deletes from {table} do not say which row; give it a replica identity, or use --old-rows"
+            ));
+        }
     }
 
     pub fn has_key(&self) -> bool {

@@ -193,7 +193,14 @@ impl Pgoutput {
 impl Format for Pgoutput {
     fn needs(&self) -> Needs {
         let Options { messages, two_phase, streaming, .. } = self.options;
-        Needs { streaming: streaming != Streaming::Off, two_phase, messages, invalidations: true, ..Needs::default() }
+        Needs {
+            streaming: streaming != Streaming::Off,
+            two_phase,
+            messages,
+            invalidations: true,
+            binary_values: self.options.binary,
+            ..Needs::default()
+        }
     }
 
     fn memory(&self) -> Vec<u8> {

@@ -106,6 +106,8 @@ fn what_debezium_would_lose_is_named_and_can_be_kept() {
         "CREATE TABLE t (id int PRIMARY KEY, n numeric, a int[], b box, ts timestamp);
          INSERT INTO t VALUES (1, 'NaN', '{{1},{2}}', '(1,1),(0,0)', '294276-01-01'), (2, 'NaN', NULL, NULL, NULL)",
     );
+    let anonymous = Cluster::newest().record("CREATE TABLE bare AS SELECT 1 a; DELETE FROM bare");
+    anonymous.decode(Seed::Live, "debezium", &[]).fails(0, &["deletes from public.bare do not say which row"]);
     let (output, warnings) = wal.decode(Seed::Live, "debezium", &[]).exits(0);
     assert_eq!(parse(&output)[0]["after"], json!({"id": 1, "n": null, "a": null, "ts": null}));
     for column in ["n", "a", "b", "ts"] {
@@ -118,7 +120,7 @@ fn what_debezium_would_lose_is_named_and_can_be_kept() {
 
 #[test]
 fn decimals_follow_their_mode_and_scale() {
-    let wal = Cluster::since(15).last().unwrap().record(
+    let wal = Cluster::since(15).next().unwrap().record(
         "CREATE TABLE t (n numeric(5, -2), m money, special numeric); INSERT INTO t VALUES (-1200, -1234.5, 'NaN')",
     );
     for (mode, expected) in [

@@ -78,6 +78,9 @@ impl Expression {
             Self::Constant(constant) => constant.borrowed(),
             Self::Column { source, kind, name } => match tuple.map(|tuple| tuple.get(*source)) {
                 Some(Value::Null) => Scalar::Null,
+                Some(Value::Datum(datum)) if datum.is_fetched() => {
+                    return Err(Problem::Unsupported(format!("column {name} in a snapshot's rows")));
+                }
                 Some(Value::Datum(datum)) => kind.read(datum.stored())?,
                 _ => return Err(Problem::Missing(name.clone())),
             },

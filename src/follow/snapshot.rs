@@ -1,0 +1,71 @@
+//! `--snapshot`: the existing rows, before the changes.
+//!
+//! Invariant: before the first row is written, the state folder has a note of that. A run that finds the note and no
+//! state takes a new snapshot. A continuous sink is opened with its mark from before, and so drops the earlier rows.
+//! Any other is opened afresh, lest it take the new rows for ones that it has, and is first sent a truncate of each table.
+
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::{fs, io};
+
+use super::{Folder, Follower};
+use crate::engine::tail::{Bookmark, now};
+use crate::engine::{Error, ExistingRows, Notice, export_snapshot};
+use crate::pgwire::{ConnInfo, Connection};
+use crate::sink::Sink;
+use crate::source::SourceError;
+
+const NOTE: &str = "snapshot";
+
+impl Follower {
+    /// The sink's mark from before a snapshot that was not finished; empty unless the sink is continuous.
+    pub(super) fn interrupted_snapshot(&self, sink_kind: &str) -> Result<Option<Vec<u8>>, Error> {
+        let path = self.state.join(NOTE);
+        let note = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => read.map_err(super::state::unusable(&path))?,
+        };
+        match note.strip_prefix(format!("{sink_kind}\n").as_bytes()) {
+            Some(mark) if self.snapshot => Ok(Some(mark.to_vec())),
+            _ => Err(Error::State {
+                path,
+                problem: "a snapshot was interrupted",
+                cause: "the sink of that run may hold a part of it".into(),
+                remedy: "give --snapshot and the same sink to redo it, or delete this file and what the sink holds",
+            }),
+        }
+    }
+
+    /// Writes the rows, and moves `bookmark` to where the changes that they lack begin. False if it was stopped.
+    pub(super) fn take_snapshot(
+        &self,
+        server: &ConnInfo,
+        (folder, sink_kind): (&Folder, &str),
+        sink: &mut dyn Sink,
+        bookmark: &mut Bookmark,
+    ) -> Result<bool, Error> {
+        let server = self.options.database.as_ref().map_or_else(|| server.clone(), |name| server.with_database(name));
+        let is_wanted = || !self.stop.load(Ordering::Relaxed);
+        while is_wanted() {
+            let mut exporter = Connection::open(&server).map_err(SourceError::from)?;
+            let (cut, time) = (export_snapshot(&mut exporter, &self.options, bookmark.position)?, now());
+            let Some(rows) = ExistingRows::open(&self.options, &self.format, &server, &cut.snapshot)? else { continue };
+            drop(exporter);
+
+            let is_redo = self.interrupted_snapshot(sink_kind)?.is_some() && !sink.is_continuous();
+            let mark = if sink.is_continuous() { sink.commit().map_err(Error::Output)? } else { Vec::new() };
+            folder.replace(NOTE, &[sink_kind.as_bytes(), b"\n", &mark].concat())?;
+            self.options.notify(&Notice::Snapshot { lsn: cut.lsn, is_redo });
+            let Some(memory) = rows.write((cut.lsn, time), is_redo, sink, &is_wanted)? else { break };
+            (bookmark.position, bookmark.format_memory) =
+                (cut.lsn, if sink.is_continuous() { memory } else { Vec::new() });
+            return Ok(true);
+        }
+        Ok(false)
+    }
+}
+
+/// Once there is a state, the note is not read, so a failure does no harm.
+pub(super) fn forget(state: &Path) {
+    _ = fs::remove_file(state.join(NOTE));
+}

@@ -1,0 +1,218 @@
+//! Kafka: a topic a table, through an idempotent producer that never gives up on a message.
+//!
+//! Invariant: each partition holds an unbroken beginning of what belongs in it, in order of position. So its last
+//! position says exactly what a restarted run must not send again. The mark is only the state's identity.
+
+mod settings;
+mod topic;
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::BaseConsumer;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, Message};
+
+use super::{Opening, Sink};
+use crate::base::Map;
+use crate::engine::{Error, Notice, Observer};
+use crate::format::record::Record;
+use topic::{PATIENCE, Topic};
+
+/// How often a wait is reported, and how long one may last once the run is to stop.
+const REMINDER: Duration = Duration::from_secs(5);
+
+/// What librdkafka has to say.
+#[derive(Default)]
+struct Reports {
+    /// The first message that will never be delivered.
+    failure: OnceLock<String>,
+    /// The latest trouble that it is trying to get over.
+    trouble: Mutex<String>,
+}
+
+impl ClientContext for Reports {
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            reason.clone_into(&mut self.trouble.lock().unwrap_or_else(PoisonError::into_inner));
+        }
+    }
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, message)) = result {
+            self.failure.get_or_init(|| refusal(message.topic(), error));
+        }
+    }
+}
+
+fn refusal(topic: &str, error: &KafkaError) -> String {
+    let advice = match error.rdkafka_error_code() {
+        Some(RDKafkaErrorCode::MessageSizeTooLarge) => "; raise message.max.bytes in the sink's URL and on the broker",
+        Some(RDKafkaErrorCode::InvalidRecord) => "; a compacted topic takes no truncate, and no row without a key",
+        _ => "",
+    };
+    format!("Kafka does not take a message for topic {topic}: {error}{advice}")
+}
+
+pub(super) struct Kafka {
+    config: ClientConfig,
+    producer: BaseProducer<Reports>,
+    identity: u64,
+    /// Whether an earlier run may have sent messages.
+    is_resumed: bool,
+    topics: Map<String, Topic>,
+    /// The start of a record whose rest has not been written yet.
+    partial: Vec<u8>,
+    stop: Arc<AtomicBool>,
+    observer: Option<Arc<dyn Observer>>,
+}
+
+impl Kafka {
+    pub fn open(url: &str, opening: &Opening<'_>) -> Result<Self, Error> {
+        let usage = |problem| Error::Usage(format!("--sink: {problem}"));
+        let config = settings::parse(url).map_err(usage)?;
+        let producer = config.create_with_context(Reports::default()).map_err(|error| usage(error.to_string()))?;
+        let known = opening.mark.and_then(|mark| mark.try_into().ok()).map(u64::from_le_bytes);
+        Ok(Self {
+            config,
+            producer,
+            identity: known.unwrap_or_else(|| RandomState::new().hash_one(0)),
+            is_resumed: known.is_some(),
+            topics: Map::default(),
+            partial: Vec::new(),
+            stop: Arc::clone(opening.stop),
+            observer: opening.observer.cloned(),
+        })
+    }
+
+    /// Takes in acknowledgements for `time`, and fails if a message is lost.
+    fn poll(&self, time: Duration) -> io::Result<()> {
+        self.producer.poll(time);
+        let fatal = || self.producer.client().fatal_error().map(|(_, reason)| format!("Kafka: {reason}"));
+        self.producer.context().failure.get().cloned().or_else(fatal).map_or(Ok(()), |why| Err(io::Error::other(why)))
+    }
+
+    /// Calls `attempt` until it gives something, however long the brokers take.
+    fn wait<T>(&self, what: &str, mut attempt: impl FnMut() -> KafkaResult<Option<T>>) -> io::Result<T> {
+        let began = Instant::now();
+        let mut reminded = began;
+        loop {
+            let error = match attempt() {
+                Ok(Some(done)) => return self.poll(Duration::ZERO).map(|()| done),
+                not_yet => not_yet.err(),
+            };
+            let delay = (began.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(500));
+            self.poll(delay)?;
+            if reminded.elapsed() >= REMINDER {
+                reminded = Instant::now();
+                let trouble = self.producer.context().trouble.lock().unwrap_or_else(PoisonError::into_inner).clone();
+                let details = error.map(|error| error.to_string()).into_iter().chain([trouble]);
+                let cause = details
+                    .filter(|detail| !detail.is_empty())
+                    .fold(format!("Kafka has not {what}"), |all, one| all + "; " + &one);
+                if self.stop.load(Relaxed) {
+                    return Err(io::Error::other(format!("{cause}. The next run sends what is missing")));
+                }
+                let notice = Notice::Retries { cause, delay };
+                self.observer.iter().for_each(|observer| observer.notice(&notice));
+            }
+        }
+    }
+
+    /// Has the topic made if it is missing.
+    fn describe(&self, name: &str) -> KafkaResult<Option<Topic>> {
+        let metadata = self.producer.client().fetch_metadata(Some(name), PATIENCE)?;
+        let Some(found) = metadata.topics().first() else { return Ok(None) };
+        match (found.error().map(RDKafkaErrorCode::from), found.partitions().len()) {
+            (Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) | (None, 0) => self.create(name).map(|()| None),
+            (Some(code), _) => Err(KafkaError::MetadataFetch(code)),
+            (None, partitions) => {
+                let mut topic = Topic::new(self.identity, partitions);
+                if self.is_resumed {
+                    topic.read_marks(name, &settings::for_reading(&self.config).create::<BaseConsumer>()?)?;
+                }
+                Ok(Some(topic))
+            }
+        }
+    }
+
+    /// With the broker's default numbers of partitions and replicas.
+    fn create(&self, name: &str) -> KafkaResult<()> {
+        let admin: AdminClient<DefaultClientContext> = self.config.create()?;
+        let (topic, options) = (NewTopic::new(name, -1, TopicReplication::Fixed(-1)), AdminOptions::new());
+        let mut answer = std::pin::pin!(admin.create_topics([&topic], &options.request_timeout(Some(PATIENCE))));
+        loop {
+            // The client's own thread completes it, at the latest when the request times out.
+            match answer.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop())) {
+                std::task::Poll::Ready(results) => {
+                    let refused = results?.into_iter().find_map(Result::err);
+                    return refused.map_or(Ok(()), |(_, code)| Err(KafkaError::AdminOp(code)));
+                }
+                std::task::Poll::Pending => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+    }
+
+    fn send(&mut self, record: &Record<'_>) -> io::Result<()> {
+        let topic = match self.topics.get_mut(record.topic) {
+            Some(topic) => topic,
+            None => {
+                let topic = self.wait(&format!("described topic {}", record.topic), || self.describe(record.topic))?;
+                self.topics.entry(record.topic.into()).or_insert(topic)
+            }
+        };
+        let Some(partition) = topic.place(record)? else { return Ok(()) };
+        let headers = [(topic::POSITION, record.position), (topic::STREAM, topic.stream.as_bytes())];
+        let headers = headers.into_iter().map(|(key, value)| Header { key, value: Some(value) });
+        let mut message = BaseRecord::to(record.topic).partition(partition);
+        (message.key, message.payload) = (record.key, record.value);
+        let mut unsent = Some(message.headers(headers.fold(OwnedHeaders::new_with_capacity(2), OwnedHeaders::insert)));
+        let mut attempt = || match unsent.take().map(|message| self.producer.send(message)) {
+            Some(Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), message))) => {
+                unsent = Some(message);
+                None
+            }
+            sent => Some(sent.unwrap_or(Ok(())).map_err(|(error, _)| io::Error::other(refusal(record.topic, &error)))),
+        };
+        attempt().map_or_else(|| self.wait("made room in the queue", || Ok(attempt()))?, |sent| sent)
+    }
+}
+
+impl Write for Kafka {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut partial = std::mem::take(&mut self.partial);
+        partial.extend_from_slice(bytes);
+        let mut rest = &partial[..];
+        while let Some(record) = Record::take(&mut rest) {
+            self.send(&record)?;
+        }
+        partial.drain(..partial.len() - rest.len());
+        self.partial = partial;
+        self.poll(Duration::ZERO).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.poll(Duration::ZERO)
+    }
+}
+
+impl Sink for Kafka {
+    fn commit(&mut self) -> io::Result<Vec<u8>> {
+        if !self.partial.is_empty() {
+            return Err(io::Error::other("the output for Kafka ends in the middle of a message"));
+        }
+        self.wait("acknowledged all messages", || Ok((self.producer.in_flight_count() == 0).then_some(())))?;
+        Ok(self.identity.to_le_bytes().into())
+    }
+}

@@ -1,0 +1,86 @@
+//! `kafka://HOST:PORT[,HOST:PORT...][?NAME=VALUE&...]`, as librdkafka's settings.
+//!
+//! Invariant: no message repeats a value from the URL or from the file of settings, since it may be a password.
+
+use std::fs;
+
+use percent_encoding::percent_decode_str;
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+
+/// A queue of at most 32 MB, and little waiting to fill a batch.
+const DEFAULTS: [(&str, &str); 3] =
+    [("client.id", "walrow"), ("queue.buffering.max.kbytes", "32768"), ("linger.ms", "1")];
+
+/// With these, a partition always holds an unbroken beginning of what was sent to it.
+const FIXED: [(&str, &str); 6] = [
+    ("enable.idempotence", "true"),
+    ("enable.gapless.guarantee", "true"),
+    ("acks", "all"),
+    ("request.required.acks", "all"),
+    ("message.timeout.ms", "0"),
+    ("delivery.timeout.ms", "0"),
+];
+
+/// The settings of a producer for what follows `kafka://`, or what is wrong with that.
+pub(super) fn parse(url: &str) -> Result<ClientConfig, String> {
+    let (brokers, query) = url.split_once('?').unwrap_or((url, ""));
+    let brokers = brokers.trim_end_matches('/');
+    let is_broker = |broker: &str| {
+        let is_legal = |character: char| character.is_ascii_alphanumeric() || "._-:[]".contains(character);
+        broker.chars().all(is_legal)
+            && broker.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
+    };
+    if !brokers.split(',').all(is_broker) {
+        return Err("write kafka://HOST:PORT, and any settings after it as ?NAME=VALUE&NAME=VALUE".into());
+    }
+    let mut config: ClientConfig =
+        DEFAULTS.into_iter().chain(FIXED).map(|(name, value)| (name.into(), value.into())).collect();
+    config.set("bootstrap.servers", brokers);
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let (name, value) = pair.split_once('=').ok_or("a setting has no value; write NAME=VALUE, and %26 for an &")?;
+        let value = percent_decode_str(value).decode_utf8_lossy();
+        if name != "config" {
+            set(&mut config, name, &value)?;
+            continue;
+        }
+        let text = fs::read_to_string(&*value).map_err(|error| format!("{value}: {error}"))?;
+        let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+        for (line, number) in lines {
+            let setting = line.split_once('=').ok_or_else(|| "write NAME=VALUE".to_owned());
+            setting
+                .and_then(|(name, value)| set(&mut config, name.trim(), value.trim()))
+                .map_err(|problem| format!("{value}, line {number}: {problem}"))?;
+        }
+    }
+    Ok(config)
+}
+
+fn set(config: &mut ClientConfig, name: &str, value: &str) -> Result<(), String> {
+    let bare = name.strip_prefix("topic.").unwrap_or(name);
+    if name == "transactional.id" || FIXED.iter().any(|&(fixed, own)| fixed == bare && own != value) {
+        return Err(format!("{name} cannot be changed, since rows could then be lost; leave it out"));
+    }
+    match ClientConfig::new().set(name, value).create_native_config() {
+        Ok(_) => {
+            config.set(name, value);
+            Ok(())
+        }
+        Err(KafkaError::ClientConfig(_, why, ..)) if why.starts_with("No such") => {
+            Err(format!("librdkafka has no setting {name:?}; see its CONFIGURATION.md"))
+        }
+        Err(_) => {
+            Err(format!("this build of librdkafka does not take that value for {name}; see its CONFIGURATION.md"))
+        }
+    }
+}
+
+/// For reading the ends of partitions, outside any group.
+pub(super) fn for_reading(producer: &ClientConfig) -> ClientConfig {
+    let mut config = producer.clone();
+    // librdkafka assigns partitions only to a consumer with a group's name, though it never joins the group.
+    config.set("group.id", producer.get("group.id").unwrap_or("walrow"));
+    config.set("enable.auto.commit", "false").set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
+    config.set("isolation.level", "read_uncommitted").set("auto.offset.reset", "earliest");
+    config
+}
