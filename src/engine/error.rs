@@ -97,6 +97,13 @@ pub enum Error {
     )]
     Removed { segment: String, lsn: Lsn, places: String },
 
+    #[error(
+        "LSN {lsn}: the WAL is not what was read there before, though it is of the same timeline\n\
+         cause: the server lost WAL or was restored, or a standby was opened for writing without a promotion\n\
+         remedy: the consumer may have commits that the server lacks; compare them, and start afresh"
+    )]
+    Rewritten { lsn: Lsn },
+
     /// A state folder or a sink cannot be used.
     #[error("{}: {problem}\ncause: {cause}\nremedy: {remedy}", path.display())]
     State { path: std::path::PathBuf, problem: &'static str, cause: String, remedy: &'static str },

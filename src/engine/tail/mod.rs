@@ -13,6 +13,7 @@ mod outlet;
 mod restarts;
 mod run;
 mod supply;
+mod witness;
 
 use std::io::Write;
 use std::ops::ControlFlow;

@@ -1,6 +1,5 @@
 //! One stream, fed by one reader after another, and the pauses at which its recipient learns where it stands.
 
-use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +7,7 @@ use std::time::Duration;
 use super::bookmark::{Bookmark, Delivered};
 use super::outlet::{Outlet, REMEMBERED, Shared};
 use super::restarts::Restarts;
+use super::witness::Witness;
 use crate::base::{Lsn, Timeline, Timestamp};
 use crate::catalog::CatalogError;
 use crate::engine::stream::Stream;
@@ -44,19 +44,19 @@ impl From<Error> for Exit {
     }
 }
 
-/// What the recipient can see of the format and of past output.
-pub(super) trait Record {
+/// What bookmarks take from the output so far.
+pub(super) trait Written {
     fn format_memory(&self) -> Vec<u8>;
-    fn delivered(&self, each: &mut dyn FnMut(&VecDeque<Delivered>));
+    fn delivered(&self) -> Vec<Delivered>;
 }
 
-impl Record for Shared<Outlet<'_>> {
+impl Written for Shared<Outlet<'_>> {
     fn format_memory(&self) -> Vec<u8> {
         self.get().pipeline.format().memory()
     }
 
-    fn delivered(&self, each: &mut dyn FnMut(&VecDeque<Delivered>)) {
-        each(&self.get().delivered);
+    fn delivered(&self) -> Vec<Delivered> {
+        self.get().delivered.iter().copied().collect()
     }
 }
 
@@ -85,14 +85,13 @@ pub(crate) struct Pause<'a, 'b> {
 struct Past<'a> {
     start: Bookmark,
     restarts: Restarts,
-    record: &'a dyn Record,
+    written: &'a dyn Written,
 }
 
 impl Past<'_> {
     fn bookmark(&self, position: Lsn) -> Bookmark {
         let mut bookmark = Bookmark { position, restart: Arc::clone(self.restarts.at(position)), ..self.start.clone() };
-        self.record
-            .delivered(&mut |all| bookmark.delivered = all.iter().filter(|one| one.end <= position).copied().collect());
+        bookmark.delivered = self.written.delivered().into_iter().filter(|one| one.end <= position).collect();
         bookmark.format_memory.clear();
         bookmark
     }
@@ -112,7 +111,7 @@ impl Pause<'_, '_> {
     pub fn exact_bookmark(&mut self) -> Option<Bookmark> {
         let is_whole = !self.stream.buffer.open().any(|(_, open)| open.is_streamed && open.prepared.is_none());
         is_whole
-            .then(|| Bookmark { format_memory: self.past.record.format_memory(), ..self.bookmark_at(self.position) })
+            .then(|| Bookmark { format_memory: self.past.written.format_memory(), ..self.bookmark_at(self.position) })
     }
 
     pub fn timeline(&self) -> Timeline {
@@ -138,19 +137,22 @@ pub(super) struct Run<'a> {
     pub connections: u64,
     time: Option<Timestamp>,
     warned: Vec<Notice>,
+    pub witness: Witness,
 }
 
 impl<'a> Run<'a> {
-    pub fn new(stream: Stream<'a>, record: &'a dyn Record, on_pause: OnPause<'a>, start: Bookmark) -> Self {
+    pub fn new(stream: Stream<'a>, written: &'a dyn Written, on_pause: OnPause<'a>, start: Bookmark) -> Self {
         let (until, until_time) = match stream.options.to {
             Some(Bound::Lsn(lsn)) => (lsn, Timestamp(i64::MAX)),
             Some(Bound::Time(time)) => (Lsn::MAX, time),
             None => (Lsn::MAX, Timestamp(i64::MAX)),
         };
+        let witness = Witness::new(&written.delivered(), start.restart.redo);
         let (read, restarts) = (start.restart.redo, Restarts::new(Arc::clone(&start.restart)));
         Self {
             stream,
-            past: Past { start, restarts, record },
+            witness,
+            past: Past { start, restarts, written },
             on_pause,
             read,
             until,
@@ -176,7 +178,11 @@ impl<'a> Run<'a> {
     /// Takes all that the reader has for now, which was made to stop at `limit`.
     pub fn take(&mut self, reader: &mut Reader<'_>, limit: Lsn) -> Result<(), Exit> {
         let taken = reader.for_each::<Exit>(|record, body, content| {
+            if !self.witness.observe(record, content) {
+                return Err(Failure::other(Error::Rewritten { lsn: record.lsn }));
+            }
             match content {
+                _ if record.lsn < self.read => return Ok(ControlFlow::Continue(())),
                 Content::Outcome(outcome) if outcome.verdict.commits() => {
                     if outcome.time >= self.until_time {
                         self.read = record.lsn;
@@ -290,8 +296,7 @@ impl<'a> Run<'a> {
             return Ok(true);
         }
         self.pause()?;
-        let mut lacking = Vec::new();
-        self.past.record.delivered(&mut |all| lacking.extend(all.iter().filter(|one| one.end > fork)));
+        let lacking: Vec<_> = self.past.written.delivered().into_iter().filter(|one| one.end > fork).collect();
         if !lacking.is_empty() {
             let commits = describe(&lacking);
             return Err(Error::Diverged { old: timeline, new: history.timeline, fork, commits }.into());
@@ -301,7 +306,7 @@ impl<'a> Run<'a> {
         for slot in open.map(|(slot, _)| slot).collect::<Vec<_>>() {
             self.stream.abandon(slot)?;
         }
-        let format_memory = self.past.record.format_memory();
+        let format_memory = self.past.written.format_memory();
         let mut bookmark = Bookmark { history: history.clone(), format_memory, ..self.past.bookmark(fork) };
         bookmark.two_phase_at = bookmark.two_phase_at.map(|at| at.min(fork));
         Err(Exit::Ended(End::Forked(Box::new(bookmark))))

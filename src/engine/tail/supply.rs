@@ -51,6 +51,7 @@ impl Run<'_> {
             let before = self.read;
             let setback = self.read_server(tail)?;
             self.server_end = None;
+            self.witness.excuse(self.read);
             let cause = match setback {
                 Setback::Moved => None,
                 Setback::Removed(history) => {
@@ -85,7 +86,7 @@ impl Run<'_> {
         if let Some(live) = shared {
             self.check_cluster(live.identity.geometry, &live.label)?;
             self.adopt(live.history())?;
-            return self.read_stream(tail, &live);
+            return self.read_stream(tail, &live, self.read);
         }
         let call = match tail.hub.call() {
             Err(SourceError::Connection(error)) if !is_lasting(&error) => return Ok(Setback::Away(error.to_string())),
@@ -100,16 +101,17 @@ impl Run<'_> {
         if end < self.read {
             return Ok(Setback::Away(format!("{} has WAL up to LSN {end}, and not yet {}", call.label, self.read)));
         }
-        match tail.hub.stream(call, self.read) {
-            Ok(live) => self.read_stream(tail, &live),
+        let from = self.witness.summon(call.identity.geometry.segment_start(self.read)).unwrap_or(self.read);
+        match tail.hub.stream(call, from) {
+            Ok(live) => self.read_stream(tail, &live, from),
             Err(error) => Ok(setback(error.into(), &history)),
         }
     }
 
-    fn read_stream(&mut self, tail: &Tail<'_>, live: &Arc<Live>) -> Result<Setback, Exit> {
+    fn read_stream(&mut self, tail: &Tail<'_>, live: &Arc<Live>, from: Lsn) -> Result<Setback, Exit> {
         // Near the end of the log, waking another thread takes longer than the work that it would do.
         let (alone, mut feed) = (Pool::new(1), Arc::clone(live));
-        let mut reader = Reader::new(&mut feed, &alone, self.read, self.until, Stream::sieve());
+        let mut reader = Reader::new(&mut feed, &alone, from, self.until, Stream::sieve());
         let (mut seen, mut is_told) = (Lsn(self.read.0.saturating_sub(1)), false);
         loop {
             let is_late = now().0.saturating_sub(COMMIT_DELAY_MICROS) > self.until_time.0;

@@ -101,3 +101,24 @@ fn it_goes_back_to_the_fork_if_it_has_delivered_nothing_from_beyond() {
     running.terminate();
     follow.assert_is(&[before, after].concat());
 }
+
+#[test]
+fn it_stops_if_a_standby_takes_over_without_a_timeline_of_its_own() {
+    let old = own_database("");
+    let (new, both) = with_standby(&old);
+    old.query("CHECKPOINT");
+    cut_off(&new.cluster, &old.cluster);
+    let follow = Follow::judged(&old, &both, &[]);
+    let mut running = follow.spawn();
+    old.query("INSERT INTO parcel (note) VALUES ('lost')");
+    running.until("the row", |_| follow.has("'lost'\nCOMMIT"));
+    old.cluster.crash();
+
+    new.cluster.stop();
+    std::fs::remove_file(new.cluster.data().join("standby.signal")).unwrap();
+    new.cluster.start();
+    new.query("INSERT INTO parcel (note) SELECT 'new' FROM generate_series(1, 1000)");
+    assert!(running.exits(1).contains("not what was read there before"));
+    follow.command().fails(1, &["not what was read there before"]);
+    assert!(!follow.has("'new'"));
+}

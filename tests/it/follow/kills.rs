@@ -3,8 +3,9 @@
 use std::thread;
 use std::time::Duration;
 
-use super::{Follow, ask_judge, own_database};
+use super::{Follow, ask_judge, database_on, own_database};
 use crate::support::database::{Database, Session};
+use crate::support::installation::majors_since;
 use crate::support::{Random, Run, walrow};
 
 /// Transactions that interleave, each in a table of its own so that none waits for another.
@@ -116,7 +117,7 @@ fn after_a_hundred_kills_the_files_are_what_a_real_slot_gives() {
 fn formats_that_remember_their_output_print_across_kills_what_decode_prints() {
     let streamed = "-f pgoutput -o proto_version=2 -o streaming=on --stream-threshold 16kB --two-phase";
     for (seed, shape) in [(2, "-f sql --two-phase"), (3, streamed)] {
-        let database = own_database("");
+        let database = database_on(*majors_since(15).last().unwrap(), "");
         let (cluster, conninfo, load) = (&database.cluster, database.conninfo(), Load::new(&database, seed));
         let from = cluster.flushed_lsn().to_string();
         let arguments: Vec<_> = shape.split(' ').chain(["--from", &from]).collect();
