@@ -178,14 +178,14 @@ impl Kafka {
         let mut message = BaseRecord::to(record.topic).partition(partition);
         (message.key, message.payload) = (record.key, record.value);
         let mut unsent = Some(message.headers(headers.fold(OwnedHeaders::new_with_capacity(2), OwnedHeaders::insert)));
-        let mut attempt = || match unsent.take().map(|message| self.producer.send(message)) {
-            Some(Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), message))) => {
+        let mut attempt = || match self.producer.send(unsent.take()?) {
+            Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), message)) => {
                 unsent = Some(message);
                 None
             }
-            sent => Some(sent.unwrap_or(Ok(())).map_err(|(error, _)| io::Error::other(refusal(record.topic, &error)))),
+            sent => Some(sent.map_err(|(error, _)| io::Error::other(refusal(record.topic, &error)))),
         };
-        attempt().map_or_else(|| self.wait("made room in the queue", || Ok(attempt()))?, |sent| sent)
+        attempt().unwrap_or_else(|| self.wait("made room in the queue", || Ok(attempt()))?)
     }
 }
 
