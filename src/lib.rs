@@ -32,6 +32,8 @@ mod sink;
 
 mod follow;
 
+mod serve;
+
 mod recover;
 
 pub use base::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
@@ -49,6 +51,7 @@ pub use rows::{
     Action, Datum, Event, Message, Origin, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Transaction,
     Truncate, Value,
 };
+pub use serve::{Server, SlotInfo, Slots};
 pub use sink::{KafkaUrl, Sink, SinkUrl};
 pub use source::SourceError;
 pub use types::{Printers, SettingError, Settings};

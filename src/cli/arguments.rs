@@ -51,12 +51,7 @@ pub struct Input {
 impl Input {
     pub fn options(self) -> Result<Options, Error> {
         let mut options = Options::default();
-        // Not left to clap, which would repeat the value, password and all, in its message.
-        options.server = self
-            .dbname
-            .map(|text| text.parse::<ConnInfo>())
-            .transpose()
-            .map_err(|error| Error::Usage(error.to_string()))?;
+        options.server = self.dbname.as_deref().map(conninfo).transpose()?;
         options.wal = self.wal;
         options.s3_endpoint = self.s3_endpoint;
         options.catalog = self.catalog;
@@ -66,6 +61,35 @@ impl Input {
         options.timeline = self.timeline.map(Timeline);
         options.assume_catalog = self.assume_catalog;
         options.jobs = self.jobs;
+        Ok(options)
+    }
+}
+
+/// Not left to clap, which would repeat the value, password and all, in its message.
+fn conninfo(text: &str) -> Result<ConnInfo, Error> {
+    text.parse().map_err(|error: walrow::ConnectionError| Error::Usage(error.to_string()))
+}
+
+/// The server that walrow stands in for, and its archive.
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub struct Publisher {
+    /// The archive, which supplies what the server no longer has: folders or s3:// prefixes
+    #[arg(value_name = "WAL")]
+    wal: Vec<PathBuf>,
+    /// The server, as psql's -d takes it, and a role with REPLICATION
+    #[arg(short, long, value_name = "CONNINFO")]
+    dbname: String,
+    /// The URL of an S3 store other than Amazon's [default: $AWS_ENDPOINT_URL]
+    #[arg(long, value_name = "URL")]
+    s3_endpoint: Option<String>,
+}
+
+impl Publisher {
+    pub fn options(self) -> Result<Options, Error> {
+        let mut options = Options::default();
+        (options.server, options.wal, options.s3_endpoint) =
+            (Some(conninfo(&self.dbname)?), self.wal, self.s3_endpoint);
         Ok(options)
     }
 }

@@ -102,6 +102,8 @@ impl Observer for Log {
                 log(if *is_redo { "warn" } else { "info" }, "snapshot", &[("lsn", lsn)], notice)
             }
             Notice::Metrics(address) => log("info", "metrics", &[("address", address)], notice),
+            Notice::Listens(address) => log("info", "listening", &[("address", address)], notice),
+            Notice::Serves(_) => log("info", "client", &[], notice),
             Notice::Awaits(xid) => log("warn", "waiting", &[("xid", xid)], notice),
             Notice::Retries { delay, .. } => log("warn", "retrying", &[("delay_ms", &delay.as_millis())], notice),
             Notice::SlotStays(_) => log("warn", "slot", &[], notice),

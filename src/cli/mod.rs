@@ -6,7 +6,9 @@ mod decode;
 mod follow;
 mod inspect;
 mod log;
+mod serve;
 mod size;
+mod slot;
 mod split;
 mod status;
 mod terminal;
@@ -40,6 +42,9 @@ enum Command {
     #[command(subcommand)]
     Catalog(catalog::Catalog),
     Split(split::Split),
+    Serve(serve::Serve),
+    #[command(subcommand)]
+    Slot(slot::Slot),
     Follow(follow::Follow),
     Status(status::Status),
 }
@@ -55,6 +60,8 @@ pub fn main() -> ExitCode {
         Command::Inspect(inspect) => inspect.run(),
         Command::Catalog(catalog) => catalog.run(),
         Command::Split(split) => split.run(),
+        Command::Serve(serve) => serve.run(),
+        Command::Slot(slot) => slot.run(),
         Command::Follow(follow) => follow.run(),
         Command::Status(status) => status.run(),
     };

@@ -108,6 +108,13 @@ pub enum Error {
     #[error("{}: {problem}\ncause: {cause}\nremedy: {remedy}", path.display())]
     State { path: std::path::PathBuf, problem: &'static str, cause: String, remedy: &'static str },
 
+    /// What was asked of a logical slot cannot be done. The code is the one that PostgreSQL would give.
+    #[error("{message}")]
+    Slot { sqlstate: &'static str, message: String },
+
+    #[error("{address}: cannot listen\ncause: {cause}\nremedy: give --listen a free HOST:PORT of this machine")]
+    Listen { address: String, cause: io::Error },
+
     #[error("the output cannot be written\ncause: {0}\nremedy: {remedy}, and rerun", remedy = output_remedy(.0))]
     Output(#[source] io::Error),
 

@@ -182,6 +182,10 @@ pub enum Notice {
     SlotStays(String),
     /// A run that has no end to report it at has met this loss.
     Lost(super::Loss),
+    /// Replication clients can now connect there.
+    Listens(std::net::SocketAddr),
+    /// What a replication client did, or why it was refused.
+    Serves(String),
     /// WAL now comes from the server, from this LSN.
     Streams(Lsn),
     /// The WAL between these came from the archive.
@@ -208,6 +212,8 @@ impl fmt::Display for Notice {
             Self::SlotStays(cause) => write!(f, "the slot cannot be made or moved: {cause}"),
             Self::Warning(text) => f.write_str(text),
             Self::Lost(loss) => loss.fmt(f),
+            Self::Listens(address) => write!(f, "listening on {address}"),
+            Self::Serves(what) => f.write_str(what),
             Self::Streams(lsn) => write!(f, "streaming from LSN {lsn}"),
             Self::ReadArchive(from, to) => write!(f, "read the archive from LSN {from} to {to}"),
             Self::Timeline(timeline, lsn) => {

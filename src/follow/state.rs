@@ -8,7 +8,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -104,22 +104,30 @@ pub(crate) struct Folder {
 
 impl Folder {
     pub fn lock(path: &Path) -> Result<Self, Error> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable(path))?;
-        let lock = private().open(path.join(LOCK)).map_err(unusable(path))?;
-        // `status` holds it for an instant, and a process that was killed until it is gone.
-        for _ in 0..20 {
-            match lock.try_lock() {
-                Ok(()) => return Ok(Self { path: path.to_owned(), _lock: lock }),
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),
-                Err(TryLockError::Error(error)) => return Err(unusable(path)(error)),
-            }
-        }
-        Err(Error::State {
+        Self::try_lock(path)?.ok_or_else(|| Error::State {
             path: path.to_owned(),
             problem: "the state is in use",
             cause: "another walrow holds its lock".into(),
             remedy: "stop that one first, or give this one a --state of its own",
         })
+    }
+
+    /// `None` if another keeps holding it.
+    pub fn try_lock(path: &Path) -> Result<Option<Self>, Error> {
+        // `status` holds it for an instant, and a process that was killed until it is gone.
+        for _ in 0..20 {
+            DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable(path))?;
+            let lock = private().open(path.join(LOCK)).map_err(unusable(path))?;
+            let inode = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|metadata| metadata.ino());
+            match lock.try_lock() {
+                // Its last holder may have removed the folder.
+                Ok(()) if inode(lock.metadata()) != inode(fs::metadata(path.join(LOCK))) => {}
+                Ok(()) => return Ok(Some(Self { path: path.to_owned(), _lock: lock })),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),
+                Err(TryLockError::Error(error)) => return Err(unusable(path)(error)),
+            }
+        }
+        Ok(None)
     }
 
     pub fn is_locked(path: &Path) -> bool {

@@ -83,6 +83,13 @@ impl ConnInfo {
         other
     }
 
+    /// The same, but it presents no client certificate.
+    pub(super) fn without_certificate(&self) -> Self {
+        let mut other = self.clone();
+        other.values.insert("sslcertmode", "disable".into());
+        other
+    }
+
     pub(super) fn get(&self, keyword: &str) -> Option<&str> {
         self.values.get(keyword).map(String::as_str)
     }

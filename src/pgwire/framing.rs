@@ -3,7 +3,9 @@
 //! Invariant: the read buffer grows with the bytes that have arrived, never by a length that the peer only claims.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
 
 use super::socket::Socket;
 use crate::base::{Cursor, Malformed};
@@ -17,21 +19,23 @@ const STRANGER_LIMIT: usize = 64 << 10;
 const LIMIT: usize = 1 << 30;
 
 /// A socket with a buffer in each direction.
-pub(super) struct Wire {
+pub(crate) struct Wire {
     socket: Socket,
     /// `input[start..end]` has been read from the socket, and not yet received.
     input: Vec<u8>,
     start: usize,
     end: usize,
     output: Vec<u8>,
+    /// How much of `output` [`Wire::push`] has written.
+    pushed: usize,
     limit: usize,
     deadline: Option<Instant>,
 }
 
 impl Wire {
-    pub fn new(socket: Socket) -> Self {
+    pub(super) fn new(socket: Socket) -> Self {
         let input = vec![0; BUFFER];
-        Self { socket, input, start: 0, end: 0, output: Vec::new(), limit: STRANGER_LIMIT, deadline: None }
+        Self { socket, input, start: 0, end: 0, output: Vec::new(), pushed: 0, limit: STRANGER_LIMIT, deadline: None }
     }
 
     pub fn start_tls(&mut self, session: rustls::Connection) -> io::Result<()> {
@@ -144,6 +148,86 @@ impl Wire {
     }
 }
 
+/// What the server's side needs. Once it is nonblocking, [`Wire::push`] takes the place of [`Wire::flush`].
+impl Wire {
+    pub fn limit_messages(&mut self, limit: usize) {
+        self.limit = limit.min(LIMIT);
+    }
+
+    /// The body of a connection's first packets, read past the buffer for the reason of [`Wire::receive_byte`].
+    pub(super) fn receive_untagged(&mut self) -> io::Result<Vec<u8>> {
+        const MAX_STARTUP_PACKET_LENGTH: usize = 10_000;
+        let mut len = [0; 4];
+        self.socket.read_exact(&mut len)?;
+        let len = u32::from_be_bytes(len) as usize;
+        if !(8..=MAX_STARTUP_PACKET_LENGTH).contains(&len) {
+            return Err(io::Error::new(ErrorKind::InvalidData, "invalid length of startup packet"));
+        }
+        let mut body = vec![0; len - 4];
+        self.socket.read_exact(&mut body).map(|()| body)
+    }
+
+    pub(super) fn send_byte(&mut self, byte: u8) -> io::Result<()> {
+        self.output.push(byte);
+        self.flush()
+    }
+
+    pub fn set_nonblocking(&mut self) -> io::Result<()> {
+        self.deadline = None;
+        self.socket.set_nonblocking()
+    }
+
+    /// Whether all of the next message has come.
+    pub fn has_message(&mut self) -> io::Result<bool> {
+        match self.fill_message() {
+            Err(error) if deadline_passed(&error) => Ok(false),
+            filled => filled.map(|_| true),
+        }
+    }
+
+    /// The bytes that are queued, and at least 1 until the socket has taken them all.
+    pub fn backlog(&self) -> usize {
+        self.output.len() - self.pushed + usize::from(self.tls().is_some_and(|tls| tls.wants_write()))
+    }
+
+    /// Writes what the socket takes without waiting, and returns whether that was all.
+    pub fn push(&mut self) -> io::Result<bool> {
+        let mut write = || {
+            while self.pushed < self.output.len() {
+                self.socket.flush()?;
+                match self.socket.write(&self.output[self.pushed..])? {
+                    0 => return Err(ErrorKind::WriteZero.into()),
+                    written => self.pushed += written,
+                }
+            }
+            self.socket.flush()
+        };
+        let written = write();
+        if self.pushed >= self.output.len() / 2 {
+            self.output.drain(..std::mem::take(&mut self.pushed));
+        }
+        match written {
+            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(false),
+            written => written.map(|()| true),
+        }
+    }
+
+    /// Waits until a wire with a backlog can write, or one that is marked can read. Those must have no whole message.
+    pub fn wait(wires: &[(&Self, bool)], timeout: Duration) -> io::Result<()> {
+        let mut sockets = Vec::with_capacity(wires.len());
+        for &(wire, reads) in wires {
+            let mut events = PollFlags::empty();
+            events.set(PollFlags::IN, reads);
+            events.set(PollFlags::OUT, wire.backlog() > 0);
+            sockets.extend((!events.is_empty()).then(|| PollFd::new(wire.socket.raw(), events)));
+        }
+        match poll(&mut sockets, timeout.try_into().ok().as_ref()) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
 /// The mark of a passed deadline, as opposed to the kernel giving up on a dead peer.
 #[derive(Debug, thiserror::Error)]
 #[error("no answer came in time")]
@@ -167,7 +251,7 @@ pub(super) fn without_nul(text: &[u8]) -> io::Result<&[u8]> {
 }
 
 /// The columns of a DataRow.
-pub(super) fn data_row(body: &[u8]) -> Result<Vec<Option<Vec<u8>>>, Malformed> {
+pub(crate) fn data_row(body: &[u8]) -> Result<Vec<Option<Vec<u8>>>, Malformed> {
     let mut body = Cursor::new(body);
     let columns = u16::from_be_bytes(body.array()?);
     let mut column = || match usize::try_from(i32::from_be_bytes(body.array()?)) {

@@ -1,25 +1,32 @@
 //! PostgreSQL's frontend/backend protocol, version 3.0, on blocking sockets.
 //!
-//! `socket` and `framing` serve either side of a connection. The rest is the client: a [`ConnInfo`] and the
+//! `socket` and `framing` serve either side of a connection, `backend` is the server's side, and `relay` logs a client
+//! of ours in to the server. The rest is the client: a [`ConnInfo`] and the
 //! environment resolve to `settings`, `startup` turns those into a session, and [`Connection`] runs SQL on it,
 //! or [`Replication`] streams WAL.
 //!
 //! Invariant: no error, `Debug` or `Display` in this module holds a password.
 
 mod authentication;
+mod backend;
 mod certificate;
 mod connection;
 mod conninfo;
 mod error;
 mod files;
 mod framing;
+mod relay;
 mod replication;
 mod settings;
 mod socket;
 mod startup;
 mod tls;
 
+pub(crate) use backend::{Opening, Refusal, ServerTls, Startup};
 pub(crate) use connection::{Connection, Parameter};
 pub use conninfo::ConnInfo;
 pub use error::ConnectionError;
+pub(crate) use framing::{Wire, data_row};
+pub(crate) use relay::{Route, Upstream, authenticate};
 pub(crate) use replication::{Event, Replication};
+pub(crate) use settings::account_name;

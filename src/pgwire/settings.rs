@@ -124,7 +124,7 @@ impl Settings {
     }
 }
 
-fn account_name() -> Option<String> {
+pub(crate) fn account_name() -> Option<String> {
     let uid = rustix::process::geteuid().as_raw().to_string();
     let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
     let entry = accounts.lines().find(|line| line.split(':').nth(2) == Some(&uid));

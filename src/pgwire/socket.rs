@@ -8,11 +8,12 @@ pub(super) struct Socket {
     raw: socket2::Socket,
     tls: Option<Box<rustls::Connection>>,
     read_timeout: Option<Duration>,
+    is_nonblocking: bool,
 }
 
 impl Socket {
     pub fn new(raw: socket2::Socket) -> Self {
-        Self { raw, tls: None, read_timeout: None }
+        Self { raw, tls: None, read_timeout: None, is_nonblocking: false }
     }
 
     /// Puts TLS under all later reads and writes. Returns when the handshake is complete.
@@ -26,6 +27,15 @@ impl Socket {
 
     pub fn tls(&self) -> Option<&rustls::Connection> {
         self.tls.as_deref()
+    }
+
+    pub fn raw(&self) -> &socket2::Socket {
+        &self.raw
+    }
+
+    pub fn set_nonblocking(&mut self) -> io::Result<()> {
+        self.is_nonblocking = true;
+        self.raw.set_nonblocking(true)
     }
 
     /// A read that waits longer fails with `WouldBlock`, and loses nothing.
@@ -42,6 +52,14 @@ impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.tls.as_deref_mut() {
             None => self.raw.read(buffer),
+            // rustls's own stream reads nothing while it cannot write.
+            Some(tls) if self.is_nonblocking => loop {
+                match tls.reader().read(buffer) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => tls.read_tls(&mut self.raw)?,
+                    read => return read,
+                };
+                tls.process_new_packets().map_err(io::Error::other)?;
+            },
             Some(rustls::Connection::Client(tls)) => rustls::Stream::new(tls, &mut self.raw).read(buffer),
             Some(rustls::Connection::Server(tls)) => rustls::Stream::new(tls, &mut self.raw).read(buffer),
         }

@@ -86,8 +86,8 @@ impl Search<'_> {
             _ => &[true],
         };
         for &with_tls in attempts {
-            let mut connection = match self.dial(host, address, deadline) {
-                Ok(connection) => connection,
+            let mut connection = match dial(self.settings, host, address, deadline) {
+                Ok((wire, peer)) => Connection::new(wire, Peer { replication: self.replication, ..peer }),
                 Err(cause) => {
                     self.errors.push(ConnectionError::Unreachable { server: host.to_string(), cause });
                     break;
@@ -106,32 +106,6 @@ impl Search<'_> {
             }
         }
         None
-    }
-
-    fn dial(&self, host: &Host, address: &SockAddr, deadline: Option<Instant>) -> io::Result<Connection> {
-        let settings = self.settings;
-        let raw = socket2::Socket::new(address.domain(), socket2::Type::STREAM, None)?;
-        match settings.connect_timeout {
-            Some(timeout) => raw.connect_timeout(address, timeout)?,
-            None => raw.connect(address)?,
-        }
-        if !address.is_unix() {
-            raw.set_tcp_nodelay(true)?;
-            settings.keepalive.as_ref().map_or(Ok(()), |keepalive| raw.set_tcp_keepalive(keepalive))?;
-            #[cfg(target_os = "linux")]
-            raw.set_tcp_user_timeout(settings.tcp_user_timeout)?;
-        }
-        let peer = Peer {
-            server: host.to_string(),
-            user: settings.user.clone(),
-            database: settings.database.clone(),
-            replication: self.replication,
-            own_address: raw.local_addr()?.as_socket().map(|address| address.ip()),
-            logged_in: false,
-        };
-        let mut wire = Wire::new(Socket::new(raw));
-        wire.set_deadline(deadline)?;
-        Ok(Connection::new(wire, peer))
     }
 
     fn start(&self, connection: &mut Connection, host: &Host, with_tls: bool) -> Result<(), Fault> {
@@ -168,12 +142,42 @@ impl Search<'_> {
     }
 }
 
+pub(super) fn dial(
+    settings: &Settings,
+    host: &Host,
+    address: &SockAddr,
+    deadline: Option<Instant>,
+) -> io::Result<(Wire, Peer)> {
+    let raw = socket2::Socket::new(address.domain(), socket2::Type::STREAM, None)?;
+    match settings.connect_timeout {
+        Some(timeout) => raw.connect_timeout(address, timeout)?,
+        None => raw.connect(address)?,
+    }
+    if !address.is_unix() {
+        raw.set_tcp_nodelay(true)?;
+        settings.keepalive.as_ref().map_or(Ok(()), |keepalive| raw.set_tcp_keepalive(keepalive))?;
+        #[cfg(target_os = "linux")]
+        raw.set_tcp_user_timeout(settings.tcp_user_timeout)?;
+    }
+    let peer = Peer {
+        server: host.to_string(),
+        user: settings.user.clone(),
+        database: settings.database.clone(),
+        replication: false,
+        own_address: raw.local_addr()?.as_socket().map(|address| address.ip()),
+        logged_in: false,
+    };
+    let mut wire = Wire::new(Socket::new(raw));
+    wire.set_deadline(deadline)?;
+    Ok((wire, peer))
+}
+
 /// Whether the error says that there is no server to talk to, rather than that one refused us.
 fn is_absent(error: &ConnectionError) -> bool {
     matches!(error, ConnectionError::Unreachable { .. }) || error.sqlstate() == Some(CANNOT_CONNECT_NOW)
 }
 
-fn addresses(host: &Host) -> io::Result<Vec<SockAddr>> {
+pub(super) fn addresses(host: &Host) -> io::Result<Vec<SockAddr>> {
     Ok(match (host.socket_path(), host.address) {
         (Some(path), _) => {
             vec![SockAddr::unix(path.strip_prefix('@').map(|name| format!("\0{name}")).unwrap_or(path))?]

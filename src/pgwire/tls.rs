@@ -19,7 +19,7 @@ use super::error::Fault;
 use super::framing::Wire;
 use super::settings::{Settings, SslMode, Values};
 
-const SSL_REQUEST: u32 = 1234 << 16 | 5679;
+pub(super) const SSL_REQUEST: u32 = 1234 << 16 | 5679;
 
 /// How to start TLS. Its files are read once, for all hosts.
 pub(super) struct Tls {
@@ -31,8 +31,7 @@ pub(super) struct Tls {
 impl Tls {
     pub fn new(settings: &Settings) -> Result<Self, ConnectionError> {
         let values = &settings.values;
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = provider();
         let names = [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];
         let least = values.choice("ssl_min_protocol_version", &names)?.unwrap_or(2);
         let most = values.choice("ssl_max_protocol_version", &names[2..])?.unwrap_or(3);
@@ -76,6 +75,11 @@ impl Tls {
         }
         Ok(true)
     }
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time")]
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 /// The hash of the server's certificate to which SCRAM binds, if the wire has TLS and the hash is defined.

@@ -128,7 +128,7 @@ impl<'a> Entry<'a> {
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-        
+
         let words = [
             pair(self.new.len() as u32, self.old.len() as u32),
             self.lsn.0,
@@ -137,7 +137,7 @@ impl<'a> Entry<'a> {
         ];
         out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
         out.extend_from_slice(&[self.kind as u8, self.flags.0]);
-out.extend_from_slice(self.new);
+        out.extend_from_slice(self.new);
         if !self.old.is_empty() {
             out.extend_from_slice(self.old);
         }

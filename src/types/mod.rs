@@ -51,6 +51,7 @@ pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry};
 pub(crate) use names::type_name;
 pub(crate) use numeric::numeric_text;
 pub(crate) use session::{Context, Session};
+pub(crate) use settings::NAMES as SETTING_NAMES;
 pub use settings::Settings;
 pub(crate) use settings::identifiers;
 

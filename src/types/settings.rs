@@ -4,7 +4,7 @@ use super::money::Monetary;
 use super::zone::Zone;
 use super::{Encoding, SettingError};
 
-pub(super) const NAMES: [&str; 10] = [
+pub(crate) const NAMES: [&str; 10] = [
     "DateStyle",
     "TimeZone",
     "IntervalStyle",

@@ -26,6 +26,7 @@ mod pgoutput;
 mod ranges;
 mod sample;
 mod seeds;
+mod serve;
 mod snapshot;
 mod sources;
 mod sql;

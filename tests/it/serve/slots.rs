@@ -1,0 +1,209 @@
+//! Slots and their streams, beside real ones.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use super::{LEDGER, Running, Serve, await_writes, client, receive, writers};
+use crate::support::cluster::wait_for;
+use crate::support::database::Database;
+use crate::support::process::command;
+use crate::support::{Cluster, Run, majors};
+
+const REPLICATION: &str = "replication=database";
+const ROWS: &str = r"INSERT INTO t VALUES ('2020-02-03 04:05+00', '1 day 2 hours', 0.1234567890123, '\x00ff')";
+
+/// The end of a commit in this database, at which pg_recvlogical stops at once.
+fn end_of(source: &Database) -> walrow::Lsn {
+    source.query("INSERT INTO marks DEFAULT VALUES; SELECT pg_current_wal_lsn()").parse().unwrap()
+}
+
+fn two_slots(source: &Database, serve: &Serve, name: &str, plugin: &str) {
+    for conninfo in [source.conninfo(), serve.conninfo(source)] {
+        let arguments = ["-d", &conninfo, "-S", name, "-P", plugin, "--create-slot"];
+        client(source.cluster.major, "pg_recvlogical").args(arguments).bytes();
+    }
+}
+
+#[test]
+fn pg_recvlogical_gets_what_a_real_slot_gives_across_a_kill() {
+    let majors = majors();
+    for major in std::collections::BTreeSet::from([majors[0], majors[majors.len() - 1]]) {
+        let source = Cluster::builder(major).start().database();
+        source.query("CREATE TABLE t (at timestamptz, i interval, f float8, b bytea); CREATE TABLE marks ()");
+        let mut serve = Serve::new(&source, "");
+        two_slots(&source, &serve, "s", "test_decoding");
+        for settings in
+            ["", "-c DateStyle=German -c TimeZone=Asia/Tokyo -c extra_float_digits=-9 -c bytea_output=escape"]
+        {
+            source.query(ROWS);
+            let end = end_of(&source);
+            let [real, ours] = [source.conninfo(), serve.conninfo(&source)]
+                .map(|conninfo| receive(major, &conninfo, "s", end).env("PGOPTIONS", settings).text());
+            assert_eq!((&ours, real.matches("table public.t: INSERT").count()), (&real, 1));
+            serve.await_active("s", false);
+            serve.kill_and_restart();
+        }
+    }
+}
+
+#[test]
+fn needs_wal2json_to_get_what_a_real_slot_gives() {
+    let source = Cluster::builder(Cluster::with_library("wal2json").major).start().database();
+    source.query("CREATE TABLE t (at timestamptz, i interval, f float8, b bytea); CREATE TABLE marks ()");
+    let serve = Serve::new(&source, "");
+    two_slots(&source, &serve, "s", "wal2json");
+    source.query(ROWS);
+    let end = end_of(&source);
+    let [real, ours] = [source.conninfo(), serve.conninfo(&source)]
+        .map(|conninfo| receive(serve.major, &conninfo, "s", end).args(["-o", "format-version=2"]).text());
+    assert_eq!((&ours, real.lines().count()), (&real, 6));
+}
+
+#[test]
+fn needs_psycopg2_to_get_what_a_real_slot_gives_across_a_kill() {
+    const CONSUMER: &str = "
+import sys, psycopg2.extras as extras
+cursor = extras.LogicalReplicationConnection(sys.argv[1]).cursor()
+if sys.argv[2] == 'create':
+    sys.exit(cursor.create_replication_slot('s', output_plugin='pgoutput'))
+cursor.execute('SET TimeZone = -3')
+cursor.start_replication('s', options={'proto_version': 1, 'publication_names': 'p'})
+def take(message):
+    if message.payload[:1] != b'R':
+        print(message.data_start, message.payload)
+    if message.payload[:1] == b'C' and message.data_start >= int(sys.argv[2]):
+        cursor.send_feedback(flush_lsn=message.data_start, force=True)
+        raise extras.StopReplication
+try:
+    cursor.consume_stream(take)
+except extras.StopReplication:
+    cursor.connection.close()";
+    let source = Cluster::builder(*majors().last().unwrap()).start().database();
+    source.query(&format!("{LEDGER}; CREATE PUBLICATION p FOR ALL TABLES"));
+    let mut serve = Serve::new(&source, "");
+    let both = |serve: &Serve, step: &str| {
+        [source.conninfo(), serve.conninfo(&source)].map(|conninfo| {
+            command("timeout").args(["100", "/usr/bin/python3", "-c", CONSUMER, &conninfo, step]).text()
+        })
+    };
+    both(&serve, "create");
+    let _writing = writers(&source);
+    for _ in 0..2 {
+        await_writes(&source);
+        let [real, ours] = both(&serve, &source.cluster.flushed_lsn().0.to_string());
+        assert!(ours == real && real.lines().count() > 50, "{real}\n\n{ours}");
+        serve.await_active("s", false);
+        serve.kill_and_restart();
+    }
+}
+
+#[test]
+fn an_exported_snapshot_and_its_slot_have_each_row_once() {
+    let source = Cluster::builder(*majors().last().unwrap()).start().database();
+    source.query(&format!("{LEDGER}; CREATE TABLE marks ()"));
+    let standby = Database { cluster: source.cluster.standby(), name: source.name.clone() };
+    let serves = [&source, &standby].map(|upstream| (upstream, Serve::new(upstream, "")));
+    let writing = writers(&source);
+    let mut copies = Vec::new();
+    for (index, (upstream, serve)) in serves.iter().cycle().take(6).enumerate() {
+        let mut psql = serve.psql(upstream, REPLICATION, &[]);
+        let mut psql = Running(psql.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+        let create = format!("CREATE_REPLICATION_SLOT s{index} LOGICAL test_decoding;");
+        writeln!(psql.0.stdin.as_ref().unwrap(), "{create}").unwrap();
+        let answer = BufReader::new(psql.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let copied = upstream.query(&format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ; SET TRANSACTION SNAPSHOT '{}'; SELECT count(*) FROM ledger",
+            answer.split('|').nth(2).unwrap()
+        ));
+        copies.push((index, serve, copied.parse::<usize>().unwrap()));
+    }
+    drop(writing);
+    source.cluster.wait_until("SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name = 'pgbench'");
+    let (end, rows) = (end_of(&source), source.query("SELECT count(*) FROM ledger"));
+    for (index, serve, copied) in copies {
+        let changes = receive(serve.major, &serve.conninfo(&source), &format!("s{index}"), end).text();
+        let count = |action| changes.matches(&format!("public.ledger: {action}")).count();
+        assert_eq!((copied + count("INSERT") - count("DELETE")).to_string(), rows, "slot {index}");
+    }
+}
+
+#[test]
+fn a_slot_starts_in_the_past_moves_both_ways_and_goes() {
+    let source = Cluster::newest().database();
+    source.query("CREATE TABLE t (a int); CREATE TABLE marks ()");
+    let places = [1, 2, 3].map(|row| {
+        let before = source.cluster.flushed_lsn();
+        source.query(&format!("INSERT INTO t VALUES ({row})"));
+        before
+    });
+    let (end, serve) = (end_of(&source), Serve::new(&source, ""));
+    let rows = || {
+        let changes = receive(serve.major, &serve.conninfo(&source), "s", end).text();
+        serve.await_active("s", false);
+        changes.lines().filter_map(|line| line.strip_prefix("table public.t: INSERT: a[integer]:")).collect::<String>()
+    };
+    serve.slot(&format!("create s --plugin test_decoding --from {}", places[1])).bytes();
+    assert_eq!(rows(), "23");
+    for (place, expected) in [(places[0], "123"), (places[2], "3")] {
+        serve.slot(&format!("move s --from {place}")).bytes();
+        assert_eq!(rows(), expected);
+    }
+    serve.slot("create s").fails(1, &["already exists"]);
+    serve.slot("create t --plugin json").fails(1, &["no output plugin"]);
+    serve.slot("create t --from FF/0").fails(2, &["past the end"]);
+    serve.slot("drop ../slots/s").fails(1, &["is invalid"]);
+    let escape = r#"CREATE_REPLICATION_SLOT "../s" LOGICAL pgoutput"#;
+    serve.psql(&source, REPLICATION, &[escape]).fails(1, &["is invalid"]);
+    serve.slot("drop s").bytes();
+    serve.slot("drop s").fails(1, &["does not exist"]);
+    assert_eq!(std::fs::read_dir(serve.folder.join("slots")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_temporary_slot_ends_with_its_session() {
+    let source = Cluster::newest().database();
+    let serve = Serve::new(&source, "");
+    let list = "SELECT slot_name, temporary, active, database FROM pg_replication_slots WHERE plugin > ''";
+    let create = "CREATE_REPLICATION_SLOT t TEMPORARY LOGICAL pgoutput NOEXPORT_SNAPSHOT";
+    let alter = "ALTER_REPLICATION_SLOT t (FAILOVER true);";
+    let shown = serve.psql(&source, REPLICATION, &[create, alter, list]).text();
+    assert_eq!(shown.lines().last().unwrap(), format!("t|t|t|{}", source.name));
+    wait_for("the slot to go", || serve.psql(&source, "", &[list]).text().is_empty());
+}
+
+#[test]
+fn a_slow_consumer_holds_up_no_other_and_keeps_its_slot_to_itself() {
+    let source = Cluster::builder(*majors().last().unwrap()).start().database();
+    source.query("CREATE TABLE t (a text); ALTER TABLE t ALTER a SET STORAGE PLAIN; CREATE TABLE marks ()");
+    let serve = Serve::new(&source, "");
+    for name in ["slow", "fast"] {
+        serve.slot(&format!("create {name} --plugin test_decoding")).bytes();
+    }
+    // More than the sockets hold, and more than a shared stream remembers.
+    source.query(&"INSERT INTO t SELECT repeat('x', 8000) FROM generate_series(1, 500);".repeat(10));
+    let (end, conninfo) = (end_of(&source), serve.conninfo(&source));
+    let slow = receive(serve.major, &conninfo, "slow", end).stdout(Stdio::piped()).spawn().unwrap();
+    serve.await_active("slow", true);
+    let fast = receive(serve.major, &conninfo, "fast", end).bytes();
+    receive(serve.major, &conninfo, "slow", end).fails(1, &["is active for PID"]);
+    serve.slot("drop slow").fails(1, &["is active"]);
+    assert!(fast.len() > 40_000_000 && slow.wait_with_output().unwrap().stdout == fast);
+}
+
+#[test]
+fn consumers_that_are_caught_up_share_one_physical_stream() {
+    let source = Cluster::builder(*majors().last().unwrap()).start().database();
+    let serve = Serve::new(&source, "");
+    let consumers = ["a", "b", "c"].map(|name| {
+        serve.slot(&format!("create {name} --plugin test_decoding")).bytes();
+        let mut consumer = source.cluster.command("pg_recvlogical");
+        consumer.args(["-d", &serve.conninfo(&source), "-S", name, "--start", "--no-loop", "-f"]);
+        let file = serve.folder.join(name);
+        (Running(consumer.arg(&file).spawn().unwrap()), file)
+    });
+    source.query("CREATE TABLE t AS SELECT 1");
+    for (_, file) in &consumers {
+        wait_for("a commit", || std::fs::read_to_string(file).is_ok_and(|changes| changes.contains("COMMIT")));
+    }
+    source.cluster.wait_until("SELECT count(*) = 1 FROM pg_stat_replication");
+}
