@@ -15,6 +15,8 @@ use crate::pgwire::{Refusal, Wire, data_row};
 pub(super) const BACKLOG: usize = 256 << 10;
 /// The longest of statements about slots that are kept, and how many.
 const KEPT: (usize, usize) = (64 << 10, 256);
+/// After an error the server discards messages without a word, so nothing else limits their number.
+const MAX_AWAITED: usize = 1 << 22;
 
 pub(super) struct Link {
     pub client: Wire,
@@ -107,8 +109,8 @@ impl Link {
             let mut may_read = true;
             while self.server.backlog() < BACKLOG && self.client.has_message()? {
                 let tag = self.client.peek()?;
-                // walrow's own answers must not overtake the server's.
-                if is_replication && tag == b'Q' && !self.awaited.is_empty() {
+                // walrow's own answers must neither overtake the server's nor pile up.
+                if is_replication && tag == b'Q' && (!self.awaited.is_empty() || self.client.backlog() >= BACKLOG) {
                     may_read = false;
                     break;
                 }
@@ -148,6 +150,9 @@ impl Link {
 
     fn pass_request(&mut self, slots: &Slots, is_replication: bool) -> Result<Option<Request>, Refusal> {
         let Self { client, server, awaited, statements, .. } = self;
+        if awaited.len() > MAX_AWAITED {
+            return Err(Refusal::new("54000", "too many messages are unanswered; send Sync more often"));
+        }
         let (tag, body) = client.receive()?;
         let mut fields = Cursor::new(body);
         match tag {

@@ -6,6 +6,7 @@
 use std::net::IpAddr;
 
 use super::link::Link;
+use super::rewrite::text_constant;
 use crate::base::Oid;
 use crate::pgwire::{Refusal, account_name};
 
@@ -64,7 +65,9 @@ pub(super) fn took_us_for_the_client(link: &mut Link, user: &[u8], over_unix: bo
     }
     // Earlier servers do not say which method they used, and only a superuser may read their rules.
     let method = if over_unix { "peer" } else { "ident" };
-    if link.ask("SHOW is_superuser")? == ["on"] {
+    // By the name that logged in, since startup options can make a superuser's session look like another's.
+    let (name, roles) = (text_constant(user, "SQL_ASCII"), "pg_catalog.pg_roles WHERE rolname OPERATOR(pg_catalog.=)");
+    if link.ask(&format!("SELECT rolsuper FROM {roles} {name}::pg_catalog.name"))? != ["f"] {
         let rules = "pg_catalog.pg_hba_file_rules WHERE auth_method OPERATOR(pg_catalog.=)";
         return is_true(link, &format!("SELECT EXISTS (SELECT FROM {rules} '{method}')"));
     }

@@ -180,12 +180,12 @@ impl Shared {
     fn hold_wal(&self, name: &str) {
         let mut slot = follow::Slot::new(name, &self.hub);
         loop {
-            let kept = self.slots.oldest_needed().and_then(|oldest| {
+            let kept = self.slots.needs().and_then(|needs| {
+                let Some(needs) = needs else { return Ok(()) };
                 let identity = self.hub.call()?.identity;
-                let (restart, system_id) = match oldest {
+                let (restart, system_id) = match needs.into_iter().min() {
                     Some(oldest) => oldest,
-                    None if self.slots.is_empty()? => (slots::last_redo(&self.server)?, identity.geometry.system_id),
-                    None => return Ok(()),
+                    None => (slots::last_redo(&self.server)?, identity.geometry.system_id),
                 };
                 // A new timeline is a new server, which lacks the slot.
                 slot.keep(system_id, restart, identity.history.timeline.0.into(), &self.config.options);

@@ -1,6 +1,5 @@
 //! Makes a client's SQL see `wal_level = logical`, and walrow's slots in place of the server's logical ones.
 
-use std::fmt::Write;
 use std::ops::Range;
 
 use super::lexer::{Token, tokens};
@@ -59,8 +58,7 @@ pub(super) fn rewrite(sql: &[u8], slots: impl Fn() -> Result<Vec<SlotInfo>, Erro
     Ok((copied > 0).then(|| [&rewritten, &sql[copied..]].concat()))
 }
 
-/// The columns come from the server's own view, whatever its major. The rows go as hexadecimal digits, which mean the
-/// same in every encoding and under every rule for quoting.
+/// The columns come from the server's own view, whatever its major.
 fn view(slots: &[SlotInfo]) -> String {
     let row = |slot: &SlotInfo| {
         let SlotInfo {
@@ -77,15 +75,17 @@ fn view(slots: &[SlotInfo]) -> String {
             slot.two_phase_at.is_some()
         )
     };
-    let mut hex = String::new();
-    for byte in format!("[{}]", slots.iter().map(row).collect::<Vec<_>>().join(",")).bytes() {
-        _ = write!(hex, "{byte:02x}");
-    }
+    let rows = text_constant(format!("[{}]", slots.iter().map(row).collect::<Vec<_>>().join(",")).as_bytes(), "UTF8");
     format!(
         "(SELECT * FROM pg_catalog.{VIEW} WHERE plugin IS NULL UNION ALL \
-         SELECT * FROM pg_catalog.json_populate_recordset(NULL::pg_catalog.{VIEW}, \
-         pg_catalog.convert_from(pg_catalog.decode('{hex}', 'hex'), 'UTF8')::pg_catalog.json))"
+         SELECT * FROM pg_catalog.json_populate_recordset(NULL::pg_catalog.{VIEW}, {rows}::pg_catalog.json))"
     )
+}
+
+/// Text as an expression of hexadecimal digits, which mean the same in every encoding and under every rule for quoting.
+pub(super) fn text_constant(text: &[u8], encoding: &str) -> String {
+    let hex: String = text.iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("pg_catalog.convert_from(pg_catalog.decode('{hex}', 'hex'), '{encoding}')")
 }
 
 #[cfg(test)]

@@ -239,10 +239,6 @@ impl Slots {
         Ok(names)
     }
 
-    pub(super) fn is_empty(&self) -> Result<bool, Error> {
-        Ok(self.names()?.is_empty())
-    }
-
     /// Deletes what a kill has left of temporary slots and of unfinished ones.
     pub(super) fn sweep(&self) -> Result<(), Error> {
         let unused = self.names()?.into_iter().filter(|name| !Folder::is_locked(&self.path.join(name)));
@@ -250,14 +246,18 @@ impl Slots {
         Ok(())
     }
 
-    /// The earliest WAL that a slot needs, and of which cluster. `None` if there is no slot, or one is being made.
-    pub(super) fn oldest_needed(&self) -> Result<Option<(Lsn, u64)>, Error> {
+    /// The earliest WAL that each slot needs, and of which cluster. `None` while one is being made.
+    pub(super) fn needs(&self) -> Result<Option<Vec<(Lsn, u64)>>, Error> {
         let mut needs = Vec::new();
-        for name in self.names()? {
-            let slot = Slot::load(&self.path.join(name))?;
-            needs.push(slot.map(|slot| (slot.bookmark.restart_lsn(), slot.bookmark.system_id)));
+        for folder in self.names()?.into_iter().map(|name| self.path.join(name)) {
+            let is_held = Folder::is_locked(&folder);
+            match Slot::load(&folder)? {
+                Some(slot) => needs.push((slot.bookmark.restart_lsn(), slot.bookmark.system_id)),
+                None if is_held => return Ok(None),
+                None => {}
+            }
         }
-        Ok(needs.into_iter().min().flatten())
+        Ok(Some(needs))
     }
 
     /// Takes a name for a slot that is yet to be saved.

@@ -64,7 +64,9 @@ fn a_client_is_not_let_in_on_walrows_own_account() {
         let source = cluster.database();
         source.query("CREATE ROLE boss LOGIN SUPERUSER");
         cluster.restart();
-        Serve::new(&source, "").psql(&source, "user=boss", &["SELECT 1"]).fails(2, &["walrow's own account"]);
+        let serve = Serve::new(&source, "");
+        serve.psql(&source, "user=boss", &["SELECT 1"]).fails(2, &["walrow's own account"]);
+        serve.psql(&source, "user=boss options='-c role=pg_monitor'", &["SELECT 1"]).exits(2);
         assert_eq!(Serve::new(&source, "--allow-passwordless").psql(&source, "user=boss", &["SELECT 1"]).text(), "1");
     }
 }

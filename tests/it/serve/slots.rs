@@ -207,3 +207,33 @@ fn consumers_that_are_caught_up_share_one_physical_stream() {
     }
     source.cluster.wait_until("SELECT count(*) = 1 FROM pg_stat_replication");
 }
+
+#[test]
+fn no_slot_is_cut_while_an_earlier_commit_is_still_invisible() {
+    let cluster = Cluster::builder(*majors().last().unwrap())
+        .conf("synchronous_standby_names = 'absent'\nsynchronous_commit = local")
+        .start();
+    let source = cluster.database();
+    source.query("CREATE TABLE t (a text); CREATE TABLE marks ()");
+    let serve = Serve::new(&source, "");
+    let mut waiter = cluster.psql(&source.name);
+    let _waiter =
+        Running(waiter.args(["-c", "SET synchronous_commit = on; INSERT INTO t VALUES ('first')"]).spawn().unwrap());
+    let waiters = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    cluster.wait_until(&format!("SELECT count(*) = 1 {waiters}"));
+    // Its commit record is then in an earlier segment, and before the last checkpoint.
+    source.query("SELECT pg_switch_wal(); INSERT INTO t VALUES ('second'); CHECKPOINT");
+
+    let copy = [
+        "BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ",
+        "CREATE_REPLICATION_SLOT s LOGICAL test_decoding USE_SNAPSHOT",
+        "SELECT string_agg(a, ' ') FROM t",
+    ];
+    let copy = serve.psql(&source, REPLICATION, &copy).stdout(Stdio::piped()).spawn().unwrap();
+    let retries = "SELECT count(*) = 1 FROM pg_stat_activity WHERE query = 'ROLLBACK'";
+    cluster.wait_until(retries);
+    cluster.query(&format!("SELECT pg_cancel_backend(pid) {waiters}"));
+    let copied = String::from_utf8(copy.wait_with_output().unwrap().stdout).unwrap();
+    assert_eq!(copied.lines().last(), Some("first second"));
+    assert!(!receive(serve.major, &serve.conninfo(&source), "s", end_of(&source)).text().contains("public.t:"));
+}
