@@ -14,6 +14,7 @@ mod follow;
 mod formats;
 mod measure;
 mod recovery;
+mod serve;
 #[allow(dead_code, unused_imports, reason = "the tests use more of their harness than the benchmark does")]
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
@@ -24,6 +25,7 @@ const PARTS: &[(&str, fn())] = &[
     ("memory", cliffs::memory),
     ("recovery", recovery::run),
     ("follow", follow::run),
+    ("serve", serve::run),
 ];
 
 fn main() {
