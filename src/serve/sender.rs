@@ -109,7 +109,7 @@ impl<'a> Sender<'a> {
                 }
             },
             Command::Start { name, from, options } => self.with_slot(&name, |this, claim, slot| {
-                let format = FormatOptions { name: slot.plugin, options, framing: Framing::LsnLength };
+                let format = FormatOptions { options, framing: Framing::LsnLength, ..FormatOptions::new(slot.plugin) };
                 this.start(link, claim, slot, from, &format).map(|()| "START_REPLICATION")
             }),
         }

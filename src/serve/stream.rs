@@ -75,6 +75,10 @@ impl<'a> Stream<'a> {
         // CopyBothResponse: text, and no columns.
         self.link.client.send(b'W', &[&[0; 3]])?;
         let ran = tail.run(bookmark, &mut self);
+        // A write can fail on a client whose parting feedback is yet to be read.
+        if matches!(self.end, Some(Err(Refusal::Gone(_)))) {
+            _ = self.exchange();
+        }
         // The run may have ended within a transaction, with no pause for the last feedback.
         if self.flushed > self.slot.bookmark.position {
             self.slot.bookmark.position = self.flushed;

@@ -66,12 +66,13 @@ import sys, psycopg2.extras as extras
 cursor = extras.LogicalReplicationConnection(sys.argv[1]).cursor()
 if sys.argv[2] == 'create':
     sys.exit(cursor.create_replication_slot('s', output_plugin='pgoutput'))
+start, end = map(int, sys.argv[2].split())
 cursor.execute('SET TimeZone = -3')
-cursor.start_replication('s', options={'proto_version': 1, 'publication_names': 'p'})
+cursor.start_replication('s', start_lsn=start, options={'proto_version': 1, 'publication_names': 'p'})
 def take(message):
     if message.payload[:1] != b'R':
         print(message.data_start, message.payload)
-    if message.payload[:1] == b'C' and message.data_start >= int(sys.argv[2]):
+    if message.payload[:1] == b'C' and message.data_start >= end:
         cursor.send_feedback(flush_lsn=message.data_start, force=True)
         raise extras.StopReplication
 try:
@@ -88,9 +89,12 @@ except extras.StopReplication:
     };
     both(&serve, "create");
     let _writing = writers(&source);
+    // A real slot too can miss the feedback of a client that hangs up in mid-stream, so the client names its position.
+    let mut start = "0".to_owned();
     for _ in 0..2 {
         await_writes(&source);
-        let [real, ours] = both(&serve, &source.cluster.flushed_lsn().0.to_string());
+        let [real, ours] = both(&serve, &format!("{start} {}", source.cluster.flushed_lsn().0));
+        start = real.lines().last().and_then(|commit| commit.split(' ').next()).unwrap().into();
         assert!(ours == real && real.lines().count() > 50, "{real}\n\n{ours}");
         serve.await_active("s", false);
         serve.kill_and_restart();
