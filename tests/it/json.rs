@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use crate::support::database::Database;
 use crate::support::recording::Recording;
 use crate::support::{Case, Cluster, Run, Seed};
 
@@ -134,4 +135,32 @@ fn schema_changes_come_in_order_with_the_rows() {
             ]
         );
     }
+}
+
+#[test]
+fn a_type_with_an_unknown_output_function_is_hex_is_named_once_and_gives_status_3() {
+    let wal = Cluster::newest().record(
+        "CREATE TYPE odd; CREATE TYPE plain;
+         CREATE FUNCTION odd_in(cstring) RETURNS odd STRICT LANGUAGE internal AS 'int4in';
+         CREATE FUNCTION odd_out(odd) RETURNS cstring STRICT LANGUAGE internal AS 'void_out';
+         CREATE TYPE odd (INPUT = odd_in, OUTPUT = odd_out, LIKE = int4);
+         CREATE FUNCTION plain_in(cstring) RETURNS plain STRICT LANGUAGE internal AS 'int4in';
+         CREATE FUNCTION plain_out(plain) RETURNS cstring STRICT LANGUAGE internal AS 'int4out';
+         CREATE TYPE plain (INPUT = plain_in, OUTPUT = plain_out, LIKE = int4);
+         CREATE TABLE t (o odd, p plain); CREATE TABLE u (LIKE t);
+         -- start
+         INSERT INTO t VALUES ('258', '7'); INSERT INTO u TABLE t;",
+    );
+    let (output, errors) = wal.decode(Seed::Live, "test_decoding", &[]).exits(3);
+    let output = String::from_utf8(output).unwrap();
+    assert_eq!(output.matches(r"o[public.odd]:'unknown-type:\x02010000' p[public.plain]:'7'").count(), 2, "{output}");
+    assert!(errors.lines().count() == 1 && errors.contains("type odd"), "{errors}");
+}
+
+#[test]
+fn bytes_that_are_no_text_survive_from_an_sql_ascii_database() {
+    let database = Database::create(&Cluster::newest(), "ENCODING 'SQL_ASCII'");
+    let wal = Case::new("CREATE TABLE t (a text, b text);\n-- start\nINSERT INTO t VALUES (E'\\xff!', 'é')")
+        .record_in(database);
+    assert_eq!(objects(&wal, &[])[0]["new"], json!({"a": {"hex": "ff21"}, "b": "é"}));
 }

@@ -209,3 +209,23 @@ fn the_diverged_transactions_are_found_with_a_catalog_from_either_side() {
     let third = ["-d".into(), third.conninfo(&it.old.database.name)];
     assert_prints(diverged(&[&old, &it.new.wal()]).args(&third).args(["--timeline", "1"]), &[&it.lost]);
 }
+
+#[test]
+fn log_and_undo_see_only_what_diverged() {
+    let failover = Failover::newest();
+    let run = |name: &str, flags: &[&str]| {
+        walrow().args([name, "--diverged"]).arg(failover.old_wal()).args(failover.new_server()).args(flags).bytes()
+    };
+    let log = String::from_utf8(run("log", &["--json", "--table=label"])).unwrap();
+    let logged =
+        log.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["xid"].as_u64());
+    let expected = failover.old.database.query("SELECT xmin FROM label ORDER BY id");
+    assert_eq!(logged.map(|xid| xid.to_string()).collect::<Vec<_>>().join("\n"), expected);
+
+    // The script is for the old primary, where those transactions are.
+    let mut undo = walrow();
+    undo.args(["undo", "--diverged", "--table=label", "--table=lost", "-d", &failover.old.database.conninfo()]);
+    failover.old.database.query(&undo.args([failover.old_wal(), failover.new.wal()]).text());
+    let left = "SELECT (SELECT count(*) FROM label), (SELECT count(*) FROM lost), (SELECT count(*) FROM parcel)";
+    assert_eq!(failover.old.database.query(left), "0|0|1");
+}
