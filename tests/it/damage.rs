@@ -63,6 +63,7 @@ fn each_kind_of_bad_input_names_the_file_the_lsn_and_the_remedy() {
         .fails(1, &["000000010000000000000001", "another cluster", "remedy:"]);
 
     segments.remove_before(wal.to);
+    segments.cut(wal.to, true);
     segments.flip(Lsn(wal.to.0 & !0xF_FFFF), 0x40);
     segments.decode(&wal).fails(1, &[&segments.name(wal.to), "page magic", "remedy:"]);
 }
