@@ -46,10 +46,11 @@ pub fn run() {
             |wal: &Recording, format, flags: &[&str]| best(wal.decode(Seed::Live, format, &[]).args(flags)).seconds;
         let other =
             |command, flags: &[&str]| best(wal.source(command, Seed::Live).args(range(&wal)).args(flags)).seconds;
+        // pg_waldump may trip over a blank segment that was made ahead of need.
+        let written = Segments::copy(&wal);
+        written.cut(wal.to, true);
         let mut waldump = wal.database.cluster.command("pg_waldump");
-        waldump
-            .args(["--stats", "-s", &wal.from.to_string(), "-e", &wal.to.to_string(), "-p"])
-            .arg(wal.database.cluster.wal());
+        waldump.args(["--stats", "-s", &wal.from.to_string(), "-e", &wal.to.to_string(), "-p"]).arg(&written.folder);
         let plain = decode(&wal, "test_decoding", &[]);
         let figures = [
             plain,

@@ -40,6 +40,12 @@ impl Workload {
         let to = cluster.flushed_lsn().to_string();
         drop(database);
         cluster.stop();
+        // pg_waldump takes the segment size from whichever file it lists first, even a blank one made ahead of need.
+        for path in std::fs::read_dir(cluster.wal()).unwrap().map(|entry| entry.unwrap().path()) {
+            if std::fs::read(&path).is_ok_and(|bytes| bytes.starts_with(&[0, 0])) {
+                std::fs::remove_file(path).unwrap();
+            }
+        }
         Self { cluster, catalog, from, to, small, small_file }
     }
 
