@@ -24,7 +24,8 @@ const CHANGES: &str = "
     ALTER TABLE root RENAME a TO renamed;
     INSERT INTO root VALUES (5), (15);
     TRUNCATE low; TRUNCATE s.middle; TRUNCATE root;
-    ALTER TABLE root DETACH PARTITION high;
+    -- Before 15, the server's cache goes on publishing a partition that was detached.
+    SELECT 'ALTER TABLE root DETACH PARTITION high' WHERE current_setting('server_version_num')::int >= 150000 \\gexec
     INSERT INTO high VALUES (30);
     INSERT INTO root VALUES (6);";
 
