@@ -169,9 +169,9 @@ impl Lookup for View<'_> {
     fn type_entry(&self, oid: Oid) -> Option<TypeEntry> {
         self.get::<Type>(oid).map(|row| TypeEntry {
             storage: Storage::new(row.typlen, row.typalign),
-            by_value: row.typbyval,
+
             kind: row.typtype,
-            toast_strategy: row.typstorage,
+
             delimiter: row.typdelim,
             relation: row.typrelid,
             element: row.typelem,
@@ -185,7 +185,6 @@ impl Lookup for View<'_> {
 
     fn fields(&self, relation: Oid) -> Vec<Field> {
         let field = |row: &Attribute| Field {
-            name: row.attname.to_vec(),
             type_oid: if row.attisdropped { Oid::INVALID } else { row.atttypid },
             storage: Storage::new(row.attlen, row.attalign),
         };

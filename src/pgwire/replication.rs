@@ -119,10 +119,6 @@ impl Replication {
         row.map_or(Ok(None), slot).map_err(|fault| self.connection.peer.explain(fault))
     }
 
-    pub fn drop_slot(&mut self, name: &str) -> Result<(), ConnectionError> {
-        self.command(&format!("DROP_REPLICATION_SLOT {}", quote_identifier(name)), |_| Ok(()))
-    }
-
     /// Starts to stream, after stopping any stream before it. The server sends nothing that it has not flushed.
     pub fn start(&mut self, slot: Option<&str>, from: Lsn, timeline: Timeline) -> Result<(), ConnectionError> {
         self.stop()?;

@@ -21,11 +21,9 @@ pub(crate) trait Lookup: Sync {
 #[derive(Debug, Clone)]
 pub(crate) struct TypeEntry {
     pub storage: Storage,
-    pub by_value: bool,
+
     /// `typtype`.
     pub kind: u8,
-    /// `typstorage`.
-    pub toast_strategy: u8,
     pub delimiter: u8,
     /// `typrelid`.
     pub relation: Oid,
@@ -46,7 +44,6 @@ pub(crate) struct TypeEntry {
 /// A column of a composite type.
 #[derive(Debug, Clone)]
 pub(crate) struct Field {
-    pub name: Vec<u8>,
     /// Invalid for a dropped column.
     pub type_oid: Oid,
     pub storage: Storage,

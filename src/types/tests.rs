@@ -29,9 +29,9 @@ impl Lookup for Catalog<'_> {
         };
         Some(TypeEntry {
             storage: Storage::VARLENA,
-            by_value: false,
+
             kind: b'b',
-            toast_strategy: b'x',
+
             delimiter: b',',
             relation: TESTED,
             element,
@@ -44,7 +44,7 @@ impl Lookup for Catalog<'_> {
     }
 
     fn fields(&self, _: Oid) -> Vec<Field> {
-        vec![Field { name: b"v".into(), type_oid: TEXT, storage: Storage::VARLENA }; 2]
+        vec![Field { type_oid: TEXT, storage: Storage::VARLENA }; 2]
     }
 
     fn enum_labels(&self, _: Oid) -> Vec<(Oid, Vec<u8>)> {

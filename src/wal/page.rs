@@ -46,7 +46,6 @@ pub(super) enum Opening {
 struct PageHeader {
     magic: u16,
     flags: u16,
-    timeline: Timeline,
     address: Lsn,
     remaining: u32,
 }
@@ -54,8 +53,8 @@ struct PageHeader {
 impl PageHeader {
     #[inline]
     fn parse(data: &mut Cursor<'_>) -> Result<Self, Malformed> {
-        let (magic, flags, timeline) = (data.u16()?, data.u16()?, Timeline(data.u32()?));
-        let header = Self { magic, flags, timeline, address: Lsn(data.u64()?), remaining: data.u32()? };
+        let (magic, flags, _timeline) = (data.u16()?, data.u16()?, data.u32()?);
+        let header = Self { magic, flags, address: Lsn(data.u64()?), remaining: data.u32()? };
         data.take(4)?;
         Ok(header)
     }
@@ -66,7 +65,6 @@ impl PageHeader {
 pub(crate) struct SegmentHeader {
     pub geometry: Geometry,
     pub address: Lsn,
-    pub timeline: Timeline,
 }
 
 impl SegmentHeader {
@@ -98,7 +96,7 @@ impl SegmentHeader {
             return unsupported(format!("the segment has pages of {page_size} bytes"));
         }
         let geometry = Geometry { major, system_id, segment_size: segment_size.into() };
-        Ok(Some(Self { geometry, address: page.address, timeline: page.timeline }))
+        Ok(Some(Self { geometry, address: page.address }))
     }
 }
 

@@ -152,10 +152,6 @@ impl<'a> Reader<'a> {
         self.position.max(self.crossed)
     }
 
-    pub fn feed(&mut self) -> &mut dyn Feed {
-        self.feed
-    }
-
     /// Reads afresh from [`Self::position`]: after the end of the log, whatever has been written since.
     pub fn resume(&mut self) {
         let (from, position) = (self.from.max(self.position), self.position);

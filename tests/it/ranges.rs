@@ -60,7 +60,7 @@ fn adjacent_ranges_add_up_to_their_union_wherever_they_meet() {
         // Also in the middle of records, and in the padding after a switch.
         cuts.extend((0..=4).map(|part| Lsn(wal.from.0 + (wal.to.0 - wal.from.0) * part / 4)));
         cuts.sort();
-        let seeds = [Seed::Live, Seed::Before].into_iter().cycle().skip(major.into());
+        let seeds = [Seed::Live, Seed::Before, Seed::Stream].into_iter().cycle().skip(major.into());
         let parts = cuts.windows(2).zip(seeds).flat_map(|(range, seed)| between(&wal, seed, range[0], range[1]));
         assert!(parts.eq(wal.server("test_decoding", &[])), "on {major}");
     }

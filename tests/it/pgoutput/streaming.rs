@@ -29,7 +29,7 @@ const SCRIPT: &str = "-- conf: logical_decoding_work_mem = 64kB
 
 /// What takes effect, in order: each change after the Relation by which it is read, without a stream's xids.
 fn applied(output: &[u8]) -> Vec<Vec<u8>> {
-    let mut waiting: HashMap<&[u8], Vec<(&[u8], Vec<u8>)>> = HashMap::new();
+    let mut waiting: HashMap<&[u8], Vec<(_, Vec<u8>)>> = HashMap::new();
     let (mut stream, mut ordered) = (None, Vec::new());
     for message in split_pgoutput(output) {
         match (message[0], stream) {

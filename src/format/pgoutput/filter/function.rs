@@ -33,8 +33,11 @@ pub(super) fn find(symbol: &str, signature: &Signature) -> Option<Outcome<Functi
 
 type Compare = fn(&Scalar<'_>, &Scalar<'_>) -> Outcome<Ordering>;
 
+/// Whether an operator is true of operands in that order.
+type Test = fn(Ordering) -> bool;
+
 fn comparison(symbol: &str, signature: &Signature) -> Option<Outcome<Function>> {
-    let tests: [(&str, fn(Ordering) -> bool); 6] = [
+    let tests: [(&str, Test); 6] = [
         ("eq", Ordering::is_eq),
         ("ne", Ordering::is_ne),
         ("lt", Ordering::is_lt),
