@@ -36,7 +36,12 @@ pub fn run() {
     );
     for (name, case, budgets) in loads {
         let wal = case.record_in(
-            cluster(newest()).conf("max_connections = 1050").conf("max_locks_per_transaction = 256").start().database(),
+            cluster(newest())
+                .conf("max_connections = 1050")
+                .conf("max_files_per_process = 4000")
+                .conf("max_locks_per_transaction = 256")
+                .start()
+                .database(),
         );
         for memory in budgets {
             let ours = best(wal.decode(Seed::Live, "test_decoding", &[]).args(["--memory", memory]));

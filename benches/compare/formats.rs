@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::measure::{WORKLOADS, best, cluster, heading, megabytes, newest, server, workload};
 use crate::support::Seed;
+use crate::support::compare::assert_same_output;
 use crate::support::installation::Installation;
 
 pub fn run() {
@@ -16,7 +17,7 @@ pub fn run() {
             // Updates of a published table need a key, which each workload's have.
             let wal = workload(name).published().record_in(cluster(major).start().database());
             for &plugin in plugins {
-                wal.assert_same(plugin, &[]);
+                assert_same_output(name, plugin, &wal.server(plugin, &[]), &wal.walrow(plugin, &[]));
                 let theirs = best(&mut server(&wal, plugin, "4GB")).seconds;
                 let one = best(wal.decode(Seed::Live, plugin, &[]).arg("--jobs=1")).seconds;
                 let all = best(&mut wal.decode(Seed::Live, plugin, &[])).seconds;

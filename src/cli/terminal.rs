@@ -18,8 +18,9 @@ impl Observer for Bar {
     fn progress(&self, phase: Phase, done: u64, total: u64) {
         // A run that is over at once leaves no trace.
         if done > 0 {
-            self.0.set_prefix(if phase == Phase::Planning { "planning" } else { "decoding" });
             self.0.set_length(total);
+            self.0.set_prefix(if phase == Phase::Planning { "planning" } else { "decoding" });
+
             self.0.set_position(done);
         }
     }

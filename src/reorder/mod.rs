@@ -156,15 +156,29 @@ impl std::ops::IndexMut<Slot> for ReorderBuffer {
     }
 }
 
+/// The allocator holds about a quarter more than the blocks that it hands out, and that counts against the budget too.
+fn usable(budget: usize) -> usize {
+    budget / 4 * 3
+}
+
 impl ReorderBuffer {
     pub fn new(budget: usize, temp_dir: PathBuf) -> Self {
         let (slots, free, members, counters) = Default::default();
-        Self { slots, free, members, recent: None, memory: 0, budget, spill: Spill::new(temp_dir), counters }
+        Self {
+            slots,
+            free,
+            members,
+            recent: None,
+            memory: 0,
+            budget: usable(budget),
+            spill: Spill::new(temp_dir),
+            counters,
+        }
     }
 
     #[inline]
     pub fn set_budget(&mut self, budget: usize) {
-        self.budget = budget;
+        self.budget = usable(budget);
     }
 
     /// The top-level transaction of `xid`, as far as that is known.
