@@ -33,7 +33,10 @@ fn writer(random: &mut Random, own: usize) -> String {
             };
         }
         script += if random.one_in(8) { "ROLLBACK;\n" } else { "COMMIT;\n" };
-        script += *random.pick(&["CHECKPOINT;", "VACUUM one;", "VACUUM FREEZE one;", "", "", "", "", "", "", ""]);
+        // No vacuum may wait: VACUUM FREEZE with others queued behind it can stall in the server for ever.
+        let vacuum = "VACUUM (SKIP_LOCKED) one;";
+        let freeze = "SET vacuum_freeze_min_age = 0; VACUUM (SKIP_LOCKED) one; RESET vacuum_freeze_min_age;";
+        script += *random.pick(&["CHECKPOINT;", vacuum, freeze, "", "", "", "", "", "", ""]);
     }
     script
 }
