@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Error;
+use super::shortfalls::refusal;
 use crate::base::{Lsn, Map, Xid};
 use crate::catalog::{SharedStore, Store, View};
 use crate::format::Output;
@@ -59,6 +60,8 @@ pub(crate) struct Batch {
     pub(super) toast_bytes: Vec<u8>,
     pub(super) session: Arc<Session>,
     pub(super) store: SharedStore,
+    /// Whether a row that lacks something is an error.
+    pub(super) is_strict: bool,
     pub(super) work: Work,
 }
 
@@ -93,9 +96,14 @@ impl Batch {
     /// Large enough to be worth another thread's while, and small enough for its output to stay in the cache.
     pub const GOOD_SIZE: usize = 128 << 10;
 
-    pub(super) fn new(session: Arc<Session>, store: SharedStore) -> Self {
+    pub(super) fn new(session: Arc<Session>, store: SharedStore, is_strict: bool) -> Self {
         let (steps, transactions, tables, entries, toast_values, toast_bytes, work) = Default::default();
-        Self { steps, transactions, tables, entries, toast_values, toast_bytes, session, store, work }
+        Self { steps, transactions, tables, entries, toast_values, toast_bytes, session, store, is_strict, work }
+    }
+
+    /// An empty one for the same run.
+    pub(super) fn another(&self) -> Self {
+        Self::new(Arc::clone(&self.session), self.store.clone(), self.is_strict)
     }
 
     #[inline]
@@ -172,6 +180,10 @@ impl<'a> RowReader<'a> {
                 .map_err(|error| Error::in_table(entry.lsn, &table.relation, error))?;
             each(table, &change, &mut work.output)?;
             for &shortfall in &self.cells.shortfalls {
+                if batch.is_strict {
+                    drop(store);
+                    return Err(refusal(entry.lsn, shortfall, table, &batch.store.read()));
+                }
                 *work.shortfalls.entry((rows.table, shortfall)).or_default() += 1;
             }
         }

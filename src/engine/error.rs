@@ -79,6 +79,10 @@ pub enum Error {
     )]
     NothingChecked,
 
+    /// A consumer that could not be told of a loss is given no more.
+    #[error("LSN {lsn}: decoding stops rather than leave something out\ncause: {loss}")]
+    Lost { lsn: Lsn, loss: super::Loss },
+
     #[error("{source}\nnote: the output ends in the middle of transaction {xid}; discard its lines")]
     Unfinished { xid: Xid, source: Box<Error> },
 

@@ -26,6 +26,7 @@ mod replay;
 mod report;
 mod salvage;
 mod schema;
+mod shortfalls;
 mod split;
 mod stream;
 mod tables;

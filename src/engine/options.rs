@@ -57,6 +57,8 @@ pub struct Options {
     pub assume_catalog: bool,
     /// Goes on after damaged or missing WAL, and reports what that loses.
     pub skip_damage: bool,
+    /// Stops at a [`Loss`](super::Loss), before any commit that the output would have after it.
+    pub(crate) is_strict: bool,
     /// What lies before this is damaged.
     pub(crate) sound_from: Lsn,
     /// The budget in bytes for everything buffered.
@@ -94,6 +96,7 @@ impl Default for Options {
             two_phase_at: None,
             assume_catalog: false,
             skip_damage: false,
+            is_strict: false,
             sound_from: Lsn(0),
             memory: 256 << 20,
             stream_threshold: 64 << 20,

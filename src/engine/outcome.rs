@@ -54,6 +54,9 @@ impl Stream<'_> {
         let in_two_phases =
             outcome.verdict != Verdict::Commit && self.options.two_phase && !self.format.skips_prepare(outcome.gid);
         let is_printed = (in_two_phases || outcome.verdict.commits()) && self.is_printed(slot, outcome, ending);
+        if let Some(loss) = self.plan.losses.first().filter(|_| self.options.is_strict) {
+            return Err(Error::Lost { lsn: record.lsn, loss: loss.clone() });
+        }
         match outcome.verdict {
             Verdict::Prepare => {
                 let was_sent = in_two_phases

@@ -12,10 +12,11 @@ use std::sync::Arc;
 use super::batch::{Batch, Consumer, Rows, Step};
 use super::heaps::Heaps;
 use super::schema::{Definitions, Finding};
+use super::shortfalls::{self, Shortfalls};
 use super::tables::{Key, Tables, Target};
 use super::{Error, Loss, Options};
 use crate::base::{Lsn, Oid, Xid};
-use crate::catalog::rows::Type;
+
 use crate::catalog::{CatalogError, Files, Moment};
 use crate::format::Needs;
 use crate::reorder::{Entry, EntryKind, Flags};
@@ -70,7 +71,7 @@ pub(super) struct Replay<'a> {
     definitions: Definitions,
     pub vanished: Vec<Loss>,
     pub rows: u64,
-    shortfalls: BTreeMap<(String, Shortfall), u64>,
+    shortfalls: Shortfalls,
     unknown_files: BTreeMap<Oid, u64>,
 }
 
@@ -88,7 +89,7 @@ impl<'a> Replay<'a> {
         options: &Options,
     ) -> Self {
         Self {
-            batch: Batch::new(Arc::clone(&tables.session), tables.store.clone()),
+            batch: Batch::new(Arc::clone(&tables.session), tables.store.clone(), options.is_strict),
             wants_invalidations: tables.format.needs().invalidations,
             only_changed_values: needs.only_changed_values,
             definitions: Definitions::new(needs),
@@ -112,7 +113,7 @@ impl<'a> Replay<'a> {
             awaited: Vec::new(),
             vanished: Vec::new(),
             rows: 0,
-            shortfalls: BTreeMap::new(),
+            shortfalls: Shortfalls::new(needs.only_changed_values),
             unknown_files: BTreeMap::new(),
         }
     }
@@ -347,6 +348,10 @@ impl<'a> Replay<'a> {
     fn row(&mut self, entry: &Entry<'_>, place: Place) -> Result<(), Error> {
         match place {
             Place::Table(table) if entry.new.is_empty() && entry.kind != EntryKind::Delete && !self.counts_only => {
+                if self.batch.is_strict {
+                    let (table, store) = (&self.batch.tables[table], self.tables.store.read());
+                    return Err(shortfalls::refusal(entry.lsn, Shortfall::Row, table, &store));
+                }
                 *self.batch.work.shortfalls.entry((table, Shortfall::Row)).or_default() += 1;
             }
             Place::Table(table) => {
@@ -468,8 +473,7 @@ impl<'a> Replay<'a> {
 
     /// Hands the batch over. An unfinished transaction goes on in the next.
     fn cut(&mut self) -> Result<(), Error> {
-        let next =
-            self.spare.pop().unwrap_or_else(|| Batch::new(Arc::clone(&self.tables.session), self.tables.store.clone()));
+        let next = self.spare.pop().unwrap_or_else(|| self.batch.another());
         let full = std::mem::replace(&mut self.batch, next);
         if self.mark.is_some() {
             self.mark = Some(Mark::default());
@@ -485,32 +489,12 @@ impl<'a> Replay<'a> {
     }
 
     fn recycle(&mut self, mut batch: Batch) {
-        for (&(table, shortfall), count) in &batch.work.shortfalls {
-            let shortfall = match shortfall {
-                Shortfall::UntouchedValue if self.only_changed_values => continue,
-                Shortfall::UntouchedValue => Shortfall::Value,
-                other => other,
-            };
-            let name = self.name_for(shortfall, &batch.tables[table]);
-            *self.shortfalls.entry((name, shortfall)).or_default() += count;
-        }
+        self.shortfalls.add(&batch);
         for notice in self.tables.format.new_warnings().into_iter().map(super::Notice::Unrepresentable) {
             self.observer.iter().for_each(|observer| observer.notice(&notice));
         }
         batch.clear();
         self.spare.push(batch);
-    }
-
-    fn name_for(&self, shortfall: Shortfall, table: &Table) -> String {
-        let Shortfall::UnknownType(oid) = shortfall else { return table.relation.to_string() };
-        let named = self.shortfalls.keys().find(|(_, known)| *known == shortfall).map(|(name, _)| name.clone());
-        named.unwrap_or_else(|| {
-            self.tables
-                .store
-                .read()
-                .any_version::<Type>(oid)
-                .map_or_else(|| oid.to_string(), |row| row.typname.to_string())
-        })
     }
 
     /// Prints and passes on everything so far.
@@ -539,14 +523,8 @@ impl<'a> Replay<'a> {
     }
 
     pub fn losses(&mut self) -> Vec<Loss> {
-        let shortfalls =
-            std::mem::take(&mut self.shortfalls).into_iter().map(|((name, shortfall), count)| match shortfall {
-                Shortfall::Row => Loss::Rows { table: name, count },
-                Shortfall::OldRow => Loss::OldRows { table: name, count },
-                Shortfall::Value | Shortfall::UntouchedValue => Loss::Values { table: name, count },
-                Shortfall::UnknownType(oid) => Loss::UnknownType { name, oid },
-            });
-        shortfalls
+        self.shortfalls
+            .take()
             .chain(std::mem::take(&mut self.vanished))
             .chain(
                 std::mem::take(&mut self.unknown_files)

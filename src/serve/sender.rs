@@ -30,6 +30,7 @@ impl From<Error> for Refusal {
         let sqlstate = match &error {
             Error::Slot { sqlstate, .. } => sqlstate,
             Error::Removed { .. } => "58P01",
+            Error::Lost { .. } => "XX001",
             _ if error.is_usage() => "22023",
             _ => "55000",
         };
@@ -204,7 +205,8 @@ impl<'a> Sender<'a> {
         from: Lsn,
         format: &FormatOptions,
     ) -> Result<(), Refusal> {
-        let mut options = self.options.clone();
+        // A client that had the commit would confirm it, and never hear of what it lacks.
+        let mut options = Options { is_strict: true, ..self.options.clone() };
         let values = SETTING_NAMES.map(|name| match name {
             "role" => "CURRENT_USER".into(),
             _ => format!("pg_catalog.current_setting('{name}')"),

@@ -208,9 +208,8 @@ impl Write for Stream<'_> {
 
 impl Recipient for Stream<'_> {
     fn pause(&mut self, pause: &mut Pause<'_, '_>) -> Result<ControlFlow<(), Duration>, Error> {
-        if let Some(loss) = pause.losses.first() {
-            let message = format!("changes before LSN {} are incomplete: {loss}", pause.position);
-            return Err(Error::Slot { sqlstate: "XX001", message });
+        if let Some(loss) = pause.losses.pop() {
+            return Err(Error::Lost { lsn: pause.position, loss });
         }
         self.complete = pause.position;
         if self.complete > self.told {

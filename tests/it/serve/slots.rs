@@ -241,3 +241,33 @@ fn no_slot_is_cut_while_an_earlier_commit_is_still_invisible() {
     assert_eq!(copied.lines().last(), Some("first second"));
     assert!(!receive(serve.major, &serve.conninfo(&source), "s", end_of(&source)).text().contains("public.t:"));
 }
+
+#[test]
+fn a_transaction_that_lacks_something_is_never_committed_nor_passed() {
+    let builder = Cluster::builder(*majors().last().unwrap()).wal_level("replica").conf("full_page_writes = off");
+    let source = builder.start().database();
+    source.query(
+        "CREATE TABLE marks (); CREATE TABLE t (id int PRIMARY KEY, n int, pad text);
+         INSERT INTO t VALUES (1, 0, 'padding'), (2, 0, 'padding')",
+    );
+    source.cluster.restart();
+    let serve = Serve::new(&source, "");
+    for (name, change, said) in [
+        ("updated", "UPDATE t SET n = 1 WHERE id = 1", "public.t are left out"),
+        ("deleted", "DELETE FROM t WHERE id = 2", "public.t lack their old row"),
+    ] {
+        serve.slot(&format!("create {name} --plugin test_decoding")).bytes();
+        source.query("INSERT INTO marks DEFAULT VALUES");
+        let past = source.query(&format!("{change}; SELECT pg_current_wal_lsn()"));
+        let end = end_of(&source);
+        let attempt = || receive(source.cluster.major, &serve.conninfo(&source), name, end);
+        for _ in 0..2 {
+            let (changes, error) = attempt().exits(1);
+            let commits = String::from_utf8(changes).unwrap().matches("COMMIT").count();
+            assert!(error.contains(said) && commits <= 1, "{commits} commits, then {error}");
+            serve.await_active(name, false);
+        }
+        serve.slot(&format!("move {name} --from {past}")).bytes();
+        assert_eq!(attempt().text().matches("table public.marks: INSERT").count(), 1);
+    }
+}
