@@ -4,27 +4,17 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::thread;
 
 use jiff::Timestamp;
 
 use crate::measure::{cluster, heading, newest};
 use crate::support::database::Database;
-use crate::support::{Run, scratch, walrow};
+use crate::support::{Run, Running, scratch, walrow};
 
 const COMMITS: usize = 10_000;
 const STREAMING: &str = "FROM pg_stat_replication WHERE state = 'streaming'";
-
-/// A process, which is killed when this is dropped.
-struct Consumer(Child);
-
-impl Drop for Consumer {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
 
 fn follow(database: &Database) -> Command {
     let mut follow = walrow();
@@ -41,7 +31,7 @@ fn number(pid: &str, file: &str, name: &str) -> f64 {
 /// From the time in each commit record to the arrival of its line, at 1,000 commits a second.
 fn latency(name: &str, database: &Database, command: &mut Command) {
     let cluster = &database.cluster;
-    let mut consumer = Consumer(command.args(["-o", "include-timestamp=on"]).stdout(Stdio::piped()).spawn().unwrap());
+    let mut consumer = Running(command.args(["-o", "include-timestamp=on"]).stdout(Stdio::piped()).spawn().unwrap());
     // The sessions with which walrow plans its start are over in an instant.
     let settled = format!("{STREAMING} AND backend_start < now() - interval '1 second'");
     cluster.wait_until(&format!("SELECT count(*) = 1 {settled}"));
@@ -72,7 +62,7 @@ fn memory(database: &Database) {
     let gigabytes = std::env::var("WALROW_BENCH_WAL_GB").map_or(1, |text| text.parse::<u64>().unwrap());
     let cluster = &database.cluster;
     cluster.query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots");
-    let consumer = Consumer(follow(database).args(["--slot", "held"]).stdout(Stdio::null()).spawn().unwrap());
+    let consumer = Running(follow(database).args(["--slot", "held"]).stdout(Stdio::null()).spawn().unwrap());
     cluster.wait_until("SELECT count(*) = 1 FROM pg_replication_slots");
     let round = "CREATE TABLE passing (id int PRIMARY KEY, note text);".to_owned()
         + &(0..20)

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
 use crate::support::cluster::wait_for;
 use crate::support::database::Database;
 use crate::support::installation::majors_since;
-use crate::support::{Case, Cluster, Run, Seed, majors, scratch, walrow};
+use crate::support::{Case, Cluster, Run, Running, Seed, majors, scratch, walrow};
 
 pub fn follow(database: &Database, state: &Path) -> Command {
     let mut command = walrow();
@@ -22,15 +22,6 @@ pub fn follow(database: &Database, state: &Path) -> Command {
 /// Runs it until it has delivered all that has been committed.
 pub fn catch_up(database: &Database, command: &mut Command) -> Vec<u8> {
     command.args(["--to", &database.cluster.flushed_lsn().to_string()]).bytes()
-}
-
-/// A process that is killed when this is dropped.
-pub struct Running(pub Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }
 
 fn parse(lines: &[u8]) -> Vec<Value> {

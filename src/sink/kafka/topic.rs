@@ -16,6 +16,8 @@ pub(super) const STREAM: &str = "walrow.stream";
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 /// How far from a partition's end to look for a message of this stream, first and then.
 const WINDOWS: [i64; 2] = [1, 1000];
+/// Some brokers give the start of the last batch as the end, so a partition is read until it runs dry, or this far on.
+const OVERRUN: i64 = 1_000_000;
 
 pub(super) struct Topic {
     /// The header [`STREAM`]. Positions compare only within one state folder, and only while keys go to the same
@@ -41,7 +43,8 @@ impl Topic {
             let (first, end) = consumer.fetch_watermarks(name, partition, PATIENCE)?;
             for window in WINDOWS {
                 if mark.is_none() && first < end {
-                    *mark = last_position(consumer, name, partition, first.max(end - window)..end, &self.stream)?;
+                    *mark =
+                        last_position(consumer, name, partition, first.max(end - window)..end + OVERRUN, &self.stream)?;
                 }
             }
         }

@@ -5,22 +5,21 @@ use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use super::{LOG, packed, write};
 use crate::support::builder::free_port;
 use crate::support::cluster::wait_for;
 use crate::support::installation::homes;
-use crate::support::process::command;
+use crate::support::process::{Kept, command};
 use crate::support::{Run, scratch};
 
 const KEY: &str = "reader";
 const SECRET: &str = "a-secret-for-tests";
 
 struct Store {
-    /// A shell that ends the server when its input closes, as it does however this process ends.
-    keeper: Child,
+    _server: Kept,
     port: u16,
 }
 
@@ -33,36 +32,35 @@ impl Store {
                 "credentials": [{{"accessKey": "{KEY}", "secretKey": "{SECRET}"}}]}}]}}"#
         );
         write(&folder.join("s3.json"), identity.as_bytes());
-        let mut weed = command("sh");
-        weed.args(["-c", r#""$@" & read -r _; kill -KILL $!; wait"#, "keeper"])
-            .arg(fetched.unwrap_or(PathBuf::from("weed")));
-        weed.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]);
-        weed.args([
-            "-master.volumeSizeLimitMB=64",
-            "-volume.max=50",
-            "-master.raftHashicorp",
-            "-master.electionTimeout=1s",
-        ]);
-        weed.args([
-            "-s3",
-            "-s3.config=s3.json",
-            "-s3.ip.bind=127.0.0.1",
-            "-s3.port.iceberg=0",
-            &format!("-s3.port={port}"),
-        ]);
-        weed.args(["filer", "s3"].map(|part| format!("-{part}.localSocket={}/{part}.socket", folder.display())));
-        let others = [
-            "master.port",
-            "volume.port",
-            "filer.port",
-            "master.port.grpc",
-            "volume.port.grpc",
-            "filer.port.grpc",
-            "s3.port.grpc",
-        ];
-        weed.args(others.map(|name| format!("-{name}={}", free_port())));
-        let keeper = weed.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let store = Self { keeper: keeper.spawn().unwrap(), port };
+        let server = Kept::start(fetched.unwrap_or(PathBuf::from("weed")), |weed| {
+            weed.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]);
+            weed.args([
+                "-master.volumeSizeLimitMB=64",
+                "-volume.max=50",
+                "-master.raftHashicorp",
+                "-master.electionTimeout=1s",
+            ]);
+            weed.args([
+                "-s3",
+                "-s3.config=s3.json",
+                "-s3.ip.bind=127.0.0.1",
+                "-s3.port.iceberg=0",
+                &format!("-s3.port={port}"),
+            ]);
+            weed.args(["filer", "s3"].map(|part| format!("-{part}.localSocket={}/{part}.socket", folder.display())));
+            let others = [
+                "master.port",
+                "volume.port",
+                "filer.port",
+                "master.port.grpc",
+                "volume.port.grpc",
+                "filer.port.grpc",
+                "s3.port.grpc",
+            ];
+            weed.args(others.map(|name| format!("-{name}={}", free_port())));
+            weed.current_dir(&folder)
+        });
+        let store = Self { _server: server, port };
         wait_for("SeaweedFS", || store.curl().args(["-X", "PUT", &store.url("")]).status().unwrap().success());
         store
     }
@@ -82,13 +80,6 @@ impl Store {
     fn put(&self, keys: &str, bytes: &[u8]) {
         let file = write(&scratch("upload").join("object"), bytes);
         self.curl().args(["--retry", "5", "-T"]).arg(file).arg(self.url(keys)).bytes();
-    }
-}
-
-impl Drop for Store {
-    fn drop(&mut self) {
-        // Waiting closes its input first.
-        _ = self.keeper.wait();
     }
 }
 

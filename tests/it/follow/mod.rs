@@ -7,7 +7,7 @@ mod state;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Command, ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process};
 use walrow::Lsn;
@@ -15,7 +15,7 @@ use walrow::Lsn;
 use crate::support::cluster::wait_for;
 use crate::support::compare::assert_same_output;
 use crate::support::database::Database;
-use crate::support::{Cluster, Run, majors, scratch, walrow};
+use crate::support::{Cluster, Run, Running, majors, scratch, walrow};
 
 const PARCEL: &str = "CREATE TABLE parcel (id serial PRIMARY KEY, note text);";
 
@@ -79,8 +79,8 @@ impl Follow {
         command
     }
 
-    fn spawn(&self) -> Running {
-        Running::spawn(&mut self.command())
+    fn spawn(&self) -> Logged {
+        Logged::spawn(&mut self.command())
     }
 
     fn files(&self) -> Vec<PathBuf> {
@@ -114,16 +114,16 @@ fn status_of(state: &Path, name: &str) -> String {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).unwrap().trim().into()
 }
 
-/// A process, which is killed when this is dropped.
-struct Running {
-    child: Child,
+/// A process and its log.
+struct Logged {
+    process: Running,
     log: PathBuf,
 }
 
-impl Running {
+impl Logged {
     fn spawn(command: &mut Command) -> Self {
         let log = scratch("log").join("stderr");
-        Self { child: command.stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
+        Self { process: Running(command.stderr(File::create(&log).unwrap()).spawn().unwrap()), log }
     }
 
     fn log(&self) -> String {
@@ -146,11 +146,11 @@ impl Running {
 
     #[track_caller]
     fn assert_alive(&mut self) {
-        assert_eq!(self.child.try_wait().unwrap(), None, "{}", self.log());
+        assert_eq!(self.process.0.try_wait().unwrap(), None, "{}", self.log());
     }
 
     fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        kill_process(Pid::from_child(&self.process.0), signal).unwrap();
     }
 
     /// Its log, after it has exited with `code`.
@@ -158,7 +158,7 @@ impl Running {
     fn exits(mut self, code: i32) -> String {
         let mut status = None;
         wait_for("walrow to exit", || {
-            status = self.child.try_wait().unwrap();
+            status = self.process.0.try_wait().unwrap();
             status.is_some()
         });
         assert_eq!(status.as_ref().and_then(ExitStatus::code), Some(code), "{}", self.log());
@@ -169,13 +169,6 @@ impl Running {
     fn terminate(self) -> String {
         self.signal(Signal::TERM);
         self.exits(0)
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
     }
 }
 
@@ -249,7 +242,7 @@ fn what_the_server_has_removed_comes_from_the_archive() {
 
     follow.up_to_now(cluster).fails(1, &["the server has removed it", "--slot"]);
     create_judge(&database);
-    let mut running = Running::spawn(follow.command().arg(&archive));
+    let mut running = Logged::spawn(follow.command().arg(&archive));
     running.until_logged("archive");
     database.query("INSERT INTO parcel (note) VALUES ('live')");
     running.until("the row", |_| follow.has("'live'"));

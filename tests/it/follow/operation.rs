@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use walrow::{Follower, FormatName, FormatOptions, Options, Sink};
 
-use super::{Follow, Running, ask_judge, create_judge, own_database};
+use super::{Follow, Logged, ask_judge, create_judge, own_database};
 use crate::support::cluster::wait_for;
 use crate::support::process::command;
 use crate::support::{Run, scratch, walrow};
@@ -110,7 +110,7 @@ fn a_write_that_fails_stops_it_and_the_next_run_mends_the_file() {
     for (blocks, words) in [(8, "the state cannot be kept"), (1500, "the output cannot be written")] {
         let mut limited = command("sh");
         limited.args(["-c", &format!(r#"ulimit -f {blocks} && exec "$@""#), "sh"]).arg(run.get_program());
-        let log = Running::spawn(limited.args(run.get_args()).current_dir(&follow.root)).exits(1);
+        let log = Logged::spawn(limited.args(run.get_args()).current_dir(&follow.root)).exits(1);
         assert!(log.contains(words), "{log}");
     }
     assert!(follow.has("BEGIN") && !follow.has("COMMIT"));

@@ -8,24 +8,14 @@ mod subscribers;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use crate::support::builder::free_port;
 use crate::support::cluster::wait_for;
 use crate::support::database::Database;
 use crate::support::installation::Installation;
 use crate::support::process::command;
-use crate::support::{Run, scratch, walrow};
-
-/// A process that ends with this value.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
+use crate::support::{Run, Running, scratch, walrow};
 
 /// A running `walrow serve`. A test that fails prints its log.
 struct Serve {

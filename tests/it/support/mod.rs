@@ -26,5 +26,5 @@ pub mod segments;
 pub use case::{Case, Seed};
 pub use cluster::Cluster;
 pub use installation::majors;
-pub use process::{Run, scratch, walrow};
+pub use process::{Run, Running, scratch, walrow};
 pub use random::Random;

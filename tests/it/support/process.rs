@@ -4,12 +4,14 @@
 //! end only this process holds, then stops every cluster in the folder and deletes it.
 
 use std::ffi::OsStr;
+use std::io::Write;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
 use std::{env, fs};
 
 const WATCHDOG: &str = r#"
@@ -77,6 +79,46 @@ pub fn walrow() -> Command {
     command(env!("CARGO_BIN_EXE_walrow"))
 }
 
+/// A process that is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+/// A server under a shell that ends it when its input closes, as it does however this process ends.
+pub struct Kept(Child);
+
+impl Kept {
+    pub fn start(program: impl AsRef<OsStr>, configure: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        let mut keeper = command("sh");
+        keeper.args(["-c", r#""$@" & read -r _; kill -KILL $!; wait"#, "keeper"]).arg(program);
+        Self(configure(&mut keeper).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        // Waiting closes its input first.
+        _ = self.0.wait();
+    }
+}
+
+/// Ends the test process, and so every server, unless what it returns is dropped within ten minutes.
+fn deadline(what: String) -> mpsc::Sender<()> {
+    let (deadline, dropped) = mpsc::channel();
+    std::thread::spawn(move || {
+        if dropped.recv_timeout(Duration::from_secs(600)) == Err(mpsc::RecvTimeoutError::Timeout) {
+            // The test's own output is captured, and would be lost.
+            _ = writeln!(std::io::stderr(), "gave up waiting for: {what}");
+            std::process::exit(1);
+        }
+    });
+    deadline
+}
+
 /// Ways to run a command to its end.
 pub trait Run {
     /// Makes it run under the servers' account.
@@ -118,6 +160,7 @@ impl Run for Command {
 
     #[track_caller]
     fn exits(&mut self, status: i32) -> (Vec<u8>, String) {
+        let _deadline = deadline(format!("{self:?}"));
         let output = self.output().unwrap_or_else(|error| panic!("{self:?}: {error}"));
         let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
         assert_eq!(output.status.code(), Some(status), "{self:?}\n{stderr}");

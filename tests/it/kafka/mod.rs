@@ -1,4 +1,6 @@
-//! The Kafka sink, against librdkafka's mock cluster: brokers on loopback that speak the protocol, and can be stopped.
+//! The Kafka sink. Outages and delays are tried on librdkafka's mock cluster, whose brokers can be stopped and slowed.
+
+mod needs_tansu;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -14,10 +16,10 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
-use crate::snapshot::{Running, catch_up, follow};
+use crate::snapshot::{catch_up, follow};
 use crate::support::cluster::wait_for;
 use crate::support::database::Database;
-use crate::support::{Cluster, Random, Run, majors, scratch, walrow};
+use crate::support::{Cluster, Random, Run, Running, majors, scratch, walrow};
 
 const TOPIC: &str = "walrow.public.t";
 const PARTITIONS: i32 = 3;
@@ -25,13 +27,17 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 type Brokers = MockCluster<'static, rdkafka::producer::DefaultProducerContext>;
 
-fn start() -> (Database, Brokers, String) {
+fn database() -> Database {
     let database = Cluster::builder(*majors().last().unwrap()).start().database();
     database.query("CREATE TABLE t (id int PRIMARY KEY, n int)");
+    database
+}
+
+fn start() -> (Database, Brokers, String) {
     let brokers = MockCluster::new(1).unwrap();
     brokers.create_topic(TOPIC, PARTITIONS, 1).unwrap();
     let url = format!("--sink=kafka://{}", brokers.bootstrap_servers());
-    (database, brokers, url)
+    (database(), brokers, url)
 }
 
 fn config(brokers: &Brokers) -> ClientConfig {
@@ -49,14 +55,15 @@ fn header<'a>(message: &'a OwnedMessage, name: &str) -> &'a [u8] {
 }
 
 /// A topic's messages, each partition's in order.
-fn messages(brokers: &Brokers, topic: &str) -> Vec<OwnedMessage> {
+fn messages(config: &ClientConfig, topic: &str) -> Vec<OwnedMessage> {
     let consumer: BaseConsumer =
-        config(brokers).set("group.id", "test").set("enable.partition.eof", "true").create().unwrap();
+        config.clone().set("group.id", "test").set("enable.partition.eof", "true").create().unwrap();
+    let count = consumer.fetch_metadata(Some(topic), PATIENCE).unwrap().topics()[0].partitions().len() as i32;
     let mut partitions = TopicPartitionList::new();
-    (0..PARTITIONS).for_each(|partition| partitions.add_partition_offset(topic, partition, Offset::Beginning).unwrap());
+    (0..count).for_each(|partition| partitions.add_partition_offset(topic, partition, Offset::Beginning).unwrap());
     consumer.assign(&partitions).unwrap();
     let (mut messages, mut ended) = (Vec::new(), 0);
-    while ended < PARTITIONS {
+    while ended < count {
         match consumer.poll(PATIENCE).unwrap() {
             Err(KafkaError::PartitionEOF(_)) => ended += 1,
             message => messages.push(message.unwrap().detach()),
@@ -66,8 +73,8 @@ fn messages(brokers: &Brokers, topic: &str) -> Vec<OwnedMessage> {
 }
 
 /// In order of position, which each partition must already be in, with none twice.
-fn merged(brokers: &Brokers) -> Vec<OwnedMessage> {
-    let (mut messages, mut last) = (messages(brokers, TOPIC), BTreeMap::new());
+fn merged(config: &ClientConfig) -> Vec<OwnedMessage> {
+    let (mut messages, mut last) = (messages(config, TOPIC), BTreeMap::new());
     for message in &messages {
         assert!(last.insert(message.partition(), position(message)) < Some(position(message)), "{message:?}");
     }
@@ -79,17 +86,16 @@ fn json(bytes: Option<&[u8]>) -> Value {
     bytes.map_or(Value::Null, |bytes| serde_json::from_slice(bytes).unwrap())
 }
 
-#[test]
-fn after_kills_and_a_state_that_lags_the_topic_has_each_record_once() {
-    let (database, brokers, url) = start();
+/// Kills walrow under load, sets its state back, and compares the topic with what `decode` prints.
+fn check_each_record_is_sent_once(database: &Database, url: &str, config: &ClientConfig) {
     let state = scratch("state");
     let command = || {
-        let mut command = follow(&database, &state);
-        command.args([&url, "-f", "debezium"]);
+        let mut command = follow(database, &state);
+        command.args([url, "-f", "debezium"]);
         command
     };
     let from = database.cluster.flushed_lsn().to_string();
-    catch_up(&database, command().args(["--from", &from]));
+    catch_up(database, command().args(["--from", &from]));
     let early = fs::read(state.join("state")).unwrap();
     let mut random = Random::new(7);
     for round in 1..=6 {
@@ -101,18 +107,24 @@ fn after_kills_and_a_state_that_lags_the_topic_has_each_record_once() {
         std::thread::sleep(Duration::from_millis(random.below(600) as u64));
         drop(running);
     }
-    catch_up(&database, &mut command());
+    catch_up(database, &mut command());
     // As if the last run had been killed just before it saved.
     fs::write(state.join("state"), early).unwrap();
     database.query("TRUNCATE t; INSERT INTO t VALUES (1)");
-    catch_up(&database, &mut command());
+    catch_up(database, &mut command());
 
     let mut decode = walrow();
     decode.args(["decode", "-d", &database.conninfo(), "--from", &from, "-f", "debezium", "-o", "include-keys"]);
     let expected: Vec<_> = decode.text().lines().map(|line| json(Some(line.as_bytes()))).collect();
     let record =
         |message: &OwnedMessage| json!({"topic": TOPIC, "key": json(message.key()), "value": json(message.payload())});
-    assert!(expected.len() > 600 && merged(&brokers).iter().map(record).eq(expected));
+    assert!(expected.len() > 600 && merged(config).iter().map(record).eq(expected));
+}
+
+#[test]
+fn after_kills_and_a_state_that_lags_the_topic_has_each_record_once() {
+    let (database, brokers, url) = start();
+    check_each_record_is_sent_once(&database, &url, &config(&brokers));
 }
 
 #[test]
@@ -120,7 +132,7 @@ fn keys_go_to_the_partitions_of_javas_producer() {
     let (database, brokers, url) = start();
     database.query("INSERT INTO t SELECT i * i * i FROM generate_series(1, 40) i");
     catch_up(&database, follow(&database, &scratch("state")).args([&url, "--snapshot"]));
-    let ours = merged(&brokers);
+    let ours = merged(&config(&brokers));
     assert!(ours.len() == 40 && ours.iter().all(|message| json(message.payload())["key"] == json(message.key())));
 
     brokers.create_topic("theirs", PARTITIONS, 1).unwrap();
@@ -131,7 +143,7 @@ fn keys_go_to_the_partitions_of_javas_producer() {
     let places = |messages: &[OwnedMessage]| -> BTreeMap<_, _> {
         messages.iter().map(|message| (message.key().unwrap().to_vec(), message.partition())).collect()
     };
-    assert_eq!(places(&ours), places(&messages(&brokers, "theirs")));
+    assert_eq!(places(&ours), places(&messages(&config(&brokers), "theirs")));
 }
 
 #[test]
@@ -148,10 +160,10 @@ fn a_broker_that_is_away_holds_up_the_state_and_loses_nothing() {
     database.query("INSERT INTO t SELECT generate_series(1, 300)");
     assert!(log.any(|line| line.contains("Kafka has not ")));
     brokers.broker_up(1).unwrap();
-    wait_for("the rest", || messages(&brokers, TOPIC).len() > 100);
+    wait_for("the rest", || messages(&config(&brokers), TOPIC).len() > 100);
     drop(running);
     catch_up(&database, &mut command);
-    assert!(merged(&brokers).iter().map(|message| json(message.key())["id"].as_i64().unwrap()).eq(0..=300));
+    assert!(merged(&config(&brokers)).iter().map(|message| json(message.key())["id"].as_i64().unwrap()).eq(0..=300));
 }
 
 #[test]
@@ -169,7 +181,7 @@ fn a_snapshot_that_is_redone_sends_a_truncate_and_every_row() {
     brokers.broker_round_trip_time(1, Duration::ZERO).unwrap();
     catch_up(&database, follow(&database, &state).args([&url, "--snapshot"]));
 
-    let mut all = messages(&brokers, TOPIC);
+    let mut all = messages(&config(&brokers), TOPIC);
     let stream = header(all.last().unwrap(), "walrow.stream").to_vec();
     all.retain(|message| header(message, "walrow.stream") == stream);
     all.sort_by(|a, b| position(a).cmp(position(b)));
