@@ -14,7 +14,7 @@ impl Compression {
     /// Fills exactly `raw` from `compressed`.
     pub fn decompress(self, compressed: &[u8], raw: &mut [u8]) -> Result<(), Malformed> {
         let filled = match self {
-            Self::Pglz => pglz::decompress_into(compressed, raw, true),
+            Self::Pglz => super::pglz::decompress(compressed, raw).map(|()| raw.len()),
             Self::Lz4 => lz4_flex::block::decompress_into(compressed, raw).ok(),
             Self::Zstd => zstd::bulk::decompress_to_buffer(compressed, raw).ok(),
         };

@@ -3,6 +3,7 @@
 mod compression;
 mod cursor;
 mod numbers;
+mod pglz;
 mod pool;
 
 pub(crate) use compression::Compression;

@@ -30,10 +30,11 @@ pub(crate) trait Field: Default {
 
     fn to_portable(&self, each: &mut dyn FnMut(Cell<'_>));
 
-    #[inline]
+    #[inline(always)]
     fn from_cell(cell: Cell<'_>) -> Result<Self, Malformed> {
         match cell {
             Cell::Absent | Cell::Unknown => Ok(Self::default()),
+            Cell::Stored(Stored::Plain(datum)) => Self::from_datum(datum),
             Cell::Stored(stored) => Self::from_datum(&stored.inline()?),
             Cell::Portable(bytes) => Self::from_portable(bytes),
         }

@@ -19,20 +19,33 @@ pub(crate) enum Contents {
 /// A file number, and whether it is among the shared catalogs' rather than the database's.
 pub(super) type FileKey = (bool, Oid);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub(crate) struct Files {
-    pub(super) database: Oid,
+    pub database: Oid,
     pub(super) contents: Map<FileKey, Contents>,
     /// The followed relations by OID.
     relations: Map<Oid, Contents>,
     /// No file has a higher number. Until a catalog is rewritten, that rules out every user's table at once.
     highest: Oid,
+    version: u64,
+}
+
+impl PartialEq for Files {
+    fn eq(&self, other: &Self) -> bool {
+        (self.database, &self.contents, &self.relations) == (other.database, &other.contents, &other.relations)
+    }
 }
 
 impl Files {
     pub fn new(database: Oid) -> Self {
         let relations = Kind::ALL.iter().map(|&kind| (kind.oid(), Contents::Rows(kind))).collect();
-        Self { database, contents: Map::default(), relations, highest: Oid::INVALID }
+        Self { database, contents: Map::default(), relations, highest: Oid::INVALID, version: 0 }
+    }
+
+    /// A number that grows whenever [`Self::contents`] changes for some file.
+    #[inline]
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
     #[inline]
@@ -64,7 +77,7 @@ impl Files {
 
     pub(super) fn insert(&mut self, file: FileKey, contents: Contents) {
         self.highest = self.highest.max(file.1);
-        self.contents.insert(file, contents);
+        self.version += u64::from(self.contents.insert(file, contents) != Some(contents));
     }
 
     pub(super) fn notice_mapping(&mut self, shared: bool, relation: Oid, number: Oid) {

@@ -1,29 +1,45 @@
 //! Follows the catalog forward through the log.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::rows::{Class, Row};
 use super::tracker::{Tracker, Write};
-use super::{Files, Seed, Store};
+use super::{Files, Moment, Seed, Store};
 use crate::base::{Lsn, Malformed, Oid, Set, Timeline, Xid};
 use crate::wal::{Body, Content, Geometry, Outcome, Record};
 
 /// The store, for the threads that print names in values. What they can see of it never changes.
 #[derive(Clone)]
-pub(crate) struct SharedStore(Arc<RwLock<Store>>);
+pub(crate) struct SharedStore(Arc<Shared>);
+
+struct Shared {
+    store: RwLock<Store>,
+    /// The store's [`Store::edits`], to be read without the lock by the one thread that edits.
+    edits: AtomicU64,
+}
 
 impl SharedStore {
     /// The seed's rows as of all commits before `lsn`.
     pub fn new(seed: Seed, lsn: Lsn) -> Self {
-        Self(Arc::new(RwLock::new(seed.into_store(lsn))))
+        Self(Arc::new(Shared { store: RwLock::new(seed.into_store(lsn)), edits: AtomicU64::new(0) }))
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Store> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+        self.0.store.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn write(&self) -> RwLockWriteGuard<'_, Store> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
+        let mut store = self.0.store.write().unwrap_or_else(PoisonError::into_inner);
+        store.edits += 1;
+        self.0.edits.store(store.edits, Relaxed);
+        store
+    }
+
+    /// Another transaction's moment for `xid`: still good if nothing was open when it was made, nor written since.
+    #[inline]
+    pub fn hand_on(&self, moment: Moment, xid: Xid) -> Moment {
+        if moment.settled_at == Some(self.0.edits.load(Relaxed)) { Moment { xid, ..moment } } else { moment.expired() }
     }
 }
 
@@ -42,8 +58,10 @@ pub(crate) enum Touched {
 impl Touched {
     fn by(row: &Row) -> Option<Self> {
         match row {
-            Row::Class(Class { oid, relkind: b'r' | b'p' | b'm', relpersistence: b'p' | b'u', .. }) => {
-                Some(Self::Relation(*oid))
+            Row::Class(class)
+                if matches!(**class, Class { relkind: b'r' | b'p' | b'm', relpersistence: b'p' | b'u', .. }) =>
+            {
+                Some(Self::Relation(class.oid))
             }
             Row::Attribute(attribute) => Some(Self::Relation(attribute.attrelid)),
             Row::Index(index) => Some(Self::Relation(index.indrelid)),

@@ -44,9 +44,10 @@ pub(crate) struct Collector<'a> {
     tracker: Tracker,
     pending: Map<Xid, Pending>,
     findings: Findings,
-    /// From here on, only each row's first change is kept, which is all that rewinding to an earlier point needs.
+    /// From here on, only each row's first change is kept, which is all that rewinding to an earlier point needs, and
+    /// its first that makes a difference, which says that it does not stay as it was.
     keep_until: Lsn,
-    rewound: Set<Key>,
+    rewound: Set<(Key, bool)>,
 }
 
 pub(crate) struct Findings {
@@ -133,7 +134,9 @@ impl<'a> Collector<'a> {
         all.writes.sort_by_key(|(lsn, ..)| *lsn);
         for (_, old, new) in all.writes {
             let mut change = Change { commit, old, new };
-            if commit < self.keep_until || change.key().is_some_and(|key| self.rewound.insert(key)) {
+            if commit < self.keep_until
+                || change.key().is_some_and(|key| self.rewound.insert((key, change.old == change.new)))
+            {
                 change.old.iter_mut().for_each(|old| self.tracker.fetch(old));
                 self.findings.changes.push(change);
             }

@@ -47,15 +47,14 @@ macro_rules! catalogs {
         }
 
         #[derive(Debug, Clone, PartialEq, Eq)]
-        pub(crate) enum Row { $($kind($kind)),* }
+        pub(crate) enum Row { $($kind(Box<$kind>)),* }
 
         impl Row {
             /// `cell` gives the value of each of [`Kind::columns`] by its index, in order.
-            #[inline]
+            #[inline(always)]
             pub fn read<'a>(kind: Kind, mut cell: impl FnMut(usize) -> Result<Cell<'a>, Malformed>) -> Result<Self, Malformed> {
-                let mut index = 0;
-                let mut next = || { index += 1; cell(index - 1) };
-                Ok(match kind { $(Kind::$kind => Self::$kind($kind { $($field: <$type>::from_cell(next()?)?),* })),* })
+                let mut indexes = 0..;
+                Ok(match kind { $(Kind::$kind => Self::$kind(Box::new($kind { $($field: <$type>::from_cell(cell(indexes.next().unwrap_or_default())?)?),* }))),* })
             }
 
             /// Gives each of [`Kind::columns`] in its portable form.
@@ -67,6 +66,7 @@ macro_rules! catalogs {
                 match self { $(Self::$kind(row) => { $(row.$field.as_var().map(&mut each);)* }),* }
             }
 
+            #[inline]
             pub fn key(&self) -> Key {
                 match self { $(Self::$kind($row) => Key { group: Group(Kind::$kind, $group), member: $member }),* }
             }
@@ -180,12 +180,12 @@ impl Row {
     }
 
     /// The part of a row read from a tuple that is worth keeping: the same that a seed by SQL asks for.
-    pub fn kept(mut self) -> Option<Self> {
-        match &mut self {
-            Self::Attribute(attribute) if attribute.attnum < 1 => return None,
-            Self::Proc(function) if !Proc::C_LANGUAGES.contains(&function.prolang) => function.prosrc = Var::Null,
-            _ => {}
+    pub fn kept(mut self) -> Self {
+        if let Self::Proc(function) = &mut self
+            && !Proc::C_LANGUAGES.contains(&function.prolang)
+        {
+            function.prosrc = Var::Null;
         }
-        Some(self)
+        self
     }
 }

@@ -78,7 +78,9 @@ pub(crate) struct Moment {
     /// The last commit and the last own write before it. Moments that agree in these have the same view.
     pub(super) id: (Lsn, Lsn),
     /// The last LSN that is within it.
-    until: Lsn,
+    pub(super) until: Lsn,
+    /// The store's [`Store::edits`], if no transaction had writes of its own.
+    pub(super) settled_at: Option<u64>,
 }
 
 impl Moment {
@@ -92,8 +94,8 @@ impl Moment {
     }
 
     /// The same view, but no longer known to hold anywhere.
-    pub fn expired(self) -> Self {
-        Self { until: Lsn(0), ..self }
+    pub(super) fn expired(self) -> Self {
+        Self { until: Lsn(0), settled_at: None, ..self }
     }
 }
 
@@ -110,6 +112,8 @@ pub(crate) struct Store {
     dirty: VecDeque<(Lsn, Group)>,
     /// How many commits have changed it.
     pub(super) generation: u64,
+    /// How often it has been locked for writing.
+    pub(super) edits: u64,
 }
 
 impl Store {
@@ -300,6 +304,12 @@ impl Store {
         }
         let commits = around(&self.commits, lsn, |commit| *commit);
         let own = around(self.open.get(&xid).map_or(&[], Vec::as_slice), lsn, |write| write.lsn);
-        Moment { xid, lsn, id: (commits.0, own.0), until: commits.1.min(own.1) }
+        Moment {
+            xid,
+            lsn,
+            id: (commits.0, own.0),
+            until: commits.1.min(own.1),
+            settled_at: self.open.is_empty().then_some(self.edits),
+        }
     }
 }

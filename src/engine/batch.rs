@@ -76,8 +76,19 @@ pub(super) struct Work {
     scratch: Vec<u8>,
 }
 
+impl Rows {
+    #[inline]
+    pub fn is_continued_by(&self, table: usize, xid: Xid, toast: &Range<usize>) -> bool {
+        (self.table, self.xid) == (table, xid) && self.toast == *toast
+    }
+}
+
 impl Step {
+    /// What one counts for in a batch's size.
+    pub const SIZE: usize = 16;
+
     /// The event, for a step that is one.
+    #[inline]
     pub fn event<'a>(&'a self, batch: &'a Batch) -> Option<Event<'a>> {
         match self {
             Self::Event(event) => Some(*event),
@@ -108,7 +119,7 @@ impl Batch {
 
     #[inline]
     pub fn size(&self) -> usize {
-        self.entries.len() + self.toast_bytes.len() + self.steps.len() * 16
+        self.entries.len() + self.toast_bytes.len() + self.steps.len() * Step::SIZE
     }
 
     pub(super) fn clear(&mut self) {
@@ -159,7 +170,7 @@ impl<'a> RowReader<'a> {
         work.scratch = self.cells.scratch;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(
         &mut self,
         transaction: &Transaction,

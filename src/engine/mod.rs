@@ -24,6 +24,7 @@ mod plan;
 mod recover;
 mod replay;
 mod report;
+mod runs;
 mod salvage;
 mod schema;
 mod shortfalls;
@@ -33,6 +34,7 @@ mod tables;
 pub(crate) mod tail;
 mod today;
 mod truncate;
+mod tuples;
 mod visit;
 
 use std::io::Write;

@@ -131,7 +131,7 @@ impl Stream<'_> {
 
     fn changes(&mut self, slot: Slot) -> Result<(), Error> {
         let (replay, files) = (&mut self.replay, self.catalog.files());
-        self.buffer.drain(slot, |entry| replay.entry(&entry, files))?;
+        self.buffer.drain(slot, |entries| replay.entries(entries, files))?;
         replay.end_changes(files)
     }
 

@@ -112,29 +112,33 @@ impl<'a> Pipeline<'a> {
     }
 
     fn write(&mut self, batch: &Batch) -> Result<(), Error> {
-        let (mut start, mut ends) = (0, batch.work.ends.iter());
+        let (printed, mut ends) = (&batch.work.output.bytes[..], batch.work.ends.iter());
+        // Rows that belong at the end of `out`, and wait for more that need nothing before them.
+        let mut waiting = 0..0;
         for (transaction, step) in batch.steps() {
             match step {
                 Step::Rows(rows) => {
-                    let end = ends.next().copied().unwrap_or(start);
-                    let bytes = &batch.work.output.bytes[std::mem::replace(&mut start, end)..end];
-                    if bytes.is_empty() {
+                    let end = ends.next().copied().unwrap_or(waiting.end);
+                    if end == waiting.end {
                         continue;
                     }
-                    let run = Run { table: &batch.tables[rows.table], xid: rows.xid, lsn: rows.lsn, bytes };
-                    let bytes = self
-                        .ordered
-                        .before_rows(transaction, &run, &mut self.out)
-                        .map_err(|error| failed(transaction, error))?;
-                    if bytes.len() >= DIRECT_WRITE && self.out.is_settled() {
-                        self.pass_on()?;
-                        self.sink.write_all(bytes).map_err(Error::Output)?;
-                    } else {
-                        self.out.bytes.extend_from_slice(bytes);
+                    let run = Run {
+                        table: &batch.tables[rows.table],
+                        xid: rows.xid,
+                        lsn: rows.lsn,
+                        bytes: &printed[waiting.end..end],
+                    };
+                    if waiting.is_empty() || !self.ordered.follows_freely(transaction, &run) {
+                        self.put(&printed[waiting])?;
+                        let rest = self.ordered.before_rows(transaction, &run, &mut self.out);
+                        waiting = end - rest.map_err(|error| failed(transaction, error))?.len()..end;
                     }
+                    waiting.end = end;
                 }
                 Step::Invalidate(invalidation) => self.ordered.invalidate(*invalidation),
                 _ => {
+                    self.put(&printed[waiting.clone()])?;
+                    waiting.start = waiting.end;
                     if let Some(event) = step.event(batch) {
                         self.ordered
                             .event(transaction, event, &mut self.out)
@@ -143,6 +147,17 @@ impl<'a> Pipeline<'a> {
                     }
                 }
             }
+        }
+        self.put(&printed[waiting])
+    }
+
+    #[inline(always)]
+    fn put(&mut self, rows: &[u8]) -> Result<(), Error> {
+        if rows.len() >= DIRECT_WRITE && self.out.is_settled() {
+            self.pass_on()?;
+            self.sink.write_all(rows).map_err(Error::Output)?;
+        } else if !rows.is_empty() {
+            self.out.bytes.extend_from_slice(rows);
         }
         Ok(())
     }

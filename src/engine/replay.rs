@@ -123,7 +123,7 @@ impl<'a> Replay<'a> {
     pub fn begin(&mut self, transaction: Transaction) {
         self.mark = Some(Mark { steps: self.batch.steps.len(), size: self.batch.size() });
         (self.xid, self.lsn) = (transaction.xid, Lsn(0));
-        self.moment = self.moment.map(Moment::expired);
+        self.moment = self.moment.map(|moment| self.tables.store.hand_on(moment, transaction.xid));
         self.definitions.begin_transaction();
         self.batch.transactions.push(transaction);
         self.batch.steps.push(Step::Transaction);
@@ -253,8 +253,76 @@ impl<'a> Replay<'a> {
         if entry.kind.is_row() { self.place(entry, files).map(drop) } else { Ok(()) }
     }
 
+    /// Takes the next of the transaction's entries.
     #[inline]
-    pub fn entry(&mut self, entry: &Entry<'_>, files: &Files) -> Result<(), Error> {
+    pub fn entries(&mut self, mut entries: &[u8], files: &Files) -> Result<(), Error> {
+        loop {
+            self.plain_rows(&mut entries);
+            let Some(entry) = Entry::read(&mut entries) else { return Ok(()) };
+            self.entry(&entry, files)?;
+        }
+    }
+
+    /// The inner loop: takes rows off `entries` for as long as [`Self::entry`] would do nothing but add them.
+    #[inline]
+    fn plain_rows(&mut self, entries: &mut &[u8]) {
+        let Self { batch, places, .. } = self;
+        let toast = self.toast_start..batch.toast_values.len();
+        if !self.held.is_empty() || self.definitions.is_pending() || !toast.is_empty() || self.is_begin_due {
+            return;
+        }
+        let Some(moment) = self.moment else { return };
+        let (all, base) = (*entries, batch.entries.len());
+        let mut room = (self.mark.unwrap_or_default().size + Batch::GOOD_SIZE).saturating_sub(batch.size());
+        let (mut rest, mut taken, mut count, mut lsn) = (all, 0, 0, self.lsn);
+        while let Some(first) = Entry::read(&mut rest) {
+            let key = Key::File { tablespace: first.tablespace, number: first.file };
+            let is_plain = |entry: &Entry<'_>, room| {
+                let is_whole = match entry.kind {
+                    EntryKind::Insert | EntryKind::Update => !entry.new.is_empty() || self.counts_only,
+                    kind => kind == EntryKind::Delete,
+                };
+                is_whole && moment.covers(entry.lsn) && !entry.has_stored_values() && entry.size() + Step::SIZE < room
+            };
+            let Some(&(_, Place::Table(table))) =
+                places.iter().rfind(|(known, _)| *known == key).filter(|_| is_plain(&first, room))
+            else {
+                break;
+            };
+            let goes_on =
+                matches!(batch.steps.last(), Some(Step::Rows(rows)) if rows.is_continued_by(table, first.xid, &toast));
+            let (start, mut last) = (base + taken, first);
+            room -= if goes_on { 0 } else { Step::SIZE };
+            loop {
+                (taken, room, count, lsn) = (taken + last.size(), room - last.size(), count + 1, last.lsn);
+                let mut after = rest;
+                match Entry::read(&mut after) {
+                    Some(next)
+                        if (next.file, next.tablespace, next.xid) == (first.file, first.tablespace, first.xid)
+                            && is_plain(&next, room) =>
+                    {
+                        (last, rest) = (next, after)
+                    }
+                    _ => break,
+                }
+            }
+            match batch.steps.last_mut() {
+                Some(Step::Rows(rows)) if goes_on => rows.entries.end = base + taken,
+                _ => batch.steps.push(Step::Rows(Rows {
+                    table,
+                    xid: first.xid,
+                    lsn: first.lsn,
+                    entries: start..base + taken,
+                    toast: toast.clone(),
+                })),
+            }
+        }
+        batch.entries.extend_from_slice(&all[..taken]);
+        (*entries, self.rows, self.lsn) = (&all[taken..], self.rows + count, lsn);
+    }
+
+    #[inline(never)]
+    fn entry(&mut self, entry: &Entry<'_>, files: &Files) -> Result<(), Error> {
         self.lsn = entry.lsn;
         if !entry.kind.is_row() {
             return self.other(entry, files);
@@ -269,11 +337,7 @@ impl<'a> Replay<'a> {
                 entry.write(&mut self.held);
                 Ok(())
             }
-            Place::Table(table)
-                if entry.kind == EntryKind::Delete
-                    && entry.flags.has(Flags::OLD_FROM_PAGE)
-                    && Tuple(entry.old).has_external() =>
-            {
+            Place::Table(table) if entry.kind == EntryKind::Delete && entry.has_stored_values() => {
                 let relation = &self.batch.tables[table].relation;
                 let pointers = external_values(relation, entry.old)
                     .map_err(|error| Error::in_table(entry.lsn, relation, error))?;
@@ -379,16 +443,14 @@ impl<'a> Replay<'a> {
     /// `toast_lsn` is a moment at which the row's TOAST table was there.
     #[inline]
     pub fn add_row(&mut self, entry: &Entry<'_>, table: usize, toast_lsn: Lsn) -> Result<(), Error> {
-        if entry.flags.has(Flags::OLD_FROM_PAGE) && Tuple(entry.old).has_external() {
+        if entry.has_stored_values() {
             self.fetch_values(entry, table, toast_lsn)?;
         }
         let (start, toast) = (self.batch.entries.len(), self.toast_start..self.batch.toast_values.len());
         entry.write(&mut self.batch.entries);
         let entries = start..self.batch.entries.len();
         match self.batch.steps.last_mut() {
-            Some(Step::Rows(rows)) if (rows.table, rows.xid) == (table, entry.xid) && rows.toast == toast => {
-                rows.entries.end = entries.end
-            }
+            Some(Step::Rows(rows)) if rows.is_continued_by(table, entry.xid, &toast) => rows.entries.end = entries.end,
             _ => self.step(Step::Rows(Rows { table, xid: entry.xid, lsn: entry.lsn, entries, toast })),
         }
         self.rows += 1;

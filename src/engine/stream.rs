@@ -12,6 +12,7 @@ use super::heaps::{Backup, Heaps};
 use super::options::Progress;
 use super::plan::Plan;
 use super::replay::Replay;
+use super::runs::{RunMaker, bears_on_rows};
 use super::tables::Tables;
 use super::{Error, Loss, Options, Phase, Report, Stats};
 use crate::base::{Lsn, Map, Oid, Pool, Timestamp, Xid};
@@ -86,23 +87,25 @@ impl<'a> Stream<'a> {
         })
     }
 
-    /// Index records are most of the log, and say nothing about rows. Nor does pruning, unless it has an image.
-    pub fn sieve() -> Sieve {
-        Arc::new(|record| {
-            !record.rmgr().is_index()
-                && (record.rmgr() != Rmgr::HEAP2 || record.xid().is_normal() || record.may_have_image())
-        })
+    /// For a reader whose records are all shown to [`Self::record`].
+    pub fn sieve() -> Arc<Sieve> {
+        Arc::new(bears_on_rows)
     }
 
     pub fn run(mut self, source: &mut Source, pool: &Pool) -> Result<Report, Error> {
         let Plan { from, to, read_from, .. } = self.plan;
         let mut progress = Progress::new(self.options, Phase::Decoding, read_from..to.min(source.upper_bound()));
         self.catch_up_backup(source, pool)?;
-        let mut reader = Reader::new(source, pool, read_from, to, Self::sieve());
-        let read = reader.for_each(|record, body, content| {
-            progress.at(record.lsn);
-            self.record(record, body, content).map(ControlFlow::Continue)
-        });
+        let maker = RunMaker {
+            is_active: self.level == WalLevel::Logical && !self.needs_pages(),
+            major: self.plan.geometry.major,
+            files: self.catalog.files().clone(),
+            counts_only: self.needs.counts_only,
+            // Rows that are left out count toward the size of a streamed block.
+            left_out: if self.needs.streaming { Default::default() } else { self.replay.heaps.skipped() },
+        };
+        let mut reader = Reader::sifting(source, pool, read_from, to, Arc::new(maker));
+        let read = self.read(&mut reader, &mut progress);
         let read = read.and_then(|()| Ok(reader.require(if to == Lsn::MAX { from } else { to })?));
         self.replay.finish(read)?;
 
@@ -117,6 +120,25 @@ impl<'a> Stream<'a> {
         let (commit_times, images_from) = (self.commit_times, self.plan.images_from);
         let warnings = self.format.warnings();
         Ok(Report { commit_times, images_from, warnings, from, to: end.max(from), losses: self.plan.losses, stats })
+    }
+
+    fn read(&mut self, reader: &mut Reader<'_, RunMaker>, progress: &mut Progress<'_>) -> Result<(), Error> {
+        let files_version = self.catalog.files().version();
+        loop {
+            reader.take_digested(|runs, ahead| {
+                runs.offer(ahead, |run, entries| {
+                    progress.at(run.lsn);
+                    self.take_run(run, entries, files_version)
+                })
+            })?;
+            let shown = reader.show_next(|record, body, content| {
+                progress.at(record.lsn);
+                self.record(record, body, content).map(ControlFlow::Continue)
+            });
+            if shown?.is_break() {
+                return Ok(());
+            }
+        }
     }
 
     /// Brings the backup's pages up to where decoding starts.

@@ -1,8 +1,10 @@
 //! walrow's own format: one JSON object a line, in UTF-8, that loses nothing. docs/formats.md describes it.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::label::Label;
 use super::record::{self, Position, Topics};
 use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, integer};
 use crate::base::{Lsn, Timestamp, Xid};
@@ -10,7 +12,7 @@ use crate::catalog::{Relation, View};
 use crate::rows::{
     Action, Event, Prepared, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Table, Transaction, Value,
 };
-use crate::types::{Context, Session, escape, type_name};
+use crate::types::{Context, Session, digits, escape, type_name};
 use crate::wal::OriginId;
 
 pub(super) struct Json {
@@ -28,9 +30,9 @@ type Route<'a> = (&'a str, Range<usize>);
 struct Names {
     topic: String,
     /// `,"schema":"public","table":"t"`
-    table: Vec<u8>,
+    table: Label,
     /// `,"name":`
-    columns: Vec<Vec<u8>>,
+    columns: Vec<Label>,
     /// `"columns":[...],"key":[...],"replica_identity":"..."`
     definition: Vec<u8>,
 }
@@ -79,15 +81,7 @@ impl Json {
         out: &mut Output,
     ) -> Printed {
         let line = &mut out.bytes;
-        line.extend_from_slice(br#","xid":"#);
-        integer(transaction.xid.0, line);
-        if transaction.commit_lsn != Lsn(0) {
-            line.extend_from_slice(br#","commit_time":""#);
-            time(transaction.commit_time, line);
-            line.extend_from_slice(br#"","commit_lsn":""#);
-            transaction.commit_lsn.write(line);
-            line.push(b'"');
-        }
+        commit_facts(transaction, line);
         if transaction.is_streamed {
             line.extend_from_slice(br#","subxid":"#);
             integer(xid.0, line);
@@ -120,7 +114,7 @@ impl Json {
             },
             out,
         );
-        out.extend(after.or(before).iter().flat_map(|table| &table.prepared::<Names>().table));
+        out.extend(after.or(before).iter().flat_map(|table| &*table.prepared::<Names>().table));
         for (label, table) in [(r#","before":"#, before), (r#","after":"#, after)] {
             out.extend_from_slice(label.as_bytes());
             match table.map(Table::prepared::<Names>) {
@@ -149,33 +143,61 @@ pub(super) fn key(name: &[u8], session: &Session) -> Vec<u8> {
     key
 }
 
-/// RFC 3339 in UTC, which all rows of a transaction share.
-fn time(time: Timestamp, out: &mut Vec<u8>) {
-    thread_local!(static LAST: std::cell::RefCell<(i64, String)> = const { std::cell::RefCell::new((0, String::new())) });
-    LAST.with_borrow_mut(|(second, text)| {
-        if *second != time.0.div_euclid(1_000_000) || text.is_empty() {
-            (*second, *text) = (time.0.div_euclid(1_000_000), time.to_string());
+/// The xid, and the commit's time and LSN if there is one. All rows of a transaction share them.
+#[inline]
+fn commit_facts(transaction: &Transaction, out: &mut Vec<u8>) {
+    thread_local!(static LAST: RefCell<CommitFacts> = RefCell::default());
+    LAST.with_borrow_mut(|last| {
+        if last.of != Some((transaction.xid, transaction.commit_lsn, transaction.commit_time)) {
+            last.renew(transaction);
         }
-        match text.rsplit_once('.') {
-            Some((whole, _)) => {
-                out.extend_from_slice(whole.as_bytes());
-                let start = out.len();
-                integer(1_000_000 + time.0.rem_euclid(1_000_000), out);
-                out[start] = b'.';
-                out.push(b'Z');
-            }
-            None => out.extend_from_slice(text.as_bytes()),
-        }
+        out.extend_from_slice(&last.text);
     });
 }
 
+#[derive(Default)]
+struct CommitFacts {
+    of: Option<(Xid, Lsn, Timestamp)>,
+    text: Vec<u8>,
+    /// A second, and its RFC 3339 form in UTC.
+    second: (i64, String),
+}
+
+impl CommitFacts {
+    fn renew(&mut self, &Transaction { xid, commit_lsn, commit_time: time, .. }: &Transaction) {
+        let Self { of, text, second } = self;
+        *of = Some((xid, commit_lsn, time));
+        text.clear();
+        text.extend_from_slice(br#","xid":"#);
+        digits::unsigned(xid.0, text);
+        if commit_lsn == Lsn(0) {
+            return;
+        }
+        if second.0 != time.0.div_euclid(1_000_000) || second.1.is_empty() {
+            *second = (time.0.div_euclid(1_000_000), time.to_string());
+        }
+        text.extend_from_slice(br#","commit_time":""#);
+        text.extend_from_slice(second.1.as_bytes());
+        if let Some(point) = second.1.len().checked_sub(8).filter(|&point| second.1.as_bytes()[point] == b'.') {
+            let start = text.len() - (second.1.len() - point);
+            text.truncate(start);
+            digits::unsigned(1_000_000 + time.0.rem_euclid(1_000_000) as u64, text);
+            text[start] = b'.';
+            text.push(b'Z');
+        }
+        text.extend_from_slice(br#"","commit_lsn":""#);
+        commit_lsn.write(text);
+        text.push(b'"');
+    }
+}
+
 /// An object of the values that are known.
-#[inline]
+#[inline(always)]
 fn object<'a>(names: &Names, values: impl Iterator<Item = (usize, Value<'a>)>, out: &mut Vec<u8>) -> Printed {
     let start = out.len();
     for (index, value) in values {
         if let Value::Null | Value::Datum(_) = value {
-            out.extend_from_slice(&names.columns[index]);
+            names.columns[index].append_to(out);
             if let Value::Datum(datum) = value { datum.json(out)? } else { out.extend_from_slice(b"null") }
         }
     }
@@ -198,7 +220,7 @@ fn row(label: &[u8; 7], names: &Names, row: Option<Row<'_>>, out: &mut Vec<u8>) 
 }
 
 /// An array of columns' names.
-fn name_list(columns: &[Vec<u8>], indexes: impl Iterator<Item = usize>, out: &mut Vec<u8>) {
+fn name_list(columns: &[Label], indexes: impl Iterator<Item = usize>, out: &mut Vec<u8>) {
     out.push(b'[');
     for (nth, index) in indexes.enumerate() {
         out.extend_from_slice(&columns[index][usize::from(nth == 0)..columns[index].len() - 1]);
@@ -223,10 +245,10 @@ impl Format for Json {
             &key(relation.name(), &self.session),
         ]
         .concat();
-        let columns: Vec<_> = relation
+        let columns: Vec<Label> = relation
             .columns
             .iter()
-            .map(|column| [b",", &key(column.name(), &self.session)[..], b":"].concat())
+            .map(|column| [b",", &key(column.name(), &self.session)[..], b":"].concat().into())
             .collect();
         let (mut definition, mut name) = (br#""columns":["#.to_vec(), Vec::new());
         for (index, (column, label)) in relation.columns.iter().zip(&columns).enumerate() {
@@ -256,7 +278,12 @@ impl Format for Json {
             _ => "default",
         };
         self.text(r#","replica_identity":"#, identity.as_bytes(), &mut definition);
-        Ok(Box::new(Names { topic: self.topics.of_table(relation, &self.session), table, columns, definition }))
+        Ok(Box::new(Names {
+            topic: self.topics.of_table(relation, &self.session),
+            table: table.into(),
+            columns,
+            definition,
+        }))
     }
 
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
@@ -267,7 +294,7 @@ impl Format for Json {
             Action::Update => br#"{"op":"update""#,
             Action::Delete => br#"{"op":"delete""#,
         });
-        line.extend_from_slice(&names.table);
+        names.table.append_to(line);
         line.extend_from_slice(br#","key":"#);
         let mut key = line.len()..line.len();
         match change.new.or(change.old).filter(|_| !change.relation.key().is_empty()) {

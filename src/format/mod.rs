@@ -6,6 +6,7 @@
 
 mod debezium;
 mod json;
+mod label;
 mod options;
 mod output;
 mod pgoutput;
@@ -90,7 +91,7 @@ pub(crate) trait Format: Send + Sync {
         Vec::new()
     }
 
-    /// Prints what has to come before a run of rows, and returns the part of the run to print after that.
+    /// Prints what has to come before a run of rows, and returns the end of the run to print after that.
     fn before_rows<'a>(
         &mut self,
         _transaction: &Transaction,
@@ -98,6 +99,11 @@ pub(crate) trait Format: Send + Sync {
         _out: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
         Ok(run.bytes)
+    }
+
+    /// Whether [`Self::before_rows`] would do nothing for a run that comes straight after another.
+    fn follows_freely(&mut self, _transaction: &Transaction, _run: &Run<'_>) -> bool {
+        true
     }
 
     /// Any event but a row.

@@ -51,7 +51,7 @@ impl Output {
     }
 
     /// Begins a message, which the replication protocol would send with `lsn`.
-    #[inline]
+    #[inline(always)]
     pub fn begin(&mut self, lsn: Lsn) -> &mut Vec<u8> {
         if self.framing != Framing::Newline {
             if self.framing == Framing::LsnLength {
@@ -63,12 +63,13 @@ impl Output {
         &mut self.bytes
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end(&mut self) -> Printed {
-        let Some(start) = self.open.take() else {
+        let Some(start) = self.open else {
             self.bytes.push(b'\n');
             return Ok(());
         };
+        self.open = None;
         let too_long = |_| {
             PrintError::new("a message is longer than 4 GB", "use --framing newline, or a format with a message a row")
         };

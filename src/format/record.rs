@@ -25,9 +25,9 @@ impl Position {
             None => (transaction.commit_lsn.0, lsn.0),
         };
         let mut text = [b'-'; 42];
-        escape::hex_into(&order.to_be_bytes(), &mut text[..16]);
-        escape::hex_into(&within.to_be_bytes(), &mut text[17..33]);
-        escape::hex_into(&index.to_be_bytes(), &mut text[34..]);
+        for (at, word) in [(0, order >> 32), (8, order), (17, within >> 32), (25, within), (34, index.into())] {
+            text[at..at + 8].copy_from_slice(&escape::hex_word((word as u32).to_be_bytes()));
+        }
         Self(text)
     }
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::label::Label;
 use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, integer};
 use crate::base::{Lsn, Oid, Set, Xid};
 use crate::catalog::rows::Class;
 use crate::catalog::{Relation, View};
-use crate::rows::{Action, Event, Message, Prepared, PrintError, Row, RowChange, Table, Transaction, Truncate, Value};
-use crate::types::{Context, Session, escape, type_name};
+use crate::rows::{Event, Message, Prepared, PrintError, Row, RowChange, Table, Transaction, Truncate, Value};
+use crate::types::{Context, Session, digits, escape, type_name};
 use crate::wal::OriginId;
 
 pub(super) struct TestDecoding {
@@ -24,10 +25,10 @@ pub(super) struct TestDecoding {
 }
 
 struct Names {
-    /// `table schema.name:`
-    heading: Vec<u8>,
+    /// `table schema.name: INSERT:`, by [`Action`](crate::Action).
+    headings: [Label; 3],
     /// ` name[type]:`
-    columns: Vec<(Vec<u8>, Literal)>,
+    columns: Vec<(Label, Literal)>,
 }
 
 /// It goes by the column's own type, so a domain over an integer is quoted.
@@ -82,15 +83,16 @@ impl TestDecoding {
         self.session.quote_identifier(name, out);
     }
 
+    #[inline(always)]
     fn xid(&self, before: &str, xid: Xid, out: &mut Vec<u8>) {
         if self.include_xids {
             out.extend_from_slice(before.as_bytes());
-            integer(xid.0, out);
+            digits::unsigned(xid.0, out);
         }
     }
 
     /// `text` and the xid, with the time if the line ends a transaction.
-    #[inline]
+    #[inline(always)]
     fn line(
         &self,
         lsn: Lsn,
@@ -173,13 +175,13 @@ fn message(message: Message<'_>, is_streamed: bool, out: &mut Vec<u8>) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn columns(names: &Names, row: Row<'_>, is_old: bool, out: &mut Vec<u8>) -> Printed {
     for ((label, literal), value) in names.columns.iter().zip(row.values()) {
         if is_old && matches!(value, Value::Null | Value::Unknown) {
             continue;
         }
-        out.extend_from_slice(label);
+        label.append_to(out);
         match (value, literal) {
             (Value::Null, _) => out.extend_from_slice(b"null"),
             (Value::Unchanged | Value::Unknown, _) => out.extend_from_slice(b"unchanged-toast-datum"),
@@ -193,14 +195,26 @@ fn columns(names: &Names, row: Row<'_>, is_old: bool, out: &mut Vec<u8>) -> Prin
                 }
                 out.push(b'\'');
                 let start = out.len();
-                datum.text(out)?;
-                if !datum.is_plain() {
-                    escape::double_quotes(out, start);
+                if let Some(text) = datum.as_text() {
+                    escape::with_double_quotes(text, out);
+                } else {
+                    datum.text(out)?;
+                    if !datum.is_plain() {
+                        escape::double_quotes(out, start);
+                    }
                 }
                 out.push(b'\'');
             }
         }
     }
+    Ok(())
+}
+
+#[inline(never)]
+fn old_columns(names: &Names, old: Row<'_>, has_new: bool, out: &mut Vec<u8>) -> Printed {
+    out.extend_from_slice(if has_new { b" old-key:" } else { b"" });
+    columns(names, old, true, out)?;
+    out.extend_from_slice(if has_new { b" new-tuple:" } else { b"" });
     Ok(())
 }
 
@@ -222,7 +236,8 @@ impl Format for TestDecoding {
             Some(relation.class.relrewrite).filter(|&oid| oid != Oid::INVALID).and_then(|oid| view.get::<Class>(oid));
         let mut heading = b"table ".to_vec();
         self.qualified_name(relation.schema(), rewritten.map_or(relation.name(), |class| &class.relname), &mut heading);
-        heading.push(b':');
+        let headings =
+            [": INSERT:", ": UPDATE:", ": DELETE:"].map(|action| [&heading, action.as_bytes()].concat().into());
         let context = Context { session: &self.session, lookup: view };
         let mut columns = Vec::with_capacity(relation.columns.len());
         for column in &relation.columns {
@@ -231,9 +246,9 @@ impl Format for TestDecoding {
             label.push(b'[');
             type_name(column.type_oid(), None, &context, &mut label)?;
             label.extend_from_slice(b"]:");
-            columns.push((label, Literal::of(column.type_oid())));
+            columns.push((label.into(), Literal::of(column.type_oid())));
         }
-        Ok(Box::new(Names { heading, columns }))
+        Ok(Box::new(Names { headings, columns }))
     }
 
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
@@ -241,22 +256,14 @@ impl Format for TestDecoding {
             return self.streamed_line(change.lsn, "streaming change for", transaction, out);
         }
         let (names, line) = (table.prepared::<Names>(), out.begin(change.lsn));
-        line.extend_from_slice(&names.heading);
-        line.extend_from_slice(match change.action {
-            Action::Insert => b" INSERT:",
-            Action::Update => b" UPDATE:",
-            Action::Delete => b" DELETE:",
-        });
-        match (change.old, change.new) {
-            (None, Some(new)) => columns(names, new, false, line)?,
-            (Some(old), Some(new)) => {
-                line.extend_from_slice(b" old-key:");
-                columns(names, old, true, line)?;
-                line.extend_from_slice(b" new-tuple:");
-                columns(names, new, false, line)?;
-            }
-            (Some(old), None) => columns(names, old, true, line)?,
-            (None, None) => line.extend_from_slice(b" (no-tuple-data)"),
+        names.headings[change.action as usize].append_to(line);
+        if let Some(old) = change.old {
+            old_columns(names, old, change.new.is_some(), line)?;
+        }
+        match change.new {
+            Some(new) => columns(names, new, false, line)?,
+            None if change.old.is_none() => line.extend_from_slice(b" (no-tuple-data)"),
+            None => {}
         }
         out.end()
     }

@@ -1,6 +1,7 @@
 //! One queued change, and its bytes: the same in memory, on disk and in a batch for a worker.
 
 use crate::base::{Cursor, Lsn, Oid, Xid};
+use crate::tuple::Tuple;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum EntryKind {
@@ -120,23 +121,30 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// Whether the old row is from a page, and points to out-of-line values.
+    #[inline]
+    pub fn has_stored_values(&self) -> bool {
+        self.flags.has(Flags::OLD_FROM_PAGE) && Tuple(self.old).has_external()
+    }
+
     #[inline]
     pub fn size(&self) -> usize {
         Self::HEADER + self.new.len() + self.old.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-
         let words = [
             pair(self.new.len() as u32, self.old.len() as u32),
             self.lsn.0,
             pair(self.tablespace.0, self.file.0),
             pair(self.xid.0, self.index),
         ];
-        out.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
-        out.extend_from_slice(&[self.kind as u8, self.flags.0]);
+        let mut header = [0; Entry::HEADER];
+        header[..32].copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        header[32..].copy_from_slice(&[self.kind as u8, self.flags.0]);
+        out.extend_from_slice(&header);
         out.extend_from_slice(self.new);
         if !self.old.is_empty() {
             out.extend_from_slice(self.old);
@@ -144,7 +152,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Takes the first entry off `bytes`; `None` if there is no whole one.
-    #[inline]
+    #[inline(always)]
     pub fn read(bytes: &mut &'a [u8]) -> Option<Self> {
         let mut data = Cursor::new(bytes);
         let mut header = Cursor::new(data.take(Self::HEADER).ok()?);
@@ -159,7 +167,10 @@ impl<'a> Entry<'a> {
 
     #[inline]
     pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
-        std::iter::from_fn(move || Self::read(&mut bytes))
+        std::iter::from_fn(
+            #[inline(always)]
+            move || Self::read(&mut bytes),
+        )
     }
 }
 

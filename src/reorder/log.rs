@@ -62,15 +62,13 @@ impl Log {
         self.sealed_memory + self.tail.capacity()
     }
 
-    /// Returns how much more memory the log now takes.
+    /// Readies the tail for `size` bytes of entries from `lsn` on, and returns how much more memory the log now takes.
     #[inline]
-    pub fn push(&mut self, entry: &Entry<'_>) -> usize {
+    pub fn make_room(&mut self, lsn: Lsn, size: usize) -> usize {
         if self.len() == 0 {
-            self.first_lsn = entry.lsn;
+            self.first_lsn = lsn;
         }
-        let grown = if self.tail.capacity() - self.tail.len() < entry.size() { self.grow(entry.size()) } else { 0 };
-        entry.write(&mut self.tail);
-        grown
+        if self.tail.capacity() - self.tail.len() < size { self.grow(size) } else { 0 }
     }
 
     #[cold]
@@ -131,6 +129,7 @@ impl Log {
     }
 
     /// Moves the first sealed block into `bytes`; false if only the tail is left.
+    #[inline]
     pub fn pop_block(&mut self, spill: &Spill, bytes: &mut Vec<u8>) -> Result<bool, SpillError> {
         let Some(block) = self.sealed.pop_front() else { return Ok(false) };
         self.start += block.len() as u64;
@@ -166,10 +165,14 @@ impl Log {
         Entry::all(&self.tail).try_for_each(each)
     }
 
-    /// An empty log, with this one's buffer if that is small.
+    /// Makes it a new log, with its buffer if that is small and `keeps_buffer`.
     #[inline]
-    pub fn recycled(mut self) -> Self {
-        self.tail.clear();
-        Self { tail: if self.tail.capacity() <= SMALL { self.tail } else { Vec::new() }, ..Self::default() }
+    pub fn reset(&mut self, keeps_buffer: bool) {
+        if keeps_buffer && self.tail.capacity() <= SMALL && self.sealed.capacity() == 0 {
+            self.tail.clear();
+            (self.start, self.first_lsn) = Default::default();
+        } else {
+            *self = Self::default();
+        }
     }
 }

@@ -24,15 +24,15 @@ impl Reading {
         &mut self,
         limit: Lsn,
         spill: &Spill,
-        each: &mut impl FnMut(Entry<'_>) -> Result<(), E>,
+        each: &mut impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<Option<Lsn>, E> {
         loop {
-            for entry in Entry::all(&self.block[self.offset..]) {
-                if entry.lsn > limit {
-                    return Ok(Some(entry.lsn));
-                }
-                self.offset += entry.size();
-                each(entry)?;
+            let rest = &self.block[self.offset..];
+            let len = Entry::all(rest).take_while(|entry| entry.lsn <= limit).map(|entry| entry.size()).sum();
+            each(&rest[..len])?;
+            self.offset += len;
+            if let Some(next) = Entry::all(&rest[len..]).next() {
+                return Ok(Some(next.lsn));
             }
             self.offset = 0;
             if !self.log.pop_block(spill, &mut self.block)? {
@@ -49,19 +49,29 @@ impl Reading {
 #[inline]
 pub(super) fn drain<E: From<SpillError>>(
     own: &mut Log,
-    mut adopted: Vec<Log>,
+    adopted: Vec<Log>,
     spill: &Spill,
-    mut each: impl FnMut(Entry<'_>) -> Result<(), E>,
+    mut each: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
     if adopted.is_empty() {
         let mut block = Vec::new();
         while own.pop_block(spill, &mut block)? {
-            Entry::all(&block).try_for_each(&mut each)?;
+            each(&block)?;
         }
-        Entry::all(&own.tail).try_for_each(each)?;
+        each(&own.tail)?;
         own.clear_tail();
         return Ok(());
     }
+    merge(own, adopted, spill, each)
+}
+
+#[inline(never)]
+fn merge<E: From<SpillError>>(
+    own: &mut Log,
+    mut adopted: Vec<Log>,
+    spill: &Spill,
+    mut each: impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<(), E> {
     adopted.push(std::mem::take(own));
     adopted.sort_by_key(|log| std::cmp::Reverse(log.first_lsn));
     // By the LSN of the next entry. The count keeps keys apart whatever the log holds.

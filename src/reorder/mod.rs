@@ -4,7 +4,7 @@
 //! transaction's log, which so stays in LSN order. Everything since a savepoint is rolled back with it, so its abort
 //! only cuts off that log's end. Any other subtransaction has a log of its own until the commit record names it.
 //!
-//! Invariant: the logs in memory stay within the budget, plus one entry. This part moves bytes and reads none.
+//! Invariant: the logs in memory stay within the budget, plus what was last pushed. This part moves bytes and reads none.
 //!
 //! PostgreSQL's counterpart: replication/logical/reorderbuffer.c.
 
@@ -113,6 +113,16 @@ impl Open {
         self.log.first_lsn
     }
 
+    #[inline]
+    fn reset(&mut self, keeps_buffer: bool) {
+        let Self { xid, first_lsn, reach, is_cut, is_mid_row, is_streamed, origin, prepared, log, adopted, subxids } =
+            self;
+        (*xid, *first_lsn, *reach, *is_cut, *is_mid_row, *is_streamed, *origin, *prepared) = Default::default();
+        (*adopted, *subxids) = Default::default();
+        log.reset(keeps_buffer);
+    }
+
+    #[inline]
     fn memory(&self) -> usize {
         self.log.memory() + self.adopted.iter().map(Log::memory).sum::<usize>()
     }
@@ -218,14 +228,34 @@ impl ReorderBuffer {
 
     #[inline]
     pub fn push(&mut self, slot: Slot, entry: &Entry<'_>) -> Result<(), SpillError> {
+        self.append(slot, entry.xid, entry.lsn, entry.size(), |log| entry.write(log))
+    }
+
+    /// The same for entries of `xid` that are already bytes.
+    #[inline]
+    pub fn push_written(&mut self, slot: Slot, xid: Xid, entries: &[u8]) -> Result<(), SpillError> {
+        let Some(first) = Entry::all(entries).next() else { return Ok(()) };
+        self.append(slot, xid, first.lsn, entries.len(), |log| log.extend_from_slice(entries))
+    }
+
+    #[inline(always)]
+    fn append(
+        &mut self,
+        slot: Slot,
+        xid: Xid,
+        lsn: Lsn,
+        size: usize,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<(), SpillError> {
         let log = &mut self.slots[slot.0].log;
-        if self.recent.is_none_or(|(recent, _)| recent != entry.xid) {
-            if let Some(member) = self.members.get_mut(&entry.xid) {
+        if self.recent.is_none_or(|(recent, _)| recent != xid) {
+            if let Some(member) = self.members.get_mut(&xid) {
                 member.mark.get_or_insert(log.end());
             }
-            self.recent = Some((entry.xid, slot));
+            self.recent = Some((xid, slot));
         }
-        self.memory += log.push(entry);
+        self.memory += log.make_room(lsn, size);
+        write(&mut log.tail);
         if self.memory > self.budget { self.spill_largest() } else { Ok(()) }
     }
 
@@ -267,11 +297,12 @@ impl ReorderBuffer {
         slot
     }
 
-    /// Takes out a transaction's waiting changes, and gives them in LSN order.
+    /// Takes out a transaction's waiting changes, and gives them in LSN order, some whole entries at a time.
+    #[inline]
     pub fn drain<E: From<SpillError>>(
         &mut self,
         slot: Slot,
-        each: impl FnMut(Entry<'_>) -> Result<(), E>,
+        each: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let open = &mut self.slots[slot.0];
         self.counters.total_bytes += open.size();
@@ -319,8 +350,7 @@ impl ReorderBuffer {
         for subxid in &open.subxids {
             self.members.remove(subxid);
         }
-        let log = if self.free.len() < 64 { std::mem::take(&mut open.log).recycled() } else { Log::default() };
-        *open = Open { log, ..Open::default() };
+        open.reset(self.free.len() < 64);
         self.memory += open.memory();
         self.free.push(slot);
         self.recent = None;

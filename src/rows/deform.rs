@@ -143,7 +143,7 @@ enum Side {
 }
 
 impl<'a> Cells<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn read<'b>(
         &'b mut self,
         entry: &Entry<'a>,
@@ -160,29 +160,32 @@ impl<'a> Cells<'a> {
         self.scratch.clear();
         self.untouched.clear();
         self.shortfalls.clear();
-        if action != Action::Delete {
+        if action != Action::Delete && fill_plain(&mut self.new, relation, entry.new).is_none() {
             self.fill(Side::New, entry, relation, toast)?;
         }
         let old = if action == Action::Insert { None } else { self.old_side(entry, relation)? };
-        if let Some(side) = old {
+        if let Some(side) = old
+            && (side == Side::OldKey || fill_plain(&mut self.old, relation, entry.old).is_none())
+        {
             self.fill(side, entry, relation, toast)?;
         }
         let has_new = action != Action::Delete;
         if table.has_unknown_type {
-            let cells = self
-                .new
-                .iter()
-                .zip(&relation.columns)
-                .filter(|_| has_new)
-                .chain(self.old.iter().zip(&relation.columns).filter(|_| old.is_some()));
-            let present = cells.filter(|(cell, _)| matches!(cell, Cell::Borrowed(_) | Cell::Scratch { .. }));
-            self.shortfalls
-                .extend(present.filter_map(|(_, column)| column.data_type.unknown_type()).map(Shortfall::UnknownType));
+            self.note_unknown_types(relation, has_new, old.is_some());
         }
         let row = |cells| Row { cells, scratch: &self.scratch, columns: &relation.columns, context };
         let (old, new) = (old.map(|_| row(&self.old)), has_new.then(|| row(&self.new)));
-        let is_old_lost = self.shortfalls.contains(&Shortfall::OldRow);
+        let is_old_lost = !self.shortfalls.is_empty() && self.shortfalls.contains(&Shortfall::OldRow);
         Ok(RowChange { action, relation, lsn: entry.lsn, index: entry.index, xid: entry.xid, old, new, is_old_lost })
+    }
+
+    #[cold]
+    fn note_unknown_types(&mut self, relation: &Relation, has_new: bool, has_old: bool) {
+        let sides = [(&self.new, has_new), (&self.old, has_old)].into_iter().filter(|(_, is_there)| *is_there);
+        let cells = sides.flat_map(|(cells, _)| cells.iter().zip(&relation.columns));
+        let present = cells.filter(|(cell, _)| matches!(cell, Cell::Borrowed(_) | Cell::Scratch { .. }));
+        self.shortfalls
+            .extend(present.filter_map(|(_, column)| column.data_type.unknown_type()).map(Shortfall::UnknownType));
     }
 
     /// Begins a row that comes from a query, and not from the log.
@@ -217,7 +220,7 @@ impl<'a> Cells<'a> {
     }
 
     /// How much of the old tuple to show: what the server would at `wal_level=logical`.
-    #[inline]
+    #[inline(always)]
     fn old_side(&mut self, entry: &Entry<'a>, relation: &Relation) -> Result<Option<Side>, Malformed> {
         let (is_full, has_key) = (relation.has_full_identity(), !relation.identity_key.is_empty());
         if entry.flags.has(Flags::OLD_FROM_PAGE) {
@@ -231,7 +234,7 @@ impl<'a> Cells<'a> {
         Ok((!entry.old.is_empty()).then_some(if is_whole { Side::WholeOld } else { Side::OldKey }))
     }
 
-    #[inline]
+    #[inline(never)]
     fn fill(
         &mut self,
         side: Side,
@@ -283,6 +286,24 @@ impl<'a> Cells<'a> {
             },
         )
     }
+}
+
+/// The inner loop, for the usual tuple: it has every column, and none is compressed or out of line.
+#[inline(always)]
+fn fill_plain<'a>(cells: &mut Vec<Cell<'a>>, relation: &Relation, tuple: &'a [u8]) -> Option<()> {
+    let columns = Deformer::new(Tuple(tuple)).ok().filter(|_| Tuple(tuple).columns() == Ok(relation.layout.len()))?;
+    cells.resize(relation.columns.len(), Cell::Null);
+    let (mut cells, mut offset) = (cells.iter_mut(), 0);
+    for (index, slot) in relation.layout.iter().enumerate() {
+        let cell = match columns.is_null(index) {
+            true => Cell::Null,
+            false => Cell::Borrowed(slot.storage.read_plain(columns.data(), &mut offset)?),
+        };
+        if !slot.is_dropped {
+            *cells.next()? = cell;
+        }
+    }
+    Some(())
 }
 
 fn inflate<'a>(compressed: Compressed<'_>, scratch: &mut Vec<u8>) -> Result<Cell<'a>, Malformed> {

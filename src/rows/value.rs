@@ -37,7 +37,7 @@ pub struct Datum<'a> {
 }
 
 impl<'a> Row<'a> {
-    #[inline]
+    #[inline(always)]
     fn value(self, cell: Cell<'a>, column: &'a Column) -> Value<'a> {
         let bytes = match cell {
             Cell::Null => return Value::Null,
@@ -50,7 +50,7 @@ impl<'a> Row<'a> {
     }
 
     /// The value of the column with that index; [`Value::Unknown`] if there is no such column.
-    #[inline]
+    #[inline(always)]
     pub fn get(self, index: usize) -> Value<'a> {
         self.cells
             .get(index)
@@ -75,7 +75,7 @@ impl<'a> Datum<'a> {
     ///
     /// # Errors
     /// If the bytes are not a value of the type.
-    #[inline]
+    #[inline(always)]
     pub fn text(self, out: &mut Vec<u8>) -> Result<(), PrintError> {
         self.column.data_type.text(self.bytes, self.context, out).map_err(|error| self.failed(&error))
     }
@@ -93,9 +93,15 @@ impl<'a> Datum<'a> {
     ///
     /// # Errors
     /// If the bytes are not a value of the type.
-    #[inline]
+    #[inline(always)]
     pub fn json(self, out: &mut Vec<u8>) -> Result<(), PrintError> {
         self.column.data_type.json(self.bytes, self.context, out).map_err(|error| self.failed(&error))
+    }
+
+    /// Its text, if that is just what is stored.
+    #[inline(always)]
+    pub(crate) fn as_text(self) -> Option<&'a [u8]> {
+        self.column.data_type.is_text().then_some(self.bytes)
     }
 
     /// Whether its text is sure to be ASCII with nothing to escape.

@@ -34,22 +34,53 @@ impl Storage {
     }
 
     /// Reads the value at or after `offset`, and moves `offset` past it. `data` starts on an 8-byte boundary.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(self, data: &'a [u8], offset: &mut usize) -> Result<Stored<'a>, Malformed> {
-        if let Ok(len) = usize::try_from(self.len) {
-            let start = self.aligned(*offset);
-            *offset = start + len;
-            return data.get(start..*offset).map(Stored::Plain).ok_or(Malformed::SHORT);
+        if let Some(datum) = self.read_plain(data, offset) {
+            return Ok(Stored::Plain(datum));
         }
-        // Padding is zero, and a one-byte header, which needs no alignment, never is.
-        let start = if data.get(*offset) == Some(&0) { self.aligned(*offset) } else { *offset };
+        let (value, end) = self.read_other(data, *offset)?;
+        *offset = end;
+        Ok(value)
+    }
+
+    /// The same if it has a fixed length, or is a varlena that is neither compressed nor out of line.
+    #[inline(always)]
+    pub fn read_plain<'a>(self, data: &'a [u8], offset: &mut usize) -> Option<&'a [u8]> {
+        let (start, end) = if self.len >= 0 {
+            let start = self.aligned(*offset);
+            (start, start + self.len as usize)
+        } else if self.len != -1 {
+            return None;
+        } else if let first = *data.get(*offset)?
+            && first & 1 == 1
+        {
+            (*offset + 1, *offset + usize::from(first >> 1))
+        } else {
+            let start = self.start_of_variable(data, *offset);
+            let header =
+                Some(u32::from_le_bytes(*data.get(start..)?.first_chunk()?)).filter(|header| header & 3 == 0)?;
+            (start + 4, start + (header >> 2) as usize)
+        };
+        data.get(start..end).inspect(|_| *offset = end)
+    }
+
+    /// Padding is zero, and a one-byte header, which needs no alignment, never is.
+    #[inline]
+    fn start_of_variable(self, data: &[u8], offset: usize) -> usize {
+        if data.get(offset) == Some(&0) { self.aligned(offset) } else { offset }
+    }
+
+    #[cold]
+    fn read_other(self, data: &[u8], offset: usize) -> Result<(Stored<'_>, usize), Malformed> {
+        let start = self.start_of_variable(data, offset);
         let mut rest = Cursor::at(data, start)?;
         let (value, size) = match self.len {
+            0.. => return Err(Malformed::SHORT),
             -1 => Stored::varlena(rest.rest())?,
             _ => rest.c_string().map(|text| (Stored::Plain(text), text.len() + 1))?,
         };
-        *offset = start + size;
-        Ok(value)
+        Ok((value, start + size))
     }
 }
 
@@ -91,6 +122,7 @@ impl<'a> Tuple<'a> {
 }
 
 /// Yields a tuple's columns in order, given each one's storage.
+#[derive(Clone)]
 pub(crate) struct Deformer<'a> {
     /// Empty if the tuple has no nulls.
     not_null: &'a [u8],
@@ -101,7 +133,7 @@ pub(crate) struct Deformer<'a> {
 }
 
 impl<'a> Deformer<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(tuple: Tuple<'a>) -> Result<Self, Malformed> {
         const HEAP_HASNULL: u8 = 0x01;
         let (columns, (header, data)) = (tuple.columns()?, tuple.split()?);
@@ -116,12 +148,23 @@ impl<'a> Deformer<'a> {
         self.column >= self.columns
     }
 
+    /// Whether the column with that index is null, or beyond the tuple's last.
+    #[inline(always)]
+    pub fn is_null(&self, column: usize) -> bool {
+        column >= self.columns || self.not_null.get(column / 8).is_some_and(|bits| bits & (1 << (column % 8)) == 0)
+    }
+
+    /// All of the columns' bytes.
+    #[inline]
+    pub fn data(&self) -> &'a [u8] {
+        self.data
+    }
+
     /// The next column; `None` if it is null or the tuple is exhausted.
     #[inline]
     pub fn next(&mut self, storage: Storage) -> Result<Option<Stored<'a>>, Malformed> {
-        let column = self.column;
         self.column += 1;
-        if column >= self.columns || self.not_null.get(column / 8).is_some_and(|bits| bits & (1 << (column % 8)) == 0) {
+        if self.is_null(self.column - 1) {
             return Ok(None);
         }
         storage.read(self.data, &mut self.offset).map(Some)

@@ -24,7 +24,7 @@ struct Elements<'a> {
 }
 
 impl<'a> Elements<'a> {
-    #[inline]
+    #[inline(always)]
     fn parse(datum: &'a [u8]) -> Result<Self, ValueError> {
         let mut header = Cursor::new(datum);
         let (dimensions, data_offset, element_type) = (header.u32()? as usize, header.u32()? as usize, header.u32()?);
@@ -51,7 +51,7 @@ impl<'a> Elements<'a> {
     }
 
     /// The next element that is not null.
-    #[inline]
+    #[inline(always)]
     fn next(&mut self, storage: Storage) -> Result<&'a [u8], Malformed> {
         self.offset = storage.aligned(self.offset);
         match storage.read(self.data, &mut self.offset)? {

@@ -40,6 +40,7 @@ impl fmt::Debug for Printers {
 }
 
 /// The commonest types, and those that JSON does not quote, have a variant of their own.
+#[repr(u8)]
 enum Output {
     Bool,
     Int2,
@@ -202,6 +203,11 @@ impl Type {
         matches!(self.output, Output::Fetched)
     }
 
+    #[inline]
+    pub fn is_text(&self) -> bool {
+        matches!(self.output, Output::Text)
+    }
+
     /// Whether the text holds names from the catalog, which may change while the type does not.
     pub fn needs_lookup(&self) -> bool {
         self.needs_lookup
@@ -286,15 +292,24 @@ impl Type {
     }
 
     /// Appends a JSON value in UTF-8: a boolean, an integer or a finite float as itself, and all else as its text.
-    #[inline]
+    #[inline(always)]
     pub fn json(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+        match self.output {
+            Output::Int4 | Output::Int8 => self.text(datum, cx, out)?,
+            Output::Text => cx.session.json_string(datum, out),
+            _ => self.any_json(datum, cx, out)?,
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn any_json(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
         let mut data = Cursor::new(datum);
         match self.output {
             Output::Bool => scalar::boolean_word(data.u8()? != 0, out),
-            Output::Int2 | Output::Int4 | Output::Int8 | Output::Oid => self.text(datum, cx, out)?,
+            Output::Int2 | Output::Oid => self.text(datum, cx, out)?,
             Output::Float4 if { data }.f32()?.is_finite() => float::float4(data.f32()?, float::SHORTEST, out),
             Output::Float8 if { data }.f64()?.is_finite() => float::float8(data.f64()?, float::SHORTEST, out),
-            Output::Text => cx.session.json_string(datum, out),
             _ => {
                 let start = out.len();
                 out.push(b'"');

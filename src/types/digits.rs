@@ -7,7 +7,7 @@ const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 const E8: u64 = 100_000_000;
 
 /// The eight digits of `n < 10^8` as byte values, the most significant in the lowest byte.
-#[inline]
+#[inline(always)]
 fn spread(n: u32) -> u64 {
     let fours = u64::from(n / 10_000) | u64::from(n % 10_000) << 32;
     let high = ((fours * 10_486) >> 20) & 0x7F_0000_007F;
@@ -17,13 +17,13 @@ fn spread(n: u32) -> u64 {
 }
 
 /// `n < 10^8` with leading zeros.
-#[inline]
+#[inline(always)]
 pub(super) fn eight(n: u32) -> [u8; 8] {
     (spread(n) | ZEROS).to_le_bytes()
 }
 
 /// The last two digits of `n`.
-#[inline]
+#[inline(always)]
 pub(super) fn two(n: u32) -> [u8; 2] {
     const PAIRS: [[u8; 2]; 100] = {
         let (mut pairs, mut n) = ([[0; 2]; 100], 0);
@@ -37,33 +37,35 @@ pub(super) fn two(n: u32) -> [u8; 2] {
 }
 
 /// The last four digits of `n`.
-#[inline]
+#[inline(always)]
 pub(super) fn four(n: u32) -> [u8; 4] {
     let ([a, b], [c, d]) = (two(n / 100), two(n));
     [a, b, c, d]
 }
 
 /// Appends the first `len` of `bytes`.
-#[inline]
-pub(super) fn prefix<const N: usize>(bytes: [u8; N], len: usize, out: &mut Vec<u8>) {
+#[inline(always)]
+pub(crate) fn prefix<const N: usize>(bytes: [u8; N], len: usize, out: &mut Vec<u8>) {
     let end = out.len() + len;
     out.extend_from_slice(&bytes);
     out.truncate(end);
 }
 
-#[inline]
+#[inline(always)]
 fn short(n: u32, out: &mut Vec<u8>) {
     let digits = spread(n);
     let zeros = (digits | 1 << 56).trailing_zeros() / 8;
     prefix(((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 8 - zeros as usize, out);
 }
 
-#[inline]
-pub(super) fn unsigned(n: impl Into<u64>, out: &mut Vec<u8>) {
+#[inline(always)]
+pub(crate) fn unsigned(n: impl Into<u64>, out: &mut Vec<u8>) {
     let n = n.into();
-    if n < E8 {
-        return short(n as u32, out);
-    }
+    if n < E8 { short(n as u32, out) } else { long(n, out) }
+}
+
+#[inline(never)]
+fn long(n: u64, out: &mut Vec<u8>) {
     let high = n / E8;
     if high < E8 {
         short(high as u32, out);
@@ -74,7 +76,7 @@ pub(super) fn unsigned(n: impl Into<u64>, out: &mut Vec<u8>) {
     out.extend_from_slice(&eight((n % E8) as u32));
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn signed(n: impl Into<i64>, out: &mut Vec<u8>) {
     let n = n.into();
     if n < 0 {
@@ -84,13 +86,13 @@ pub(super) fn signed(n: impl Into<i64>, out: &mut Vec<u8>) {
 }
 
 /// At least two digits.
-#[inline]
+#[inline(always)]
 pub(super) fn padded(n: u64, out: &mut Vec<u8>) {
     if n < 100 { out.extend_from_slice(&two(n as u32)) } else { unsigned(n, out) }
 }
 
 /// The point and digits of a fraction of a second, without trailing zeros; nothing for zero.
-#[inline]
+#[inline(always)]
 pub(super) fn micros(micros: u32, out: &mut Vec<u8>) {
     if micros != 0 {
         let digits = spread(micros) >> 8;

@@ -29,7 +29,43 @@ pub(crate) fn literal(text: &[u8], out: &mut Vec<u8>) {
 /// Doubles each `'` in `out[start..]`.
 #[inline]
 pub(crate) fn double_quotes(out: &mut Vec<u8>, start: usize) {
-    rewrite(out, start, |text| memchr::memchr(b'\'', text), |_, out| out.extend_from_slice(b"''"));
+    if has_any(&out[start..], |byte| byte == b'\'') {
+        rewrite(out, start, |text| memchr::memchr(b'\'', text), |_, out| out.extend_from_slice(b"''"));
+    }
+}
+
+/// Appends `text` with each `'` doubled.
+#[inline(always)]
+pub(crate) fn with_double_quotes(mut text: &[u8], out: &mut Vec<u8>) {
+    if has_any(text, |byte| byte == b'\'') {
+        while let Some(quote) = memchr::memchr(b'\'', text) {
+            out.extend_from_slice(&text[..=quote]);
+            out.push(b'\'');
+            text = &text[quote + 1..];
+        }
+    }
+    out.extend_from_slice(text);
+}
+
+/// Whether any byte is special. Blocks of a fixed size, the last of which overlaps, compile to vector instructions.
+#[inline(always)]
+pub(super) fn has_any(text: &[u8], is_special: impl Fn(u8) -> bool + Copy) -> bool {
+    #[inline(always)]
+    fn in_block<const N: usize>(block: &[u8; N], is_special: impl Fn(u8) -> bool) -> bool {
+        block.iter().fold(false, |found, &byte| found | is_special(byte))
+    }
+    if let Some(last) = text.last_chunk::<16>() {
+        text.as_chunks::<16>().0.iter().any(|block| in_block(block, is_special)) || in_block(last, is_special)
+    } else if let (Some(first), Some(last)) = (text.first_chunk::<8>(), text.last_chunk::<8>()) {
+        in_block(first, is_special) | in_block(last, is_special)
+    } else {
+        text.iter().any(|&byte| is_special(byte))
+    }
+}
+
+#[inline(always)]
+pub(super) fn is_json_special(byte: u8) -> bool {
+    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
 }
 
 /// Doubles each `a` and `b` in `out[start..]`.
@@ -65,21 +101,11 @@ fn first_json_special(word: [u8; 8]) -> usize {
     ((control_or_quote | backslash) & !word & (ONES * 0x80)).trailing_zeros() as usize / 8
 }
 
-#[inline]
-fn find_json_special(text: &[u8]) -> Option<usize> {
-    let first_in = |word: &[u8; 8]| Some(first_json_special(*word)).filter(|&place| place < 8);
-    let Some(last) = text.last_chunk() else {
-        return text.iter().position(|&byte| byte < 0x20 || byte == b'"' || byte == b'\\');
-    };
-    let mut words = text.as_chunks().0.iter().enumerate();
-    words.find_map(|(n, word)| Some(8 * n + first_in(word)?)).or_else(|| Some(text.len() - 8 + first_in(last)?))
-}
-
 /// Escapes `out[start..]` as PostgreSQL's `escape_json` does, without adding the enclosing quotes.
 #[inline]
 pub(crate) fn json(out: &mut Vec<u8>, start: usize) {
-    if let Some(first) = find_json_special(&out[start..]) {
-        json_from(out, start + first);
+    if has_any(&out[start..], is_json_special) {
+        json_from(out, start);
     }
 }
 
@@ -111,14 +137,14 @@ fn json_from(out: &mut Vec<u8>, first: usize) {
 }
 
 /// Appends `text` as a JSON string, in whatever encoding it has.
-#[inline]
+#[inline(always)]
 pub(crate) fn json_quoted(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     let start = out.len();
     out.extend_from_slice(text);
     // Scanning the source rather than the copy spares the processor from waiting for its own stores.
-    if let Some(first) = find_json_special(text) {
-        json_from(out, start + first);
+    if has_any(text, is_json_special) {
+        json_from(out, start);
     }
     out.push(b'"');
 }
@@ -129,19 +155,57 @@ pub(super) fn hex_digit(nibble: u8) -> u8 {
     nibble + if nibble > 9 { b'a' - 10 } else { b'0' }
 }
 
-#[inline]
-pub(crate) fn hex_into(bytes: &[u8], digits: &mut [u8]) {
-    for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(bytes) {
-        *pair = [hex_digit(byte >> 4), hex_digit(byte & 15)];
-    }
+/// The digits of four bytes, worked out in one word.
+#[inline(always)]
+pub(crate) fn hex_word(bytes: [u8; 4]) -> [u8; 8] {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let word = u64::from(u32::from_le_bytes(bytes));
+    let word = (word | word << 16) & 0x0000_FFFF_0000_FFFF;
+    let word = (word | word << 8) & 0x00FF_00FF_00FF_00FF;
+    let nibbles = (word >> 4 | word << 8) & (ONES * 15);
+    let letters = (nibbles + ONES * 6) >> 4 & ONES;
+    (nibbles + ONES * u64::from(b'0') + letters * u64::from(b'a' - b'0' - 10)).to_le_bytes()
 }
 
 /// Appends two lower-case digits for each byte.
 #[inline]
 pub(crate) fn hex(bytes: &[u8], out: &mut Vec<u8>) {
-    let start = out.len();
-    out.resize(start + 2 * bytes.len(), 0);
-    hex_into(bytes, &mut out[start..]);
+    #[cfg(target_arch = "x86_64")]
+    if bytes.len() >= 32 && is_x86_feature_detected!("ssse3") {
+        // SAFETY: the processor has SSSE3.
+        #[allow(unsafe_code)]
+        return unsafe { hex_x86(bytes, out) };
+    }
+    hex_portable(bytes, out)
+}
+
+#[inline]
+fn hex_portable(bytes: &[u8], out: &mut Vec<u8>) {
+    let (words, rest) = bytes.as_chunks();
+    out.reserve(2 * bytes.len());
+    words.iter().for_each(|&word| out.extend_from_slice(&hex_word(word)));
+    rest.iter().for_each(|&byte| out.extend_from_slice(&[hex_digit(byte >> 4), hex_digit(byte & 15)]));
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "ssse3")]
+fn hex_x86(bytes: &[u8], out: &mut Vec<u8>) {
+    use std::arch::x86_64::*;
+    let load =
+        |bytes: [u8; 16]| _mm_set_epi64x((i128::from_le_bytes(bytes) >> 64) as i64, i128::from_le_bytes(bytes) as i64);
+    let store = |vector| {
+        [_mm_cvtsi128_si64(vector), _mm_cvtsi128_si64(_mm_unpackhi_epi64(vector, vector))].map(i64::to_le_bytes)
+    };
+    let (alphabet, low_nibbles) = (load(*b"0123456789abcdef"), _mm_set1_epi8(15));
+    let (blocks, rest) = bytes.as_chunks();
+    out.reserve(2 * bytes.len());
+    for &block in blocks {
+        let digits = |nibbles| _mm_shuffle_epi8(alphabet, _mm_and_si128(nibbles, low_nibbles));
+        let (high, low) = (digits(_mm_srli_epi16(load(block), 4)), digits(load(block)));
+        let pairs = [store(_mm_unpacklo_epi8(high, low)), store(_mm_unpackhi_epi8(high, low))];
+        out.extend_from_slice(pairs.as_flattened().as_flattened());
+    }
+    hex_portable(rest, out)
 }
 
 #[cfg(test)]
@@ -149,14 +213,29 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_json_scan_finds_each_special_byte_at_each_place_and_no_other() {
-        for (len, byte) in (1..20).flat_map(|len| (0..=255).map(move |byte| (len, byte))) {
+    fn the_json_scans_find_each_special_byte_at_each_place_and_no_other() {
+        for (len, byte) in (1..40).flat_map(|len| (0..=255).map(move |byte| (len, byte))) {
             for place in 0..len {
                 let mut text = vec![b'!'; len];
                 text[place] = byte;
                 let special = byte < 0x20 || byte == b'"' || byte == b'\\';
-                assert_eq!(find_json_special(&text), special.then_some(place), "{text:?}");
+                assert_eq!(has_any(&text, is_json_special), special, "{text:?}");
+                if let Ok(word) = text.try_into() {
+                    assert_eq!(first_json_special(word), if special { place } else { 8 }, "{word:?}");
+                }
             }
+        }
+    }
+
+    #[test]
+    fn hex_agrees_with_its_portable_twin_and_with_fmt_at_every_length() {
+        let bytes: Vec<u8> = (0..300u32).map(|i| (i * 77) as u8).collect();
+        for bytes in (0..bytes.len()).map(|len| &bytes[..len]) {
+            let (mut chosen, mut portable) = (Vec::new(), Vec::new());
+            hex(bytes, &mut chosen);
+            hex_portable(bytes, &mut portable);
+            let expected: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+            assert_eq!((&chosen[..], &portable[..]), (expected.as_bytes(), expected.as_bytes()));
         }
     }
 }

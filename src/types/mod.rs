@@ -9,7 +9,7 @@
 mod array;
 mod datetime;
 mod describe;
-mod digits;
+pub(crate) mod digits;
 mod encoding;
 mod error;
 pub(crate) mod escape;

@@ -21,7 +21,7 @@ struct Numeric<'a> {
 }
 
 impl<'a> Numeric<'a> {
-    #[inline]
+    #[inline(always)]
     fn parse(datum: &'a [u8]) -> Result<Self, ValueError> {
         let mut data = Cursor::new(datum);
         let header = data.u16()?;

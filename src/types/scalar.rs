@@ -61,12 +61,17 @@ pub(super) fn bits(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed 
 }
 
 pub(super) fn uuid(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-    let (mut hex, mut text) = ([0; 32], [b'-'; 36]);
-    escape::hex_into(&Cursor::new(datum).array::<16>()?, &mut hex);
-    for (dashes, group) in [0..8, 8..12, 12..16, 16..20, 20..32].into_iter().enumerate() {
-        text[group.start + dashes..group.end + dashes].copy_from_slice(&hex[group]);
+    let bytes = Cursor::new(datum).array::<16>()?;
+    let words = bytes.as_chunks().0;
+    let [first, second, third, last] = [0, 1, 2, 3].map(|index| escape::hex_word(words[index]));
+    let start = out.len();
+    out.extend_from_slice(&[b'-'; 36]);
+    let text = &mut out[start..start + 36];
+    for (at, group) in
+        [(0, &first[..]), (9, &second[..4]), (14, &second[4..]), (19, &third[..4]), (24, &third[4..]), (28, &last)]
+    {
+        text[at..at + group.len()].copy_from_slice(group);
     }
-    out.extend_from_slice(&text);
     Ok(())
 }
 

@@ -181,19 +181,19 @@ impl Session {
     }
 
     /// Appends text of the database's encoding as a JSON string, or as `{"hex":"..."}` if it has no UTF-8 form.
-    #[inline]
+    #[inline(always)]
     pub fn json_string(&self, text: &[u8], out: &mut Vec<u8>) {
-        if text.is_ascii() {
-            return escape::json_quoted(text, out);
-        }
         let start = out.len();
         out.push(b'"');
         out.extend_from_slice(text);
-        self.close_json_string(out, start);
+        if escape::has_any(text, |byte| escape::is_json_special(byte) | !byte.is_ascii()) {
+            self.close_json_string(out, start)
+        } else {
+            out.push(b'"')
+        }
     }
 
     /// Finishes [`Self::json_string`] for the opening quote at `start` and the text after it.
-    #[inline]
     pub(super) fn close_json_string(&self, out: &mut Vec<u8>, start: usize) {
         if self.to_utf8(out, start + 1).is_ok() {
             escape::json(out, start + 1);

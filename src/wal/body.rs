@@ -152,15 +152,38 @@ impl BlockHeader {
 }
 
 impl<'a> Body<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn first_file(bytes: &[u8], major: Major) -> Option<Locator> {
         let mut data = Cursor::new(bytes);
         data.u8().ok().filter(|&id| id <= XLR_MAX_BLOCK_ID)?;
         BlockHeader::parse(&mut data, major).ok()?.file
     }
 
-    #[inline]
+    /// Nearly every record has a short main data, and at most one block, with no image.
+    #[inline(always)]
     pub(super) fn parse(bytes: &'a [u8], major: Major) -> Result<Self, Malformed> {
+        let (headers, blocks_len, main_len) = match *bytes {
+            [XLR_BLOCK_ID_DATA_SHORT, main_len, ..] => (2, 0, main_len),
+            _ => match bytes.first_chunk::<22>() {
+                Some(&[0, flags, low, high, .., XLR_BLOCK_ID_DATA_SHORT, main_len])
+                    if flags & (BKPBLOCK_HAS_IMAGE | BKPBLOCK_SAME_REL) == 0 =>
+                {
+                    (22, usize::from(u16::from_le_bytes([low, high])), main_len)
+                }
+                _ => return Self::parse_any(bytes, major),
+            },
+        };
+        if bytes.len() != headers + blocks_len + usize::from(main_len) {
+            return Self::parse_any(bytes, major);
+        }
+        let (headers, rest) = bytes.split_at(headers);
+        let (payload, main) = rest.split_at(blocks_len);
+        let (origin, top_xid) = (OriginId(0), Xid::INVALID);
+        Ok(Self { major, main, origin, top_xid, has_images: false, hides_check_images: false, headers, payload })
+    }
+
+    #[inline(always)]
+    fn parse_any(bytes: &'a [u8], major: Major) -> Result<Self, Malformed> {
         let mut data = Cursor::new(bytes);
         let (mut origin, mut top_xid, mut has_images) = (OriginId(0), Xid::INVALID, false);
         let (mut blocks_len, mut main_len, mut has_file) = (0, 0, false);
@@ -225,5 +248,17 @@ impl<'a> Body<'a> {
     #[inline]
     pub fn block(&self, id: u8) -> Option<Block<'a>> {
         self.blocks().find(|block| block.id == id).filter(|block| block.fork == 0)
+    }
+
+    /// The file, number and data of block 0, which is all that a heap record needs of it.
+    #[inline(always)]
+    pub(super) fn heap_block(&self) -> Option<(Locator, u32, &'a [u8])> {
+        match self.headers.first_chunk::<20>() {
+            Some(&[0, flags, low, high, ref place @ ..]) if flags & (BKPBLOCK_HAS_IMAGE | BKPBLOCK_FORK_MASK) == 0 => {
+                let (mut place, len) = (Cursor::new(place), u16::from_le_bytes([low, high]));
+                Some((Locator::parse(&mut place).ok()?, place.u32().ok()?, self.payload.get(..len.into())?))
+            }
+            _ => self.block(0).map(|block| (block.file, block.number, block.data)),
+        }
     }
 }

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::page::Opening;
-use super::{Fault, Geometry, PAGE_SIZE, Record, Sieve};
+use super::{Fault, Geometry, PAGE_SIZE, Record, Sift, crc};
 use crate::base::{Cursor, Lsn};
 
 /// A checked record, by its offsets in the chunk.
@@ -101,15 +101,25 @@ impl Chunk {
     }
 
     /// Scans the first `len` bytes of the buffer, which are the WAL from `start`.
-    pub fn scan(&mut self, start: Lsn, len: usize, geometry: Geometry, sieve: &Sieve) {
+    pub fn scan(&mut self, start: Lsn, len: usize, geometry: Geometry, sieve: &(impl Sift + ?Sized)) {
         self.records.clear();
         self.crossed = Lsn(0);
         (self.start, self.len, self.head, self.overwrites, self.first, self.last) =
             (start, len, None, false, None, None);
-        self.tail = self.scan_records(geometry, sieve).unwrap_or_else(Tail::Fault);
+        let scanned = crc::with_kernel(
+            #[inline(always)]
+            |kernel| self.scan_records(geometry, sieve, kernel),
+        );
+        self.tail = scanned.unwrap_or_else(Tail::Fault);
     }
 
-    fn scan_records(&mut self, geometry: Geometry, sieve: &Sieve) -> Result<Tail, Fault> {
+    #[inline(always)]
+    fn scan_records(
+        &mut self,
+        geometry: Geometry,
+        sieve: &(impl Sift + ?Sized),
+        kernel: crc::Kernel,
+    ) -> Result<Tail, Fault> {
         let mut at = 0;
         match geometry.check_page(&self.bytes[..self.len], self.start)? {
             Opening::Record => {}
@@ -130,8 +140,13 @@ impl Chunk {
                 }
                 at += geometry.header_size(self.lsn(at));
             }
-            let len = Record::length(Cursor::new(&self.bytes[at..self.len]).u32().map_err(|_| Fault::Cut)?)?;
             let page_end = (at + 1).next_multiple_of(PAGE_SIZE).min(self.len);
+            let from = at;
+            at = self.scan_page(from..page_end, sieve, kernel);
+            if at > from && at >= page_end {
+                continue;
+            }
+            let len = Record::length(Cursor::new(&self.bytes[at..self.len]).u32().map_err(|_| Fault::Cut)?)?;
             let end = if at + len <= page_end {
                 (at + len).next_multiple_of(8)
             } else {
@@ -145,10 +160,10 @@ impl Chunk {
                 }
             };
             let record = Record::new(self.lsn(at), self.lsn(end), &self.bytes[at..at + len]);
-            record.check(self.last.as_ref().map(|last| last.start))?;
+            record.check(self.last.as_ref().map(|last| last.start), crc::checksum)?;
             self.first.get_or_insert((record.lsn, record.previous()));
             self.last = Some(record.lsn..record.end);
-            if sieve(record) {
+            if sieve.keeps(record) {
                 self.records.push(Located { start: at as u32, len: len as u32, end: end as u32 });
             }
             if record.is_switch() {
@@ -157,6 +172,38 @@ impl Chunk {
             at = end;
         }
         Ok(Tail::Flush)
+    }
+
+    /// The inner loop: takes records for as long as they end within `span` and nothing is special about them, and
+    /// returns where it stopped.
+    #[inline(always)]
+    fn scan_page(&mut self, span: Range<usize>, sieve: &(impl Sift + ?Sized), kernel: crc::Kernel) -> usize {
+        let Self { start, bytes, records, last: Some(last), .. } = self else { return span.start };
+        let (lsn, page) = (|offset: usize| Lsn(start.0 + offset as u64), &bytes[..span.end]);
+        let (mut at, mut previous) = (span.start, last.start);
+        while let Some(rest) = page.get(at..)
+            && let Some(Ok(len)) = rest.first_chunk().map(|len| Record::length(u32::from_le_bytes(*len)))
+            && let Some(bytes) = rest.get(..len)
+        {
+            let end = (at + len + 7) & !7;
+            let record = Record::new(lsn(at), lsn(end), bytes);
+            let checked = record.check(
+                Some(previous),
+                #[inline(always)]
+                |header, body| kernel.checksum(header, body),
+            );
+            if checked.is_err() || record.is_switch() {
+                break;
+            }
+            if sieve.keeps(record) {
+                records.push(Located { start: at as u32, len: len as u32, end: end as u32 });
+            }
+            (at, previous) = (end, record.lsn);
+        }
+        if at > span.start {
+            *last = previous..lsn(at);
+        }
+        at
     }
 
     /// Moves the `remaining` bytes of a record down to `first_page`, and says how many there were.
@@ -203,7 +250,8 @@ pub(super) fn find_sound_record(
             let lsn = Lsn(address + at as u64);
             let len = Record::length(Cursor::new(&page[at..]).u32().ok()?).ok()?;
             let record = Record::new(lsn, lsn, page.get(at..at + len)?);
-            (lsn > after && (last_good..lsn).contains(&record.previous()) && record.check(None).is_ok()).then_some(lsn)
+            (lsn > after && (last_good..lsn).contains(&record.previous()) && record.check(None, crc::checksum).is_ok())
+                .then_some(lsn)
         })
     })
 }

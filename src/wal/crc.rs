@@ -1,31 +1,68 @@
-//! A record's CRC-32C.
+//! A record's CRC-32C, which covers what follows the header, then the header up to the checksum itself.
 //!
 //! Most records are under 200 bytes, where a general routine spends its time on set-up and on the odd bytes at the end.
 //! The kernel here pads the *front* to a whole word instead, which takes no branch.
 
-/// The checksum covers what follows the header, then the header up to the checksum itself.
-#[inline]
-pub(super) fn checksum(header: &[u8; 20], body: &[u8]) -> u32 {
+/// The way that this processor computes a checksum.
+#[derive(Clone, Copy)]
+pub(super) struct Kernel {
+    /// True only if the processor has all that [`x86`] asks for.
     #[cfg(target_arch = "x86_64")]
-    if (8..512).contains(&body.len()) && is_x86_feature_detected!("sse4.2") {
-        // SAFETY: the processor has SSE 4.2, which is all that the kernel asks.
-        #[allow(unsafe_code)]
-        return unsafe { x86::checksum(header, body) };
-    }
-    portable(header, body)
+    is_x86: bool,
 }
 
+/// Runs `work` with the best kernel. If `work` is inlined, so is the kernel.
+#[inline(always)]
+pub(super) fn with_kernel<T>(work: impl FnOnce(Kernel) -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("sse4.2") && is_x86_feature_detected!("pclmulqdq") {
+        #[target_feature(enable = "sse4.2,pclmulqdq")]
+        fn on_x86<T>(work: impl FnOnce(Kernel) -> T) -> T {
+            work(Kernel { is_x86: true })
+        }
+        // SAFETY: the processor has both features.
+        #[allow(unsafe_code)]
+        return unsafe { on_x86(work) };
+    }
+    work(Kernel {
+        #[cfg(target_arch = "x86_64")]
+        is_x86: false,
+    })
+}
+
+impl Kernel {
+    #[inline(always)]
+    pub fn checksum(self, header: &[u8; 20], body: &[u8]) -> u32 {
+        #[cfg(target_arch = "x86_64")]
+        if self.is_x86 && body.len() >= 8 {
+            // SAFETY: see `is_x86`.
+            #[allow(unsafe_code)]
+            return unsafe { x86::checksum(header, body) };
+        }
+        portable(header, body)
+    }
+}
+
+/// For a record here and there.
+pub(super) fn checksum(header: &[u8; 20], body: &[u8]) -> u32 {
+    with_kernel(|kernel| kernel.checksum(header, body))
+}
+
+#[inline(never)]
 fn portable(header: &[u8; 20], body: &[u8]) -> u32 {
     crc32c::crc32c_append(crc32c::crc32c(body), header)
 }
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::{_mm_crc32_u32, _mm_crc32_u64};
+    use std::arch::x86_64::{_mm_clmulepi64_si128, _mm_crc32_u32, _mm_crc32_u64, _mm_cvtsi64_si128, _mm_cvtsi128_si64};
+
+    const POLYNOMIAL: u32 = 0x82F6_3B78;
+    /// In words. Each block's checksum is computed apart, so that the processor works on several at once.
+    const BLOCK: usize = 16;
 
     /// For each count of zero bytes, the state that those bytes turn into the usual initial one.
     const BEFORE_ZEROS: [u32; 8] = {
-        const POLYNOMIAL: u32 = 0x82F6_3B78;
         let (mut states, mut state, mut bit) = ([0; 8], u32::MAX, 0);
         while bit < 64 {
             if bit % 8 == 0 {
@@ -37,18 +74,39 @@ mod x86 {
         states
     };
 
-    /// `body` has at least 8 bytes.
+    /// The power of x that carries a state past a block, less the 33 that multiplying and reducing add.
+    const PAST_BLOCK: u32 = {
+        let (mut factor, mut power) = (1 << 31, 0);
+        while power < 64 * BLOCK - 33 {
+            factor = if factor & 1 == 1 { factor >> 1 ^ POLYNOMIAL } else { factor >> 1 };
+            power += 1;
+        }
+        factor
+    };
+
+    #[inline]
     #[target_feature(enable = "sse4.2")]
+    fn append(mut state: u64, words: &[[u8; 8]]) -> u64 {
+        for word in words {
+            state = _mm_crc32_u64(state, u64::from_le_bytes(*word));
+        }
+        state
+    }
+
+    /// `body` has at least 8 bytes.
+    #[inline]
+    #[target_feature(enable = "sse4.2,pclmulqdq")]
     pub fn checksum(header: &[u8; 20], body: &[u8]) -> u32 {
         let zeros = body.len().wrapping_neg() % 8;
         let first = body.first_chunk().map_or(0, |word| u64::from_le_bytes(*word) << (8 * zeros));
         let mut state = _mm_crc32_u64(BEFORE_ZEROS[zeros].into(), first);
-        for word in body[8 - zeros..].as_chunks().0 {
-            state = _mm_crc32_u64(state, u64::from_le_bytes(*word));
+        let (blocks, rest) = body[8 - zeros..].as_chunks().0.as_chunks::<BLOCK>();
+        for block in blocks {
+            let carried =
+                _mm_clmulepi64_si128(_mm_cvtsi64_si128(state as i64), _mm_cvtsi64_si128(PAST_BLOCK.into()), 0);
+            state = _mm_crc32_u64(0, _mm_cvtsi128_si64(carried) as u64) ^ append(0, block);
         }
-        for word in header.as_chunks().0 {
-            state = _mm_crc32_u64(state, u64::from_le_bytes(*word));
-        }
+        state = append(append(state, rest), header.as_chunks().0);
         !_mm_crc32_u32(state as u32, u32::from_le_bytes([header[16], header[17], header[18], header[19]]))
     }
 }

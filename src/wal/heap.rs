@@ -181,15 +181,15 @@ pub(crate) struct Truncate<'a> {
 
 const NO_BLOCK: Malformed = Malformed("a heap record refers to no heap page");
 
-#[inline]
+#[inline(always)]
 pub(super) fn parse<'a>(info: u8, body: &Body<'a>) -> Result<Heap<'a>, Malformed> {
     let (opcode, mut main) = (info & XLOG_HEAP_OPMASK, Cursor::new(body.main));
     if opcode == 0x30 {
         return parse_truncate(main);
     }
-    let block = body.block(0).ok_or(NO_BLOCK)?;
+    let (file, block, data) = body.heap_block().ok_or(NO_BLOCK)?;
     let (offset, operation) = match opcode {
-        0x00 => (main.u16()?, Operation::Insert(Insert { flags: InsertFlags(main.u8()?), tuple: block.data })),
+        0x00 => (main.u16()?, Operation::Insert(Insert { flags: InsertFlags(main.u8()?), tuple: data })),
         0x10 => {
             let (offset, xmax) = parse_xmax(&mut main)?;
             (offset, Operation::Delete(Delete { xmax, flags: main.u8()?, old: main.rest() }))
@@ -199,8 +199,8 @@ pub(super) fn parse<'a>(info: u8, body: &Body<'a>) -> Result<Heap<'a>, Malformed
             let (flags, new_xmax, offset) = (main.u8()?, Xid(main.u32()?), main.u16()?);
             let is_hot = opcode == 0x40;
             let old_block = if is_hot { None } else { body.block(1).map(|old| old.number) };
-            let old_tid = Tid { block: old_block.unwrap_or(block.number), offset: old_offset };
-            let mut data = Cursor::new(block.data);
+            let old_tid = Tid { block: old_block.unwrap_or(block), offset: old_offset };
+            let mut data = Cursor::new(data);
             let mut shared =
                 |flag| if flags & flag == 0 || data.is_empty() { Ok(0) } else { data.u16().map(usize::from) };
             let (prefix, suffix) = (shared(0x20)?, shared(0x40)?);
@@ -209,29 +209,27 @@ pub(super) fn parse<'a>(info: u8, body: &Body<'a>) -> Result<Heap<'a>, Malformed
         }
         0x50 => (main.u16()?, Operation::Confirm),
         0x60 => parse_xmax(&mut main).map(|(offset, xmax)| (offset, Operation::Lock(xmax)))?,
-        _ => (main.u16()?, Operation::Inplace(block.data)),
+        _ => (main.u16()?, Operation::Inplace(data)),
     };
-    Ok(Heap { file: block.file, tid: Tid { block: block.number, offset }, operation })
+    Ok(Heap { file, tid: Tid { block, offset }, operation })
 }
 
 /// `None` for pruning, freezing and the like, which change no row.
+#[inline(always)]
 pub(super) fn parse_heap2<'a>(info: u8, body: &Body<'a>) -> Result<Option<Heap<'a>>, Malformed> {
     let (opcode, mut main) = (info & XLOG_HEAP_OPMASK, Cursor::new(body.main));
     if !matches!(opcode, 0x50 | 0x60) {
         return Ok(None);
     }
-    let block = body.block(0).ok_or(NO_BLOCK)?;
+    let (file, block, data) = body.heap_block().ok_or(NO_BLOCK)?;
     let (offset, operation) = if opcode == 0x50 {
         let (flags, _padding, count) = (InsertFlags(main.u8()?), main.u8()?, main.u16()?);
         let offsets = if info & XLOG_HEAP_INIT_PAGE == 0 { main.items(count.into(), 2)? } else { &[] };
-        (
-            Cursor::new(offsets).u16().unwrap_or(1),
-            Operation::MultiInsert(MultiInsert { flags, count, offsets, data: block.data }),
-        )
+        (Cursor::new(offsets).u16().unwrap_or(1), Operation::MultiInsert(MultiInsert { flags, count, offsets, data }))
     } else {
         parse_xmax(&mut main).map(|(offset, xmax)| (offset, Operation::LockUpdated(xmax)))?
     };
-    Ok(Some(Heap { file: block.file, tid: Tid { block: block.number, offset }, operation }))
+    Ok(Some(Heap { file, tid: Tid { block, offset }, operation }))
 }
 
 /// Delete, update and lock records all begin with the xmax, the offset and the info bits.

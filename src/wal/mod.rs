@@ -15,6 +15,7 @@ mod heap;
 mod page;
 mod reader;
 mod record;
+mod sieve;
 mod xact;
 
 pub(crate) use body::{BLOCK_SIZE, Block, Body, Image, Locator, OriginId};
@@ -25,6 +26,7 @@ pub(crate) use error::Failure;
 pub use error::{Fault, WalError};
 pub(crate) use heap::{Heap, Operation, Tid, Update, Xmax};
 pub(crate) use page::{Geometry, PAGE_SIZE, SegmentHeader};
-pub(crate) use reader::{Extent, Feed, Reader, Sieve};
+pub(crate) use reader::{Extent, Feed, Reader};
 pub(crate) use record::{Content, Record, Rmgr};
+pub(crate) use sieve::{Sieve, Sift};
 pub(crate) use xact::{Invalidation, Invalidations, Outcome, Verdict, Xids};

@@ -10,7 +10,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use super::chunk::{Chunk, Gathered, Tail, find_sound_record};
-use super::{Body, Content, Failure, Fault, Geometry, PAGE_SIZE, Record, WalError};
+use super::{Body, Content, Failure, Fault, Geometry, PAGE_SIZE, Record, Sieve, Sift, WalError, crc};
 use crate::base::{Cursor, Lsn, Malformed, Pool, Task, Timeline};
 
 /// Re-readable WAL bytes along one timeline's history.
@@ -68,13 +68,10 @@ impl Extent {
     }
 }
 
-/// Chooses, on the pool's threads, the records that the caller will see. All are checked either way.
-pub(crate) type Sieve = Arc<dyn Fn(Record<'_>) -> bool + Send + Sync>;
-
-struct Pending {
+struct Pending<D> {
     start: Lsn,
     file: Arc<str>,
-    chunk: Task<Result<Chunk, WalError>>,
+    chunk: Task<Result<(Chunk, D), WalError>>,
 }
 
 /// A record whose pieces lie in several chunks.
@@ -86,19 +83,20 @@ struct Joint {
     is_ready: bool,
 }
 
-pub(crate) struct Reader<'a> {
+pub(crate) struct Reader<'a, S: Sift + ?Sized = Sieve> {
     feed: &'a mut dyn Feed,
     pool: &'a Pool,
     geometry: Geometry,
-    sieve: Sieve,
+    sieve: Arc<S>,
     /// Records that start before this are passed over.
     from: Lsn,
     until: Lsn,
     /// The page to ask the feed for next.
     requested: Lsn,
-    pending: VecDeque<Pending>,
-    spare: Vec<Chunk>,
+    pending: VecDeque<Pending<S::Digest>>,
+    spare: Vec<(Chunk, S::Digest)>,
     chunk: Chunk,
+    digest: S::Digest,
     file: Arc<str>,
     next_in_chunk: usize,
     joint: Joint,
@@ -115,7 +113,14 @@ pub(crate) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// Reads the records that start in `from..until`. `from` is a segment's start, or a record's start or end.
-    pub fn new(feed: &'a mut dyn Feed, pool: &'a Pool, from: Lsn, until: Lsn, sieve: Sieve) -> Self {
+    pub fn new(feed: &'a mut dyn Feed, pool: &'a Pool, from: Lsn, until: Lsn, sieve: Arc<Sieve>) -> Self {
+        Self::sifting(feed, pool, from, until, sieve)
+    }
+}
+
+impl<'a, S: Sift + ?Sized> Reader<'a, S> {
+    /// As [`Reader::new`], with a sieve that is compiled into the loop over the records.
+    pub fn sifting(feed: &'a mut dyn Feed, pool: &'a Pool, from: Lsn, until: Lsn, sieve: Arc<S>) -> Self {
         let mut reader = Self {
             geometry: feed.geometry(),
             file: feed.segment_name(from).into(),
@@ -128,6 +133,7 @@ impl<'a> Reader<'a> {
             pending: VecDeque::new(),
             spare: Vec::new(),
             chunk: Chunk::default(),
+            digest: S::Digest::default(),
             next_in_chunk: 0,
             joint: Joint::default(),
             previous: None,
@@ -204,13 +210,22 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The next record that passes the sieve; `None` at `until` or at the end of the log.
+    /// False at `until` or at the end of the log.
     #[inline]
-    pub fn next(&mut self) -> Result<Option<Record<'_>>, WalError> {
+    fn has_next(&mut self) -> Result<bool, WalError> {
         while !self.joint.is_ready && self.next_in_chunk == self.chunk.records.len() {
             if !self.advance()? {
-                return Ok(None);
+                return Ok(false);
             }
+        }
+        Ok(true)
+    }
+
+    /// The next record that passes the sieve; `None` at `until` or at the end of the log.
+    #[inline(always)]
+    pub fn next(&mut self) -> Result<Option<Record<'_>>, WalError> {
+        if !self.has_next()? {
+            return Ok(None);
         }
         if std::mem::take(&mut self.joint.is_ready) {
             return Ok(Some(Record::new(self.joint.lsn, self.joint.end, &self.joint.bytes)));
@@ -219,26 +234,51 @@ impl<'a> Reader<'a> {
         Ok(Some(self.chunk.record(self.chunk.records[self.next_in_chunk - 1])))
     }
 
+    /// Passes over records for as long as `take` says how many it has had from their chunk's digest instead. It is
+    /// told which of the digest's records come next.
+    #[inline]
+    pub fn take_digested<E: From<WalError>>(
+        &mut self,
+        mut take: impl FnMut(&mut S::Digest, Range<usize>) -> Result<usize, E>,
+    ) -> Result<(), E> {
+        while self.has_next()? && !self.joint.is_ready {
+            match take(&mut self.digest, self.next_in_chunk..self.chunk.records.len())? {
+                0 => break,
+                taken => self.next_in_chunk += taken,
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows the next record that passes the sieve, parsed. Breaks if there is none.
+    #[inline(always)]
+    pub fn show_next<E: From<WalError>>(
+        &mut self,
+        show: impl FnOnce(Record<'_>, &Body<'_>, &Content<'_>) -> Result<ControlFlow<()>, Failure<E>>,
+    ) -> Result<ControlFlow<()>, E> {
+        let major = self.geometry.major;
+        let Some(record) = self.next()? else { return Ok(ControlFlow::Break(())) };
+        let lsn = record.lsn;
+        let shown = match record.body(major) {
+            Ok(ref body) => match record.content(body) {
+                Ok(ref content) => show(record, body, content),
+                Err(what) => Err(what.into()),
+            },
+            Err(what) => Err(what.into()),
+        };
+        shown.map_err(|failure| match failure {
+            Failure::Malformed(what) => self.feed.malformed(lsn, what).into(),
+            Failure::Other(error) => *error,
+        })
+    }
+
     /// Shows each record that passes the sieve, parsed, until `each` says to stop.
     #[inline]
     pub fn for_each<E: From<WalError>>(
         &mut self,
         mut each: impl FnMut(Record<'_>, &Body<'_>, &Content<'_>) -> Result<ControlFlow<()>, Failure<E>>,
     ) -> Result<(), E> {
-        let major = self.geometry.major;
-        while let Some(record) = self.next()? {
-            let lsn = record.lsn;
-            let mut show = || {
-                let body = record.body(major)?;
-                each(record, &body, &record.content(&body)?)
-            };
-            match show() {
-                Ok(ControlFlow::Continue(())) => {}
-                Ok(ControlFlow::Break(())) => break,
-                Err(Failure::Malformed(what)) => return Err(self.feed.malformed(lsn, what).into()),
-                Err(Failure::Other(error)) => return Err(*error),
-            }
-        }
+        while self.show_next(&mut each)?.is_continue() {}
         Ok(())
     }
 
@@ -265,8 +305,8 @@ impl<'a> Reader<'a> {
             (self.ending, self.is_starved) = (Some(Fault::Cut), self.requested.0.is_multiple_of(PAGE_SIZE as u64));
             return Ok(false);
         };
-        let finished = std::mem::replace(&mut self.chunk, self.pool.wait(chunk)?);
-        self.spare.push(finished);
+        let (chunk, digest) = self.pool.wait(chunk)?;
+        self.spare.push((std::mem::replace(&mut self.chunk, chunk), std::mem::replace(&mut self.digest, digest)));
         self.crossed = self.crossed.max(self.chunk.crossed);
         let next_start = self.pending.front().map_or(self.requested, |pending| pending.start);
         (self.file, self.next_in_chunk) = (file, 0);
@@ -301,12 +341,13 @@ impl<'a> Reader<'a> {
                 _ => break,
             };
             let (start, len, file) = (self.requested, extent.len as u64, Arc::clone(&extent.file));
-            let (mut chunk, geometry, sieve) =
+            let ((mut chunk, mut digest), geometry, sieve) =
                 (self.spare.pop().unwrap_or_default(), self.geometry, Arc::clone(&self.sieve));
             let chunk = self.pool.spawn(move || {
                 let len = extent.read(start, &mut chunk.bytes)?;
-                chunk.scan(start, len, geometry, &sieve);
-                Ok(chunk)
+                chunk.scan(start, len, geometry, &*sieve);
+                sieve.digest(chunk.records.iter().map(|&located| chunk.record(located)), &mut digest);
+                Ok((chunk, digest))
             });
             self.pending.push_back(Pending { start, file, chunk });
             self.requested = Lsn(start.0.saturating_add(len));
@@ -329,8 +370,8 @@ impl<'a> Reader<'a> {
                     Gathered::Cancelled(_) => self.joint = Joint::default(),
                     Gathered::Whole(end) => {
                         let record = Record::new(self.joint.lsn, self.chunk.lsn(end), &self.joint.bytes);
-                        record.check(self.previous)?;
-                        self.joint.is_ready = (self.from..self.until).contains(&record.lsn) && (self.sieve)(record);
+                        record.check(self.previous, crc::checksum)?;
+                        self.joint.is_ready = (self.from..self.until).contains(&record.lsn) && self.sieve.keeps(record);
                         (self.previous, self.joint.end) = (Some(record.lsn), record.end);
                         self.position = self.position.max(record.end);
                         if record.is_switch() {

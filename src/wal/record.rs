@@ -2,7 +2,7 @@
 
 use super::{
     Body, Checkpoint, Fault, Heap, Invalidations, Locator, LogicalMessage, MultiXact, Outcome, RelationMap,
-    RunningXacts, StorageChange, Verdict, WalLevel, Xids, control, crc, heap,
+    RunningXacts, StorageChange, Verdict, WalLevel, Xids, control, heap,
 };
 use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Xid};
 
@@ -107,11 +107,15 @@ impl<'a> Record<'a> {
         }
     }
 
-    #[inline]
-    pub(super) fn check(self, previous: Option<Lsn>) -> Result<(), Fault> {
+    #[inline(always)]
+    pub(super) fn check(
+        self,
+        previous: Option<Lsn>,
+        checksum: impl FnOnce(&[u8; 20], &[u8]) -> u32,
+    ) -> Result<(), Fault> {
         let (header, rest) = self.bytes.split_first_chunk().ok_or(Fault::Cut)?;
         let (stored, body) = rest.split_first_chunk().ok_or(Fault::Cut)?;
-        let (computed, stored) = (crc::checksum(header, body), u32::from_le_bytes(*stored));
+        let (computed, stored) = (checksum(header, body), u32::from_le_bytes(*stored));
         match previous {
             _ if computed != stored => Err(Fault::Checksum { computed, stored }),
             Some(expected) if expected != self.previous() => Err(Fault::BackLink { found: self.previous(), expected }),
@@ -156,6 +160,12 @@ impl<'a> Record<'a> {
         (self.rmgr(), self.info()) == (Rmgr::XLOG, XLOG_SWITCH)
     }
 
+    /// A commit, abort or prepare record.
+    #[inline]
+    pub fn is_outcome(self) -> bool {
+        self.rmgr() == Rmgr::XACT && self.info() & 0x70 <= 0x40
+    }
+
     pub fn is_checkpoint(self) -> bool {
         matches!((self.rmgr(), self.info()), (Rmgr::XLOG, XLOG_CHECKPOINT_SHUTDOWN | XLOG_CHECKPOINT_ONLINE))
     }
@@ -178,17 +188,17 @@ impl<'a> Record<'a> {
     }
 
     /// The file of the first block that the record refers to, without parsing the rest.
-    #[inline]
+    #[inline(always)]
     pub fn first_file(self, major: Major) -> Option<Locator> {
         Body::first_file(self.bytes.get(Self::HEADER..)?, major)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn body(self, major: Major) -> Result<Body<'a>, Malformed> {
         Body::parse(Cursor::at(self.bytes, Self::HEADER)?.rest(), major)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn content(self, body: &Body<'a>) -> Result<Content<'a>, Malformed> {
         let (info, mut main) = (self.info(), Cursor::new(body.main));
         Ok(match (self.rmgr(), info) {
@@ -196,11 +206,16 @@ impl<'a> Record<'a> {
             (Rmgr::HEAP2, heap::XLOG_HEAP2_NEW_CID) => Content::NewCid,
             (Rmgr::HEAP2, _) => heap::parse_heap2(info, body)?.map_or(Content::Other, Content::Heap),
             (Rmgr::XACT, _) => match info & 0x70 {
-                0x00 => Content::Outcome(Outcome::parse(Verdict::Commit, self, body)?),
                 0x10 => Content::Outcome(Outcome::parse_prepare(body)?),
-                0x20 => Content::Outcome(Outcome::parse(Verdict::Abort, self, body)?),
-                0x30 => Content::Outcome(Outcome::parse(Verdict::CommitPrepared, self, body)?),
-                0x40 => Content::Outcome(Outcome::parse(Verdict::AbortPrepared, self, body)?),
+                opcode @ ..=0x40 => {
+                    let verdict = match opcode {
+                        0x00 => Verdict::Commit,
+                        0x20 => Verdict::Abort,
+                        0x30 => Verdict::CommitPrepared,
+                        _ => Verdict::AbortPrepared,
+                    };
+                    Content::Outcome(Outcome::parse(verdict, self, body)?)
+                }
                 0x50 => Content::Assignment { top: Xid(main.u32()?), subxids: Xids::counted(&mut main)? },
                 0x60 => Content::Invalidations(Invalidations::counted(&mut main)?),
                 _ => Content::Other,

@@ -86,7 +86,7 @@ impl<'a> Outcome<'a> {
         std::iter::from_fn(move || Locator::parse(&mut data).ok())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn parse(verdict: Verdict, record: Record<'_>, body: &Body<'a>) -> Result<Self, Malformed> {
         let mut data = Cursor::new(body.main);
         let time = Timestamp(data.i64()?);

@@ -121,7 +121,7 @@ fn run(options: &Options, inspect: &InspectOptions, out: &mut dyn Write) -> Resu
         Inspection::Check => (Box::new(check::Check::new(options)), true),
     };
     let (selection, reads_all) = (Arc::new(selection), replays || names.is_following());
-    let sieve: Sieve = {
+    let sieve: Arc<Sieve> = {
         let selection = Arc::clone(&selection);
         Arc::new(move |record| reads_all && !record.rmgr().is_index() || selection.admits(record))
     };

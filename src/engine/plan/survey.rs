@@ -7,12 +7,12 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::{Anchor, Purpose};
-use crate::base::{Lsn, Map, Oid, Pool, Xid};
-use crate::catalog::{Collector, Findings, Opaque, Seed};
+use crate::base::{Lsn, Major, Map, Oid, Pool, Xid};
+use crate::catalog::{Collector, Files, Findings, Opaque, Seed};
 use crate::engine::options::Progress;
 use crate::engine::{Error, Options, Phase};
 use crate::source::Source;
-use crate::wal::{Checkpoint, Content, Operation, Outcome, Reader, Record, Rmgr, Sieve, Verdict, WalError, WalLevel};
+use crate::wal::{Checkpoint, Content, Operation, Outcome, Reader, Record, Rmgr, Sift, Verdict, WalError, WalLevel};
 
 pub(super) struct Scope {
     pub anchor: Anchor,
@@ -67,15 +67,26 @@ struct Surveyor<'a> {
     oldest_xid: Xid,
 }
 
-fn sieve(seed: &Seed, from: Lsn) -> Sieve {
-    let (files, major) = (seed.files.clone(), seed.major);
-    Arc::new(move |record| match record.rmgr() {
-        rmgr if rmgr.is_index() => false,
-        _ if record.lsn < from => true,
-        Rmgr::HEAP | Rmgr::HEAP2 => record.first_file(major).is_some_and(|file| files.is_watched(file)),
-        Rmgr::XLOG => record.first_file(major).is_none_or(|file| files.is_watched(file)),
-        rmgr => [Rmgr::XACT, Rmgr::SMGR, Rmgr::RELMAP, Rmgr::STANDBY].contains(&rmgr),
-    })
+/// Everything before the range, and then only what bears on the catalog or on a transaction's end.
+struct SurveySieve {
+    files: Files,
+    major: Major,
+    from: Lsn,
+}
+
+impl Sift for SurveySieve {
+    type Digest = ();
+
+    #[inline(always)]
+    fn keeps(&self, record: Record<'_>) -> bool {
+        match record.rmgr() {
+            rmgr if record.lsn < self.from => !rmgr.is_index(),
+            Rmgr::HEAP | Rmgr::HEAP2 => record.first_file(self.major).is_some_and(|file| self.files.is_watched(file)),
+            Rmgr::XLOG => record.first_file(self.major).is_none_or(|file| self.files.is_watched(file)),
+            Rmgr::XACT => record.is_outcome(),
+            rmgr => [Rmgr::SMGR, Rmgr::RELMAP, Rmgr::STANDBY].contains(&rmgr),
+        }
+    }
 }
 
 impl Survey {
@@ -98,7 +109,8 @@ impl Survey {
         };
         let until = to.max(seed.since);
         let mut progress = Progress::new(options, Phase::Planning, anchor.lsn..until.min(source.upper_bound()));
-        let mut reader = Reader::new(source, pool, anchor.lsn, until, sieve(seed, from));
+        let sieve = Arc::new(SurveySieve { files: seed.files.clone(), major: seed.major, from });
+        let mut reader = Reader::sifting(source, pool, anchor.lsn, until, Arc::clone(&sieve));
         let mut gap = surveyor.read(&mut reader, &mut progress)?;
         reader.require(if to == Lsn::MAX { from } else { to })?;
         if purpose == Purpose::Inspect {
@@ -115,8 +127,7 @@ impl Survey {
             leads_to_seed = onward.history().fork(&history) >= Some(end);
             if leads_to_seed {
                 surveyor.to = to.min(end);
-                gap =
-                    surveyor.read(&mut Reader::new(onward, pool, end, seed.since, sieve(seed, from)), &mut progress)?;
+                gap = surveyor.read(&mut Reader::sifting(onward, pool, end, seed.since, sieve), &mut progress)?;
             }
         }
 
@@ -200,7 +211,11 @@ impl Survey {
 
 impl Surveyor<'_> {
     /// Returns where the WAL gave out, if that leaves a gap before the seed.
-    fn read(&mut self, reader: &mut Reader<'_>, progress: &mut Progress<'_>) -> Result<Option<Lsn>, WalError> {
+    fn read(
+        &mut self,
+        reader: &mut Reader<'_, SurveySieve>,
+        progress: &mut Progress<'_>,
+    ) -> Result<Option<Lsn>, WalError> {
         let read = reader.for_each(|record, body, content| {
             progress.at(record.lsn);
             self.collector.observe(record, body, content);

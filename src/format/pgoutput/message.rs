@@ -15,7 +15,7 @@ pub(super) struct Fields<'a>(pub &'a mut Vec<u8>);
 
 impl<'a> Fields<'a> {
     /// Begins a message, with the xid that it carries inside a streamed block.
-    #[inline]
+    #[inline(always)]
     pub fn begin(out: &'a mut Output, lsn: Lsn, kind: u8, streamed: Option<Xid>) -> Self {
         let fields = Self(out.begin(lsn)).byte(kind);
         match streamed {
@@ -24,44 +24,44 @@ impl<'a> Fields<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self, bytes: &[u8]) -> Self {
         self.0.extend_from_slice(bytes);
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn byte(self, byte: u8) -> Self {
         self.0.push(byte);
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn int16(self, count: usize) -> Self {
         self.bytes(&(count as u16).to_be_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn int32(self, number: u32) -> Self {
         self.bytes(&number.to_be_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn oid(self, oid: Oid) -> Self {
         self.int32(oid.0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn xid(self, xid: Xid) -> Self {
         self.int32(xid.0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lsn(self, lsn: Lsn) -> Self {
         self.bytes(&lsn.0.to_be_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn time(self, time: Timestamp) -> Self {
         self.bytes(&time.0.to_be_bytes())
     }
@@ -75,14 +75,14 @@ impl<'a> Fields<'a> {
     }
 
     /// `tag`, and what `value` appends from the given offset on, after its length.
-    #[inline]
+    #[inline(always)]
     pub fn counted(&mut self, tag: u8, value: impl FnOnce(&mut Vec<u8>, usize) -> Printed) -> Printed {
         self.0.extend_from_slice(&[tag, 0, 0, 0, 0]);
         let start = self.0.len();
         value(self.0, start)?;
         let len = i32::try_from(self.0.len() - start)
             .map_err(|_| PrintError::new("a value prints as more than 2 GB", "use -o binary, or another format"))?;
-        self.0[start - 4..start].copy_from_slice(&len.to_be_bytes());
+        self.0[start - 4..][..4].copy_from_slice(&len.to_be_bytes());
         Ok(())
     }
 }

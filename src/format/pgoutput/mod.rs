@@ -255,6 +255,10 @@ impl Format for Pgoutput {
         Ok(run.bytes)
     }
 
+    fn follows_freely(&mut self, transaction: &Transaction, run: &Run<'_>) -> bool {
+        !transaction.is_streamed && published(run.table).is_some_and(|table| self.schemas.is_told(&table.description))
+    }
+
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
         let (xid, end) = (transaction.xid, transaction.end_lsn);
         match event {

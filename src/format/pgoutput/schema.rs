@@ -204,6 +204,12 @@ impl Schemas {
         Ok(())
     }
 
+    /// Whether the reader has it, outside streamed blocks.
+    #[inline]
+    pub fn is_told(&mut self, description: &Description) -> bool {
+        self.plain.has(description)
+    }
+
     /// What the reader has been told outside streamed blocks.
     pub fn memory(&self) -> Vec<u8> {
         let mut bytes = Vec::new();

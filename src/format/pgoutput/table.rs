@@ -134,8 +134,18 @@ impl Published {
         !matches!(self.policies[Action::Delete as usize], Policy::None) && !self.has_blind_delete.swap(true, Relaxed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn row(&self, change: &RowChange<'_>, streamed: Option<Xid>, session: &Session, out: &mut Output) -> Printed {
+        let (Policy::All, None, Some(new)) = (&self.policies[change.action as usize], &change.old, change.new) else {
+            return self.any_row(change, streamed, session, out);
+        };
+        let fields = Fields::begin(out, change.lsn, b"IUD"[change.action as usize], streamed).oid(self.oid);
+        self.tuple(b'N', Tuple::New(new), session, fields.0)?;
+        out.end()
+    }
+
+    #[inline(never)]
+    fn any_row(&self, change: &RowChange<'_>, streamed: Option<Xid>, session: &Session, out: &mut Output) -> Printed {
         let (mut action, mut old, mut new) = (change.action, change.old.map(Tuple::Old), change.new.map(Tuple::New));
         match (&self.policies[action as usize], change.old, change.new) {
             (Policy::None, ..) => return Ok(()),
@@ -159,12 +169,17 @@ impl Published {
         }
         let fields = Fields::begin(out, change.lsn, b"IUD"[action as usize], streamed).oid(self.oid);
         if let Some(old) = old {
-            self.tuple(self.old_tag, old, session, fields.0)?;
+            self.any_tuple(self.old_tag, old, session, fields.0)?;
         }
         if let Some(new) = new {
-            self.tuple(b'N', new, session, fields.0)?;
+            self.any_tuple(b'N', new, session, fields.0)?;
         }
         out.end()
+    }
+
+    #[inline(never)]
+    fn any_tuple(&self, tag: u8, tuple: Tuple<'_>, session: &Session, out: &mut Vec<u8>) -> Printed {
+        self.tuple(tag, tuple, session, out)
     }
 
     #[inline(always)]
@@ -176,10 +191,14 @@ impl Published {
                 // The protocol has one way to say that a value is not sent.
                 Value::Unchanged | Value::Unknown => fields.0.push(b'u'),
                 Value::Datum(datum) if column.is_binary => fields.counted(b'b', |out, _| datum.binary(out))?,
-                Value::Datum(datum) => fields.counted(b't', |out, start| {
-                    datum.text(out)?;
-                    Ok(session.to_client(out, start)?)
-                })?,
+                Value::Datum(datum) => fields.counted(
+                    b't',
+                    #[inline(always)]
+                    |out, start| {
+                        datum.text(out)?;
+                        Ok(session.to_client(out, start)?)
+                    },
+                )?,
             }
         }
         Ok(())

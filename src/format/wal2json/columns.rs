@@ -23,7 +23,7 @@ pub(super) enum Literal {
 }
 
 impl Literal {
-    #[inline]
+    #[inline(always)]
     pub fn print(self, datum: Datum<'_>, out: &mut Vec<u8>) -> Printed {
         let start = out.len();
         match self {
@@ -37,6 +37,7 @@ impl Literal {
                 }
             }
             Self::Boolean => out.extend_from_slice(if datum.stored() == [0] { b"false" } else { b"true" }),
+            Self::Text if let Some(text) = datum.as_text() => escape::json_quoted(text, out),
             Self::Bytes | Self::Plain | Self::Text => {
                 out.push(b'"');
                 if let Self::Bytes = self {

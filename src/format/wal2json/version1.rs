@@ -10,6 +10,7 @@ use super::options::Options;
 use super::{Plugin, Version, origin_id};
 use crate::base::Lsn;
 use crate::catalog::Relation;
+use crate::format::label::Label;
 use crate::format::{Output, Printed, Run, integer};
 use crate::rows::{Action, Event, Message, PrintError, Row, RowChange, Transaction, Value};
 
@@ -19,9 +20,11 @@ pub(super) struct Version1 {
     has_change: bool,
 }
 
-#[inline]
+#[inline(always)]
 fn put(options: &Options, text: &str, out: &mut Vec<u8>) {
-    out.extend(text.bytes().filter(|byte| options.pretty_print || !byte.is_ascii_whitespace()));
+    for byte in text.bytes().filter(|byte| options.pretty_print || !byte.is_ascii_whitespace()) {
+        out.push(byte);
+    }
 }
 
 fn laid_out(options: &Options, text: &str) -> Vec<u8> {
@@ -112,10 +115,14 @@ impl Arrays {
         } else {
             self.heading(|index| is_shown(row.get(index)), out);
         }
-        let values = self.columns.iter().map(|&(index, literal)| (row.get(index), literal));
-        for (nth, (value, literal)) in values.filter(|(value, _)| is_shown(*value)).enumerate() {
+        let mut is_first = true;
+        for &(index, literal) in &self.columns {
+            let value = row.get(index);
+            if !is_shown(value) {
+                continue;
+            }
             match self.comma[..] {
-                _ if nth == 0 => {}
+                _ if std::mem::take(&mut is_first) => {}
                 [comma] => out.push(comma),
                 _ => out.extend_from_slice(&self.comma),
             }
@@ -130,11 +137,11 @@ pub(super) struct Text {
     starts: [Vec<u8>; 3],
     new: Arrays,
     /// From an update's new values to its old keys.
-    between: Vec<u8>,
+    between: Label,
     old: Arrays,
     /// From the last value to the closing brace.
-    insert_end: Vec<u8>,
-    keys_end: Vec<u8>,
+    insert_end: Label,
+    keys_end: Label,
 }
 
 /// `"pk": {...}`, if there is one to print.
@@ -226,12 +233,12 @@ impl Version for Version1 {
         let old_start = [key_between("", ",\n"), text("\t\t\t\"oldkeys\": {\n")].concat();
         let [new, old] = arrays(options, columns);
         Text {
-            between: [&text("],\n")[..], &old_start].concat(),
+            between: [&text("],\n")[..], &old_start].concat().into(),
             starts: [start("insert"), start("update"), [start("delete"), old_start].concat()],
             new,
             old,
-            insert_end: [text("]"), key_between(",\n", ""), text("\n\t\t}")].concat(),
-            keys_end: text("]\n\t\t\t}\n\t\t}"),
+            insert_end: [text("]"), key_between(",\n", ""), text("\n\t\t}")].concat().into(),
+            keys_end: text("]\n\t\t\t}\n\t\t}").into(),
         }
     }
 
@@ -241,14 +248,14 @@ impl Version for Version1 {
             out.extend_from_slice(&text.starts[change.action as usize]);
             if let Some(new) = change.new {
                 text.new.print(new, true, out)?;
-                out.extend_from_slice(if change.action == Action::Insert { &text.insert_end } else { &text.between });
+                if change.action == Action::Insert { &text.insert_end } else { &text.between }.append_to(out);
             }
             if change.action != Action::Insert {
                 match identity_row(change) {
                     Some(old) => text.old.print(old, false, out)?,
                     None => text.old.heading(|_| false, out),
                 }
-                out.extend_from_slice(&text.keys_end);
+                text.keys_end.append_to(out);
             }
             Ok(())
         })

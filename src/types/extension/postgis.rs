@@ -103,14 +103,9 @@ impl Shapes<'_> {
 pub(in crate::types) fn text(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     let start = out.len();
     binary(datum, cx, out)?;
-    let len = out.len() - start;
-    // The bytes move to after the place of their digits.
-    out.resize(start + 3 * len, 0);
-    out.copy_within(start..start + len, start + 2 * len);
-    let (digits, bytes) = out[start..].split_at_mut(2 * len);
-    escape::hex_into(bytes, digits);
-    digits.make_ascii_uppercase();
-    out.truncate(start + 2 * len);
+    let bytes = out.split_off(start);
+    escape::hex(&bytes, out);
+    out[start..].make_ascii_uppercase();
     Ok(())
 }
 

@@ -1,0 +1,184 @@
+//! Intake on the pool's threads: consecutive records of one transaction become a run of finished entries.
+//!
+//! The thread that reorders then copies a run where it would have parsed each record. A run is only an offer. It is
+//! made for `wal_level=logical` and the catalogs' files as they were at the start, and where that no longer holds, its
+//! records are taken one by one. So the output does not depend on where runs begin and end.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::intake::is_users;
+use super::tuples::{Effect, Tuples, is_write};
+use crate::base::{Lsn, Major, Malformed, Set, Xid};
+use crate::catalog::Files;
+use crate::reorder::Reach;
+use crate::wal::{Body, Content, Locator, Operation, OriginId, Record, Rmgr, Sift};
+
+/// A run is ended at this size, so that the reorder buffer's blocks fill up and its budget holds.
+const FULL: usize = 8 << 10;
+
+#[derive(Default)]
+pub(super) struct Run {
+    /// Their indexes in the chunk.
+    records: Range<usize>,
+    entries: Range<usize>,
+    /// Invalid if none of the records has one, and then they do nothing.
+    pub xid: Xid,
+    /// Of the first record with that xid.
+    pub lsn: Lsn,
+    /// The top-level transaction, if that record names it.
+    pub top: Option<Xid>,
+    pub reach: Reach,
+    /// That of the changes to users' tables, if there are any.
+    pub origin: Option<OriginId>,
+    pub effect: Effect,
+    /// Whether it lacks the entries of a table that the filter leaves out.
+    pub leaves_out: bool,
+}
+
+/// A chunk's runs.
+#[derive(Default)]
+pub(super) struct Runs {
+    runs: VecDeque<Run>,
+    entries: Vec<u8>,
+}
+
+impl Runs {
+    /// Offers `take` the run with which the records `ahead` begin, and returns how many of them it took.
+    #[inline]
+    pub fn offer<E>(
+        &mut self,
+        ahead: Range<usize>,
+        take: impl FnOnce(&Run, &[u8]) -> Result<bool, E>,
+    ) -> Result<usize, E> {
+        while self.runs.pop_front_if(|run| run.records.start < ahead.start).is_some() {}
+        match self.runs.front().filter(|run| run.records.start == ahead.start && run.records.end <= ahead.end) {
+            Some(run) if take(run, &self.entries[run.entries.clone()])? => Ok(run.records.len()),
+            _ => Ok(0),
+        }
+    }
+
+    /// Keeps `run`, and has the next begin at `next`.
+    #[inline(always)]
+    fn end(&mut self, run: &mut Run, next: usize) {
+        let fresh = Run { records: next..next, entries: run.entries.end..run.entries.end, ..Run::default() };
+        let ended = std::mem::replace(run, fresh);
+        if !ended.records.is_empty() {
+            self.runs.push_back(ended);
+        }
+    }
+}
+
+/// The stream's sieve.
+pub(super) struct RunMaker {
+    /// False if rows come from pages, so that no run would be taken.
+    pub is_active: bool,
+    pub major: Major,
+    pub files: Files,
+    pub counts_only: bool,
+    /// The files whose tables the filter is sure to leave out, before an LSN.
+    pub left_out: (Set<Locator>, Lsn),
+}
+
+/// Index records are most of the log, and say nothing about rows. Nor does pruning, unless it has an image.
+#[inline(always)]
+pub(super) fn bears_on_rows(record: Record<'_>) -> bool {
+    !record.rmgr().is_index() && (record.rmgr() != Rmgr::HEAP2 || record.xid().is_normal() || record.may_have_image())
+}
+
+impl Sift for RunMaker {
+    type Digest = Runs;
+
+    #[inline(always)]
+    fn keeps(&self, record: Record<'_>) -> bool {
+        bears_on_rows(record)
+    }
+
+    fn digest<'a>(&self, records: impl Iterator<Item = Record<'a>>, runs: &mut Runs) {
+        runs.runs.clear();
+        runs.entries.clear();
+        if !self.is_active {
+            return;
+        }
+        let mut run = Run::default();
+        for (index, record) in records.enumerate() {
+            // A record that is malformed is found to be so again when its turn comes.
+            if record.rmgr() != Rmgr::XACT && self.add(record, &mut run, runs) == Ok(true) {
+                (run.records.end, run.entries.end) = (index + 1, runs.entries.len());
+            } else {
+                runs.entries.truncate(run.entries.end);
+                runs.end(&mut run, index + 1);
+            }
+        }
+        runs.end(&mut run, 0);
+    }
+}
+
+impl RunMaker {
+    /// Whether the record concerns nothing but its own transaction's entries.
+    #[inline(always)]
+    fn is_simple(&self, record: Record<'_>, body: &Body<'_>, content: &Content<'_>) -> bool {
+        match content {
+            Content::Heap(heap) => {
+                !self.files.is_watched(heap.file) && !matches!(heap.operation, Operation::Truncate(_))
+            }
+            Content::Other if body.has_images => {
+                record.first_file(self.major).is_none_or(|file| !self.files.is_watched(file))
+            }
+            Content::Other | Content::NewCid => true,
+            _ => false,
+        }
+    }
+
+    /// Adds a record to `run`, or to a new one after it. False if it cannot be in any.
+    #[inline(always)]
+    fn add(&self, record: Record<'_>, run: &mut Run, runs: &mut Runs) -> Result<bool, Malformed> {
+        let (body, xid) = (record.body(self.major)?, record.xid());
+        let content = record.content(&body)?;
+        if !self.is_simple(record, &body, &content) {
+            return Ok(false);
+        } else if !xid.is_normal() {
+            return Ok(!body.top_xid.is_normal());
+        }
+        let top = Some(body.top_xid).filter(|top| top.is_normal());
+        if xid != run.xid
+            || top.is_some()
+            || run.origin.is_some_and(|origin| origin != body.origin)
+            || run.entries.len() >= FULL
+        {
+            if run.xid.is_normal() {
+                runs.end(run, run.records.end);
+            }
+            (run.xid, run.lsn, run.top) = (xid, record.lsn, top);
+        }
+        let Content::Heap(heap) = content else { return Ok(true) };
+        if !is_write(&heap.operation, self.major) {
+            return Ok(true);
+        }
+        run.reach =
+            run.reach.max(if heap.file.database == self.files.database { Reach::Here } else { Reach::Elsewhere });
+        if !is_users(heap.file, &self.files) {
+            return Ok(true);
+        }
+        run.origin = Some(body.origin);
+        let (left_out, until) = &self.left_out;
+        if record.lsn < *until && left_out.contains(&heap.file) {
+            run.leaves_out = true;
+            return Ok(true);
+        }
+        let tuples = Tuples { pages: None, is_logical: true, old_rows: false, is_bare: self.counts_only };
+        let effect = tuples.entries::<Malformed>(
+            record,
+            &heap,
+            #[inline(always)]
+            |entry| {
+                entry.write(&mut runs.entries);
+                Ok(())
+            },
+        )?;
+        if let Effect::Sets(_) = effect {
+            run.effect = effect;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,38 @@
+//! Text that is worked out once for a table, and appended for each of its rows.
+
+use crate::types::digits;
+
+const SHORT: usize = 48;
+
+/// A short one is appended by a copy of a fixed size, which is a few stores rather than a call.
+pub(super) struct Label {
+    padded: [u8; SHORT],
+    text: Vec<u8>,
+}
+
+impl From<Vec<u8>> for Label {
+    fn from(text: Vec<u8>) -> Self {
+        let (mut padded, len) = ([0; SHORT], text.len().min(SHORT));
+        padded[..len].copy_from_slice(&text[..len]);
+        Self { padded, text }
+    }
+}
+
+impl std::ops::Deref for Label {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.text
+    }
+}
+
+impl Label {
+    #[inline(always)]
+    pub fn append_to(&self, out: &mut Vec<u8>) {
+        if self.text.len() <= SHORT {
+            digits::prefix(self.padded, self.text.len(), out)
+        } else {
+            out.extend_from_slice(&self.text)
+        }
+    }
+}
