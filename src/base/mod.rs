@@ -9,7 +9,7 @@ mod pool;
 pub(crate) use compression::Compression;
 pub(crate) use cursor::{Cursor, Malformed};
 pub use numbers::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
-pub(crate) use pool::{Pool, Task, with_deep_stack};
+pub(crate) use pool::{Pool, Task, drop_elsewhere, with_deep_stack};
 
 /// A hash map for keys that PostgreSQL made, where speed matters more than resistance to chosen keys.
 pub(crate) type Map<K, V> = foldhash::HashMap<K, V>;

@@ -3,7 +3,7 @@
 //! A control byte says of the next eight items, lowest bit first, which are literal bytes and which are matches. Where
 //! there is room, both are copied in blocks of a fixed size, and what is copied too much is overwritten by what follows.
 
-const BLOCK: usize = 32;
+const BLOCK: usize = 64;
 
 /// Fills exactly `raw` from all of `packed`.
 pub(super) fn decompress(mut packed: &[u8], raw: &mut [u8]) -> Option<()> {
@@ -13,22 +13,21 @@ pub(super) fn decompress(mut packed: &[u8], raw: &mut [u8]) -> Option<()> {
         if control == 1 {
             control = 0x100 | u32::from(*packed.split_off_first()?);
         }
-        if control & 1 == 0 {
-            let count = (control.trailing_zeros() as usize).min(raw.len() - at);
-            match (packed.first_chunk::<8>(), raw[at..].first_chunk_mut()) {
-                (Some(literals), Some(room)) => *room = *literals,
-                _ => raw[at..at + count].copy_from_slice(packed.get(..count)?),
-            }
-            (packed, at, control) = (packed.get(count..)?, at + count, control >> count);
+        // There may be none, but a branch here would be a guess.
+        let count = (control.trailing_zeros() as usize).min(raw.len() - at);
+        match (packed.first_chunk::<8>(), raw[at..].first_chunk_mut()) {
+            (Some(literals), Some(room)) => *room = *literals,
+            _ => raw[at..at + count].copy_from_slice(packed.get(..count)?),
+        }
+        (packed, at, control) = (packed.get(count..)?, at + count, control >> count);
+        if control == 1 || at == raw.len() {
             continue;
         }
         let (&[first, low], rest) = packed.split_first_chunk()?;
-        let (mut len, distance) = (usize::from(first & 15) + 3, usize::from(first >> 4) << 8 | usize::from(low));
-        packed = rest;
-        if len == 18 {
-            len += usize::from(*packed.split_off_first()?);
-        }
-        len = len.min(raw.len() - at);
+        let (distance, is_long) = (usize::from(first >> 4) << 8 | usize::from(low), first & 15 == 15);
+        let len = usize::from(first & 15) + 3 + usize::from(is_long) * usize::from(*rest.first().unwrap_or(&0));
+        packed = rest.get(usize::from(is_long)..)?;
+        let len = len.min(raw.len() - at);
         repeat(raw, at.checked_sub(distance).filter(|_| distance > 0)?, at, len);
         (at, control) = (at + len, control >> 1);
     }
@@ -39,10 +38,9 @@ pub(super) fn decompress(mut packed: &[u8], raw: &mut [u8]) -> Option<()> {
 #[inline(always)]
 fn repeat(raw: &mut [u8], from: usize, to: usize, len: usize) {
     if to - from >= len.min(BLOCK) && to + len + BLOCK <= raw.len() {
-        let mut done = 0;
-        while done < len {
+        raw.copy_within(from..from + BLOCK, to);
+        for done in (BLOCK..len).step_by(BLOCK) {
             raw.copy_within(from + done..from + done + BLOCK, to + done);
-            done += BLOCK;
         }
         return;
     }

@@ -129,3 +129,9 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> std::
         Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }
+
+/// Frees something of many small parts on a thread of its own, which a process that is ending need not wait for.
+pub(crate) fn drop_elsewhere(value: impl Send + 'static) {
+    // If there is no thread to be had, it is dropped here.
+    drop(thread::Builder::new().name("walrow clean-up".into()).spawn(|| drop(value)));
+}

@@ -19,6 +19,7 @@ impl Chunks {
     }
 
     /// Fills in those of a row's out-of-line values whose chunks are all here.
+    #[inline]
     pub fn fetch(&self, row: &mut Row) {
         if !row.kind().needs_toast() {
             return;

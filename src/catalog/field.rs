@@ -22,6 +22,9 @@ pub(crate) trait Field: Default {
     /// What to append to the column's name in SQL to get the portable form.
     const CAST: &str = "";
 
+    /// Whether reading it allocates nothing.
+    const IS_NUMBER: bool = false;
+
     fn from_datum(datum: &[u8]) -> Result<Self, Malformed>;
 
     fn from_portable(bytes: &[u8]) -> Result<Self, Malformed> {
@@ -40,6 +43,12 @@ pub(crate) trait Field: Default {
         }
     }
 
+    /// The default, unless it is a number.
+    #[inline(always)]
+    fn from_number(padded: [u8; 4]) -> Self {
+        if Self::IS_NUMBER { Self::from_datum(&padded).unwrap_or_default() } else { Self::default() }
+    }
+
     fn as_var(&mut self) -> Option<&mut Var> {
         None
     }
@@ -48,6 +57,8 @@ pub(crate) trait Field: Default {
 macro_rules! number_fields {
     ($($name:ty as $raw:ty: $wrap:expr, $unwrap:expr;)*) => {$(
         impl Field for $name {
+            const IS_NUMBER: bool = true;
+
             #[inline]
             fn from_datum(datum: &[u8]) -> Result<Self, Malformed> {
                 Cursor::new(datum).array().map(<$raw>::from_le_bytes).map($wrap)

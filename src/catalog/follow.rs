@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::rows::{Class, Row};
-use super::tracker::{Tracker, Write};
+use super::rows::{Class, Group, Kind, Row};
+use super::tracker::{Tracker, Write, Written};
 use super::{Files, Moment, Seed, Store};
 use crate::base::{Lsn, Malformed, Oid, Set, Timeline, Xid};
 use crate::wal::{Body, Content, Geometry, Outcome, Record};
@@ -56,17 +56,12 @@ pub(crate) enum Touched {
 }
 
 impl Touched {
-    fn by(row: &Row) -> Option<Self> {
-        match row {
-            Row::Class(class)
-                if matches!(**class, Class { relkind: b'r' | b'p' | b'm', relpersistence: b'p' | b'u', .. }) =>
-            {
-                Some(Self::Relation(class.oid))
-            }
-            Row::Attribute(attribute) => Some(Self::Relation(attribute.attrelid)),
-            Row::Index(index) => Some(Self::Relation(index.indrelid)),
-            _ => None,
-        }
+    fn by(written: &Written<'_>) -> Result<Option<Self>, Malformed> {
+        let Group(kind, oid) = written.key().group;
+        let is_table = |class| matches!(class, Class { relkind: b'r' | b'p' | b'm', relpersistence: b'p' | b'u', .. });
+        let is_of_table =
+            matches!(kind, Kind::Attribute | Kind::Index) || written.unread.class()?.is_some_and(is_table);
+        Ok(is_of_table.then_some(Self::Relation(oid)))
     }
 }
 
@@ -125,34 +120,44 @@ impl Catalog {
         let Self { store, tracker, start, blind, has_open_writes } = self;
         let (lsn, xid) = (record.lsn, record.xid());
         tracker.observe(record, body, content, &mut |write| {
-            let (row, is_deleted) = match write {
-                Write::Update { old, new } if old == new => return,
-                Write::Update { new: Row::Namespace(schema), .. } => {
-                    touched.push(Touched::Schema(schema.oid));
-                    (Row::Namespace(schema), false)
+            let (written, row) = match write {
+                Write::Update { old, new: written } => {
+                    let (old, new) = (old.row()?, written.row()?);
+                    match (&old, &new) {
+                        _ if old == new => return Ok(()),
+                        (_, Row::Namespace(schema)) => touched.push(Touched::Schema(schema.oid)),
+                        (Row::Class(old), Row::Class(new))
+                            if old.relfilenode != new.relfilenode && old.reltablespace == new.reltablespace =>
+                        {
+                            touched.push(Touched::File { table: new.oid, file: new.relfilenode })
+                        }
+                        _ => {}
+                    }
+                    (written, Some(new))
                 }
-                Write::Update { old: Row::Class(old), new: Row::Class(new) }
-                    if old.relfilenode != new.relfilenode && old.reltablespace == new.reltablespace =>
-                {
-                    touched.push(Touched::File { table: new.oid, file: new.relfilenode });
-                    (Row::Class(new), false)
+                Write::Insert(new) | Write::Blind(Some(new)) => (new, Some(new.row()?)),
+                Write::Delete(old) => (old, None),
+                Write::Blind(None) => {
+                    blind.insert(xid);
+                    return Ok(());
                 }
-                Write::Insert(new) | Write::Update { new, .. } | Write::Blind(Some(new)) => (new, false),
-                Write::Delete(old) => (old, true),
-                Write::Blind(None) => return blind.extend([xid]),
-                Write::Inplace { .. } if lsn < *start => return,
                 Write::Inplace { new, .. } => {
-                    let mut store = store.write();
-                    store.write(new.key(), Some(new), lsn, Xid::INVALID, Xid::INVALID);
-                    return store.commit(Xid::INVALID, lsn);
+                    if lsn >= *start {
+                        let mut store = store.write();
+                        store.write(new.key(), Some(new), lsn, Xid::INVALID, Xid::INVALID);
+                        store.commit(Xid::INVALID, lsn);
+                    }
+                    return Ok(());
                 }
             };
-            touched.extend(Touched::by(&row).filter(|new| touched.last() != Some(new)));
-            store.write().write(row.key(), (!is_deleted).then_some(row), lsn, xid, owner);
+            touched.extend(Touched::by(&written)?.filter(|new| touched.last() != Some(new)));
+            store.write().write(written.key(), row, lsn, xid, owner);
             *has_open_writes = true;
+            Ok(())
         })
     }
 
+    #[inline]
     fn change(&mut self, change: impl FnOnce(&mut Store)) {
         if self.has_open_writes {
             let mut store = self.store.write();

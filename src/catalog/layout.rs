@@ -1,7 +1,7 @@
 //! Where the kept columns lie in each catalog's tuples.
 
-use super::field::{Cell, Field};
-use super::rows::{Attribute, Kind, Row};
+use super::field::Cell;
+use super::rows::{Attribute, Class, Key, Kind, Row};
 use crate::base::Malformed;
 use crate::tuple::{Deformer, Storage, Stored, Tuple};
 
@@ -21,17 +21,20 @@ struct Layout {
     columns: Vec<Storage>,
     /// For each of [`Kind::columns`].
     places: Vec<Place>,
+    /// Where the last of the fixed places ends.
+    fixed_len: usize,
 }
 
 impl Layout {
     fn new(kind: Kind, attributes: &[&Attribute]) -> Self {
-        let mut layout = Self { columns: Vec::new(), places: vec![Place::Absent; kind.columns().len()] };
+        let mut layout = Self { columns: Vec::new(), places: vec![Place::Absent; kind.columns().len()], fixed_len: 0 };
         let mut end = Some(0);
         for attribute in attributes.iter().filter(|attribute| attribute.attrelid == kind.oid()) {
             let storage = Storage::new(attribute.attlen, attribute.attalign);
             let start = end.filter(|_| attribute.attnotnull && storage.len > 0).map(|end| storage.aligned(end));
             end = start.map(|start| start + storage.len as usize);
             if let Some(kept) = kind.columns().iter().position(|(name, _)| name.as_bytes() == &*attribute.attname) {
+                layout.fixed_len = end.unwrap_or(layout.fixed_len);
                 layout.places[kept] = start
                     .zip(end)
                     .map_or(Place::Later(layout.columns.len()), |(start, end)| Place::Fixed { start, end });
@@ -49,6 +52,17 @@ impl Layout {
             }
             Place::Later(column) if !tuple.is_null(column) => self.walk(column, tuple.clone()),
             _ => Ok(Cell::Absent),
+        }
+    }
+
+    /// As [`Self::cell`] for a number at a fixed place, as keys are. It cannot fail, so what is not used is not read.
+    #[inline(always)]
+    fn key_cell(&self, index: usize, data: &[u8]) -> [u8; 4] {
+        let Some(&Place::Fixed { start, end }) = self.places.get(index) else { return [0; 4] };
+        match data.get(start..end) {
+            Some(&[a, b, c, d]) => [a, b, c, d],
+            Some(&[a, b]) => [a, b, 0, 0],
+            _ => [0; 4],
         }
     }
 
@@ -81,18 +95,68 @@ impl Layouts {
 
     /// `None` for a row that is not kept.
     pub fn read(&self, kind: Kind, tuple: Tuple<'_>) -> Result<Option<Row>, Malformed> {
-        const ATTNUM: usize = 4;
-        let (layout, tuple) = (&self.0[kind as usize], Deformer::new(tuple)?);
-        // Most rows of `pg_attribute` that DDL writes are of system columns.
-        if kind == Kind::Attribute && i16::from_cell(layout.cell(ATTNUM, &tuple)?)? < 1 {
-            return Ok(None);
+        self.open(kind, tuple)?.map(|unread| unread.row()).transpose()
+    }
+
+    /// The same, with nothing read but its key.
+    #[inline]
+    pub(super) fn open<'a>(&'a self, kind: Kind, tuple: Tuple<'a>) -> Result<Option<Unread<'a>>, Malformed> {
+        let (layout, (_, data)) = (&self.0[kind as usize], tuple.split()?);
+        if data.len() < layout.fixed_len {
+            return Err(Malformed::SHORT);
         }
-        debug_assert_eq!(Kind::Attribute.columns()[ATTNUM].0, "attnum");
-        Row::read(
+        let key = Row::read_key(
             kind,
             #[inline(always)]
-            |index| layout.cell(index, &tuple),
+            |index| layout.key_cell(index, data),
+        );
+        let is_system_column = kind == Kind::Attribute && key.member.cast_signed() < 1;
+        Ok((!is_system_column).then_some(Unread { key, layout, tuple }))
+    }
+}
+
+/// A catalog's tuple. Most that DDL writes are only ever asked for their key.
+#[derive(Clone, Copy)]
+pub(super) struct Unread<'a> {
+    pub key: Key,
+    layout: &'a Layout,
+    tuple: Tuple<'a>,
+}
+
+impl Unread<'_> {
+    pub fn row(&self) -> Result<Row, Malformed> {
+        let columns = Deformer::new(self.tuple)?;
+        Row::read(
+            self.key.group.0,
+            #[inline(always)]
+            |index| self.layout.cell(index, &columns),
         )
-        .map(|row| Some(row.kept()))
+        .map(Row::kept)
+    }
+
+    /// If it is of `pg_class`, all but its name.
+    #[inline]
+    pub fn class(&self) -> Result<Option<Class>, Malformed> {
+        if self.key.group.0 != Kind::Class {
+            return Ok(None);
+        }
+        let columns = Deformer::new(self.tuple)?;
+        Class::read(
+            false,
+            #[inline(always)]
+            |index| self.layout.cell(index, &columns),
+        )
+        .map(Some)
+    }
+
+    /// False only if a tuple with the columns `data` is sure to give the same row.
+    pub fn may_differ_from(&self, data: &[u8]) -> bool {
+        let Ok((_, own)) = self.tuple.split() else { return true };
+        own.len() != data.len()
+            || self.layout.places.iter().any(|place| match *place {
+                Place::Absent => false,
+                Place::Fixed { start, end } => own.get(start..end) != data.get(start..end),
+                Place::Later(_) => true,
+            })
     }
 }

@@ -3,23 +3,27 @@
 //! Changes are undone and redone by the catalog's key. Pages, xmins and hint bits would mislead: in an image, the row
 //! of an aborted transaction looks as alive as any other.
 
+use std::collections::hash_map::Entry;
+
 use super::rows::{Key, Row};
 use super::tracker::{Tracker, Write};
 use super::{Files, Seed};
-use crate::base::{Lsn, Malformed, Map, Set, Xid};
+use crate::base::{Lsn, Malformed, Map, Xid};
 use crate::wal::{Body, Content, Outcome, Record};
 
-/// A committed change to one row. At least one side is there.
+/// A committed change to one row. With neither side, it is an insert that is only ever undone.
 #[derive(Debug, Clone)]
 pub(super) struct Change {
     pub commit: Lsn,
+    pub key: Key,
     pub old: Option<Row>,
     pub new: Option<Row>,
 }
 
 impl Change {
-    pub fn key(&self) -> Option<Key> {
-        self.old.as_ref().or(self.new.as_ref()).map(Row::key)
+    /// False for an update of only columns that are not kept.
+    pub fn makes_a_difference(&self) -> bool {
+        self.old.is_none() || self.old != self.new
     }
 }
 
@@ -35,7 +39,8 @@ pub(crate) struct Opaque {
 
 #[derive(Default)]
 struct Pending {
-    writes: Vec<(Lsn, Option<Row>, Option<Row>)>,
+    /// With their own LSNs for `commit`.
+    writes: Vec<Change>,
     is_blind: bool,
 }
 
@@ -47,7 +52,8 @@ pub(crate) struct Collector<'a> {
     /// From here on, only each row's first change is kept, which is all that rewinding to an earlier point needs, and
     /// its first that makes a difference, which says that it does not stay as it was.
     keep_until: Lsn,
-    rewound: Set<(Key, bool)>,
+    /// Whether one that makes a difference has been kept.
+    rewound: Map<Key, bool>,
 }
 
 pub(crate) struct Findings {
@@ -76,28 +82,46 @@ impl<'a> Collector<'a> {
             pending: Map::default(),
             findings,
             keep_until,
-            rewound: Set::default(),
+            rewound: Map::default(),
         }
     }
 
     #[inline]
     pub fn observe(&mut self, record: Record<'_>, body: &Body<'_>, content: &Content<'_>) {
-        let (pending, changes, lsn) = (&mut self.pending, &mut self.findings.changes, record.lsn);
+        let Self { pending, findings: Findings { changes, .. }, rewound, .. } = self;
+        let (lsn, is_only_undone) = (record.lsn, record.lsn >= self.keep_until);
         let observed = self.tracker.observe(record, body, content, &mut |write| {
-            let (old, new) = match write {
-                Write::Insert(new) => (None, Some(new)),
-                Write::Delete(old) => (Some(old), None),
-                Write::Update { old, new } => (Some(old), Some(new)),
-                Write::Inplace { old, new } => {
-                    return changes.push(Change { commit: lsn, old: Some(old), new: Some(new) });
+            if let Write::Inplace { old, new } = write {
+                changes.push(Change { commit: lsn, key: new.key(), old: Some(old), new: Some(new) });
+                return Ok(());
+            }
+            let pending = pending.entry(record.xid()).or_default();
+            let (key, old, new) = match write {
+                Write::Insert(new) if is_only_undone => (new.key(), None, None),
+                Write::Insert(new) => (new.key(), None, Some(new.row()?)),
+                Write::Delete(old) | Write::Update { old, .. }
+                    if is_only_undone && rewound.get(&old.key()) == Some(&true) =>
+                {
+                    return Ok(());
                 }
-                Write::Blind(_) => return pending.entry(record.xid()).or_default().is_blind = true,
+                Write::Delete(old) => (old.key(), Some(old.row()?), None),
+                Write::Update { old, new } => (old.key(), Some(old.row()?), Some(new.row()?)),
+                Write::Blind(_) | Write::Inplace { .. } => {
+                    pending.is_blind = true;
+                    return Ok(());
+                }
             };
-            pending.entry(record.xid()).or_default().writes.push((lsn, old, new));
+            pending.writes.push(Change { commit: lsn, key, old, new });
+            Ok(())
         });
         if let Err(what) = observed {
             self.findings.malformed.get_or_insert((lsn, what));
         }
+    }
+
+    /// Whether no open transaction has changed the catalog.
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty()
     }
 
     pub fn abort(&mut self, outcome: &Outcome<'_>) {
@@ -114,12 +138,12 @@ impl<'a> Collector<'a> {
         if self.pending.is_empty() && !is_partial {
             return false;
         }
-        let mut all = Pending::default();
-        for Pending { mut writes, is_blind } in outcome.xids().filter_map(|xid| self.pending.remove(&xid)) {
-            all.writes.append(&mut writes);
-            all.is_blind |= is_blind;
-        }
-        let (commit, changed) = (record.lsn, is_partial || all.is_blind || !all.writes.is_empty());
+        let parts = outcome.xids().filter_map(|xid| self.pending.remove(&xid));
+        let all = parts.reduce(|mut all, mut part| {
+            all.writes.append(&mut part.writes);
+            Pending { is_blind: all.is_blind || part.is_blind, ..all }
+        });
+        let (commit, changed, mut all) = (record.lsn, is_partial || all.is_some(), all.unwrap_or_default());
         if self.seed.history_covers(commit) {
             return changed;
         }
@@ -131,17 +155,25 @@ impl<'a> Collector<'a> {
                 self.findings.blind_spot.get_or_insert(opaque);
             }
         }
-        all.writes.sort_by_key(|(lsn, ..)| *lsn);
-        for (_, old, new) in all.writes {
-            let mut change = Change { commit, old, new };
-            if commit < self.keep_until
-                || change.key().is_some_and(|key| self.rewound.insert((key, change.old == change.new)))
-            {
+        all.writes.sort_by_key(|change| change.commit);
+        for mut change in all.writes {
+            change.commit = commit;
+            if commit < self.keep_until || self.is_first(&change) {
                 change.old.iter_mut().for_each(|old| self.tracker.fetch(old));
                 self.findings.changes.push(change);
             }
         }
         changed
+    }
+
+    fn is_first(&mut self, change: &Change) -> bool {
+        let differs = change.makes_a_difference();
+        match self.rewound.entry(change.key) {
+            Entry::Vacant(entry) => _ = entry.insert(differs),
+            Entry::Occupied(mut entry) if differs && !entry.get() => _ = entry.insert(true),
+            Entry::Occupied(_) => return false,
+        }
+        true
     }
 
     pub fn finish(self) -> Findings {

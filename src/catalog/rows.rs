@@ -52,9 +52,15 @@ macro_rules! catalogs {
         impl Row {
             /// `cell` gives the value of each of [`Kind::columns`] by its index, in order.
             #[inline(always)]
-            pub fn read<'a>(kind: Kind, mut cell: impl FnMut(usize) -> Result<Cell<'a>, Malformed>) -> Result<Self, Malformed> {
+            pub fn read<'a>(kind: Kind, cell: impl FnMut(usize) -> Result<Cell<'a>, Malformed>) -> Result<Self, Malformed> {
+                Ok(match kind { $(Kind::$kind => Self::$kind(Box::new($kind::read(true, cell)?))),* })
+            }
+
+            /// The same for just the key. `number` gives a column's stored bytes, padded with zeros.
+            #[inline(always)]
+            pub fn read_key(kind: Kind, number: impl Fn(usize) -> [u8; 4]) -> Key {
                 let mut indexes = 0..;
-                Ok(match kind { $(Kind::$kind => Self::$kind(Box::new($kind { $($field: <$type>::from_cell(cell(indexes.next().unwrap_or_default())?)?),* }))),* })
+                match kind { $(Kind::$kind => $kind { $($field: <$type>::from_number(number(indexes.next().unwrap_or_default()))),* }.key()),* }
             }
 
             /// Gives each of [`Kind::columns`] in its portable form.
@@ -68,7 +74,7 @@ macro_rules! catalogs {
 
             #[inline]
             pub fn key(&self) -> Key {
-                match self { $(Self::$kind($row) => Key { group: Group(Kind::$kind, $group), member: $member }),* }
+                match self { $(Self::$kind(row) => row.key()),* }
             }
         }
 
@@ -76,6 +82,24 @@ macro_rules! catalogs {
             #[doc = concat!("A row of `", $name, "`.")]
             #[derive(Debug, Clone, Default, PartialEq, Eq)]
             pub(crate) struct $kind { $(pub $field: $type),* }
+
+            impl $kind {
+                /// Unless `is_whole`, only its numbers are read.
+                #[inline(always)]
+                pub fn read<'a>(is_whole: bool, mut cell: impl FnMut(usize) -> Result<Cell<'a>, Malformed>) -> Result<Self, Malformed> {
+                    let mut indexes = 0..;
+                    Ok(Self { $($field: match indexes.next() {
+                        Some(index) if is_whole || <$type>::IS_NUMBER => <$type>::from_cell(cell(index)?)?,
+                        _ => <$type>::default(),
+                    }),* })
+                }
+
+                #[inline(always)]
+                fn key(&self) -> Key {
+                    let $row = self;
+                    Key { group: Group(Kind::$kind, $group), member: $member }
+                }
+            }
 
             impl CatalogRow for $kind {
                 const KIND: Kind = Kind::$kind;

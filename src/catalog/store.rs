@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 
+use smallvec::SmallVec;
+
 use super::rows::{CatalogRow, Group, Key, Kind, Row};
-use crate::base::{Lsn, Map, Oid, Xid};
+use crate::base::{Lsn, Map, Oid, Set, Xid};
 
 #[derive(Debug)]
 pub(super) struct Version {
@@ -45,20 +47,16 @@ impl Alias {
         Self::Name(kind, foldhash::fast::FixedState::default().hash_one(name) as u32)
     }
 
-    fn of(row: &Row) -> impl Iterator<Item = Self> + use<> {
-        let others = match row {
-            Row::Class(class) => [Self::File(class.relfilenode), Self::Toast(class.reltoastrelid)].map(Some),
-            Row::Range(range) => [Some(Self::Multirange(range.rngmultitypid)), None],
-            Row::Index(index) => [Some(Self::Index(index.indexrelid)), None],
-            _ => [None, None],
-        };
-        let is_set = |alias: &Self| {
-            !matches!(alias, Self::File(Oid::INVALID) | Self::Toast(Oid::INVALID) | Self::Multirange(Oid::INVALID))
-        };
-        row.name()
-            .map(|(name, _)| Self::name(row.kind(), name))
-            .into_iter()
-            .chain(others.into_iter().flatten().filter(is_set))
+    #[inline]
+    fn of(row: &Row) -> [Option<Self>; 3] {
+        let name = row.name().map(|(name, _)| Self::name(row.kind(), name));
+        let by = |alias: fn(Oid) -> Self, oid| (oid != Oid::INVALID).then(|| alias(oid));
+        match row {
+            Row::Class(class) => [name, by(Self::File, class.relfilenode), by(Self::Toast, class.reltoastrelid)],
+            Row::Range(range) => [name, by(Self::Multirange, range.rngmultitypid), None],
+            Row::Index(index) => [name, by(Self::Index, index.indexrelid), None],
+            _ => [name, None, None],
+        }
     }
 }
 
@@ -104,7 +102,7 @@ pub(crate) struct Store {
     /// In the order of writing.
     groups: Map<Group, Vec<Version>>,
     /// The OIDs of the rows that have that alias in any version.
-    aliases: Map<Alias, Vec<Oid>>,
+    aliases: Map<Alias, SmallVec<[Oid; 2]>>,
     commits: Vec<Lsn>,
     /// By owner, in the order of writing.
     open: Map<Xid, Vec<OpenWrite>>,
@@ -158,7 +156,7 @@ impl Store {
     }
 
     pub(super) fn candidates(&self, alias: Alias) -> &[Oid] {
-        self.aliases.get(&alias).map_or(&[], Vec::as_slice)
+        self.aliases.get(&alias).map_or(&[], SmallVec::as_slice)
     }
 
     pub(super) fn seed(&mut self, row: Row, is_doubtful: bool) {
@@ -170,14 +168,17 @@ impl Store {
     }
 
     fn push(&mut self, group: Group, version: Version) {
-        for alias in version.row.iter().flat_map(Alias::of) {
+        for alias in version.row.as_ref().map_or([None; 3], Alias::of).into_iter().flatten() {
             let candidates = self.aliases.entry(alias).or_default();
             // A name that many schemas use has many candidates; a repeat among the older ones is harmless.
             if !candidates.iter().rev().take(8).any(|&known| known == group.1) {
                 candidates.push(group.1);
             }
         }
-        self.groups.entry(group).or_insert_with(|| Vec::with_capacity(1)).push(version);
+        self.groups
+            .entry(group)
+            .or_insert_with(|| Vec::with_capacity(if group.0 == Kind::Attribute { 4 } else { 1 }))
+            .push(version);
     }
 
     /// Adds a version, or with no `row` a deletion, that only `owner` sees for now.
@@ -238,15 +239,15 @@ impl Store {
 
     /// Drops the aliases that only `removed` had, and the group if it is empty.
     fn forget(&mut self, group: Group, removed: &[Version]) {
-        let aliases = |version: &Version| version.row.as_ref().map(Alias::of).into_iter().flatten();
+        let aliases = |version: &Version| version.row.as_ref().map_or([None; 3], Alias::of);
         let kept = self.groups.get(&group).map_or(&[][..], Vec::as_slice);
-        for alias in removed
-            .iter()
-            .flat_map(aliases)
-            .filter(|alias| !kept.iter().rev().flat_map(aliases).any(|other| other == *alias))
-        {
+
+        for alias in removed.iter().flat_map(aliases).flatten() {
+            if kept.iter().rev().any(|version| aliases(version).contains(&Some(alias))) {
+                continue;
+            }
             if let Some(candidates) = self.aliases.get_mut(&alias) {
-                candidates.retain(|&oid| oid != group.1);
+                candidates.retain(|oid| *oid != group.1);
                 if candidates.is_empty() {
                     self.aliases.remove(&alias);
                 }
@@ -272,24 +273,19 @@ impl Store {
     /// Drops the versions that no change at or after `horizon` sees.
     pub(super) fn prune(&mut self, horizon: Lsn) {
         self.commits.retain(|&commit| commit >= horizon);
-        let mut latest = Map::default();
+        let (mut latest, mut removed) = (Set::default(), Vec::new());
+        let mut done = Set::default();
         while let Some((_, group)) = self.dirty.pop_front_if(|(commit, _)| *commit < horizon) {
-            let Some(versions) = self.groups.get_mut(&group) else { continue };
+            let Some(versions) = self.groups.get_mut(&group).filter(|_| done.insert(group)) else { continue };
             latest.clear();
-            latest.extend(
-                versions
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, version)| version.committed < horizon)
-                    .map(|(at, version)| (version.member, at)),
-            );
-            let mut at = 0;
+            versions.reverse();
             let is_dead = |version: &mut Version| {
-                at += 1;
-                version.committed < horizon && (version.row.is_none() || latest.get(&version.member) != Some(&(at - 1)))
+                version.committed < horizon && (!latest.insert(version.member) || version.row.is_none())
             };
-            let removed: Vec<_> = versions.extract_if(.., is_dead).collect();
+            removed.extend(versions.extract_if(.., is_dead));
+            versions.reverse();
             self.forget(group, &removed);
+            removed.clear();
         }
     }
 

@@ -6,20 +6,20 @@
 use super::Seed;
 use super::chunks::Chunks;
 use super::files::{Contents, Files};
-use super::layout::Layouts;
-use super::rows::Row;
+use super::layout::{Layouts, Unread};
+use super::rows::{Key, Row};
 use crate::base::{Lsn, Malformed, Oid, Xid};
 use crate::redo::Pages;
-use crate::wal::{Body, Content, Heap, Locator, Operation, Record, Tid};
+use crate::tuple::Tuple;
+use crate::wal::{Body, Content, Heap, Locator, Operation, Record};
 
 /// A write to a followed catalog.
-#[derive(Debug)]
-pub(super) enum Write {
-    Insert(Row),
-    Delete(Row),
+pub(super) enum Write<'a> {
+    Insert(Written<'a>),
+    Delete(Written<'a>),
     Update {
-        old: Row,
-        new: Row,
+        old: Written<'a>,
+        new: Written<'a>,
     },
     /// An update that takes effect at once, whatever becomes of its transaction.
     Inplace {
@@ -27,8 +27,29 @@ pub(super) enum Write {
         new: Row,
     },
     /// A write to a page whose image is not in the WAL that was read. At best, an update's new row is known.
-    Blind(Option<Row>),
+    Blind(Option<Written<'a>>),
 }
+
+/// A row that is read only if it is asked for.
+#[derive(Clone, Copy)]
+pub(super) struct Written<'a> {
+    pub unread: Unread<'a>,
+    chunks: &'a Chunks,
+}
+
+impl Written<'_> {
+    pub fn key(&self) -> Key {
+        self.unread.key
+    }
+
+    pub fn row(&self) -> Result<Row, Malformed> {
+        let mut row = self.unread.row()?;
+        self.chunks.fetch(&mut row);
+        Ok(row)
+    }
+}
+
+type Each<'a> = dyn FnMut(Write<'_>) -> Result<(), Malformed> + 'a;
 
 pub(super) struct Tracker {
     database: Oid,
@@ -53,7 +74,7 @@ impl Tracker {
         record: Record<'_>,
         body: &Body<'_>,
         content: &Content<'_>,
-        each: &mut dyn FnMut(Write),
+        each: &mut Each<'_>,
     ) -> Result<(), Malformed> {
         match content {
             Content::Heap(heap) if self.files.is_watched(heap.file) => {
@@ -81,70 +102,58 @@ impl Tracker {
         Ok(())
     }
 
+    #[inline(never)]
     fn heap(
         &mut self,
         lsn: Lsn,
         xid: Xid,
         body: &Body<'_>,
         heap: &Heap<'_>,
-        each: &mut dyn FnMut(Write),
+        each: &mut Each<'_>,
     ) -> Result<(), Malformed> {
-        let Heap { file, tid, operation } = *heap;
-        let before = if let Operation::Inplace(_) = operation { self.row(file, tid)? } else { Found::Unwanted };
-        self.pages.apply(lsn, xid, body, heap)?;
-        let mut single = |found, write: fn(Row) -> Write| match found {
-            Found::Row(row) => each(write(row)),
-            Found::Unknown => each(Write::Blind(None)),
-            Found::Unwanted => {}
-        };
+        let (Self { layouts, files, pages, chunks, .. }, &Heap { file, tid, ref operation }) = (self, heap);
+        let contents = files.contents(file);
+        let mut before = None;
+        if let Operation::Inplace(data) = operation
+            && let Found::Row(old) = find(contents, file, pages.tuple(file, tid), layouts, files, chunks)?
+            && old.unread.may_differ_from(data)
+        {
+            before = Some(old.row()?);
+        }
+        pages.apply(lsn, xid, body, heap)?;
+        let page = pages.get(file, tid.block);
+        let at = |offset| page.and_then(|page| page.current(offset));
+        if contents == Some(Contents::Chunks) {
+            let old = if let Operation::Update(update) = operation { pages.tuple(file, update.old_tid) } else { None };
+            let others = if let Operation::MultiInsert(insert) = operation { Some(insert.tuples()) } else { None };
+            let others = others.into_iter().flatten().flatten().map(|(offset, _)| at(offset));
+            return [old, at(tid.offset)]
+                .into_iter()
+                .chain(others)
+                .flatten()
+                .try_for_each(|chunk| chunks.insert(chunk));
+        }
+        let mut find = |tuple| find(contents, file, tuple, layouts, files, chunks);
         match operation {
-            Operation::Insert(_) => single(self.row(file, tid)?, Write::Insert),
-            Operation::Delete(_) => single(self.row(file, tid)?, Write::Delete),
+            Operation::Insert(_) => find(at(tid.offset))?.give(Write::Insert, each),
+            Operation::Delete(_) => find(at(tid.offset))?.give(Write::Delete, each),
             Operation::MultiInsert(insert) => {
-                for tuple in insert.tuples() {
-                    single(self.row(file, Tid { offset: tuple?.0, ..tid })?, Write::Insert);
-                }
+                insert.tuples().try_for_each(|tuple| find(at(tuple?.0))?.give(Write::Insert, each))
             }
-            Operation::Update(update) => match (self.row(file, update.old_tid)?, self.row(file, tid)?) {
+            Operation::Update(update) => match (find(pages.tuple(file, update.old_tid))?, find(at(tid.offset))?) {
                 (Found::Row(old), Found::Row(new)) if old.key() == new.key() => each(Write::Update { old, new }),
                 (Found::Unknown, Found::Row(new)) => each(Write::Blind(Some(new))),
-                (old, new) => {
-                    single(old, Write::Delete);
-                    single(new, Write::Insert);
-                }
+                (old, new) => old.give(Write::Delete, each).and_then(|()| new.give(Write::Insert, each)),
             },
-            Operation::Inplace(_) => {
-                if let (Found::Row(old), Found::Row(new)) = (before, self.row(file, tid)?)
-                    && old != new
-                {
-                    each(Write::Inplace { old, new });
-                }
-            }
-            _ => {}
+            Operation::Inplace(_) => match (before, find(at(tid.offset))?) {
+                (Some(old), Found::Row(new)) => match new.row()? {
+                    new if new == old => Ok(()),
+                    new => each(Write::Inplace { old, new }),
+                },
+                _ => Ok(()),
+            },
+            _ => Ok(()),
         }
-        Ok(())
-    }
-
-    fn row(&mut self, file: Locator, tid: Tid) -> Result<Found, Malformed> {
-        let kind = match (self.files.contents(file), self.pages.tuple(file, tid)) {
-            (Some(Contents::Rows(_) | Contents::Retired), None) => return Ok(Found::Unknown),
-            (Some(Contents::Rows(kind)), Some(tuple)) => Some((kind, tuple)),
-            (Some(Contents::Retired), Some(tuple)) => {
-                self.layouts.identify(tuple, file.database == Oid::INVALID).map(|kind| (kind, tuple))
-            }
-            (Some(Contents::Chunks), Some(tuple)) => {
-                self.chunks.insert(tuple)?;
-                None
-            }
-            _ => None,
-        };
-        let Some((kind, tuple)) = kind else { return Ok(Found::Unwanted) };
-        let Some(mut row) = self.layouts.read(kind, tuple)? else { return Ok(Found::Unwanted) };
-        match &row {
-            Row::Class(class) => self.files.notice_class(class),
-            _ => self.fetch(&mut row),
-        }
-        Ok(Found::Row(row))
     }
 
     /// Fills in out-of-line values. A deleted row's are known only later, when its chunks are deleted in turn.
@@ -153,8 +162,43 @@ impl Tracker {
     }
 }
 
-enum Found {
-    Row(Row),
+enum Found<'a> {
+    Row(Written<'a>),
     Unknown,
     Unwanted,
+}
+
+impl<'a> Found<'a> {
+    #[inline(always)]
+    fn give(self, write: impl FnOnce(Written<'a>) -> Write<'a>, each: &mut Each<'_>) -> Result<(), Malformed> {
+        match self {
+            Self::Row(row) => each(write(row)),
+            Self::Unknown => each(Write::Blind(None)),
+            Self::Unwanted => Ok(()),
+        }
+    }
+}
+
+/// What a tuple of `file` is, with `files` told of it.
+#[inline(never)]
+fn find<'a>(
+    contents: Option<Contents>,
+    file: Locator,
+    tuple: Option<Tuple<'a>>,
+    layouts: &'a Layouts,
+    files: &mut Files,
+    chunks: &'a Chunks,
+) -> Result<Found<'a>, Malformed> {
+    let kind = match (contents, tuple) {
+        (Some(Contents::Rows(_) | Contents::Retired), None) => return Ok(Found::Unknown),
+        (Some(Contents::Rows(kind)), _) => Some(kind),
+        (Some(Contents::Retired), Some(tuple)) => layouts.identify(tuple, file.database == Oid::INVALID),
+        _ => None,
+    };
+    let Some((kind, tuple)) = kind.zip(tuple) else { return Ok(Found::Unwanted) };
+    let Some(unread) = layouts.open(kind, tuple)? else { return Ok(Found::Unwanted) };
+    if let Some(class) = unread.class()? {
+        files.notice_class(&class);
+    }
+    Ok(Found::Row(Written { unread, chunks }))
 }

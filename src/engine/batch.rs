@@ -1,7 +1,7 @@
 //! A stretch of the output, complete in itself, so that any thread can print it.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::Error;
 use super::shortfalls::refusal;
@@ -156,14 +156,16 @@ pub(super) struct RowReader<'a> {
     batch: &'a Batch,
     cells: Cells<'a>,
     /// For tables that look up no names.
-    no_store: Store,
+    no_names: &'static View<'static>,
 }
 
 impl<'a> RowReader<'a> {
     pub fn new(batch: &'a Batch, work: &mut Work) -> Self {
         let mut cells = Cells::default();
         cells.scratch = std::mem::take(&mut work.scratch);
-        Self { batch, cells, no_store: Store::default() }
+        static EMPTY: LazyLock<Store> = LazyLock::new(Store::default);
+        static NO_NAMES: LazyLock<View<'_>> = LazyLock::new(|| View::new(&EMPTY, Xid::INVALID, Lsn(0)));
+        Self { batch, cells, no_names: &NO_NAMES }
     }
 
     pub fn finish(self, work: &mut Work) {
@@ -178,13 +180,41 @@ impl<'a> RowReader<'a> {
         work: &mut Work,
         mut each: impl FnMut(&Table, &RowChange<'_>, &mut Output) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        let (batch, mut entries) = (self.batch, &self.batch.entries[rows.entries.clone()]);
+        let table = &*batch.tables[rows.table];
+        let context = Context { session: &batch.session, lookup: self.no_names };
+        while !entries.is_empty() {
+            let mut rest = entries;
+            if !table.relation.needs_lookup
+                && let Some(entry) = Entry::read(&mut rest)
+                && let Some(change) = &self.cells.read_plain(&entry, table, &context)
+            {
+                each(table, change, &mut work.output)?;
+                entries = rest;
+            } else {
+                entries = self.read_any(transaction, rows, entries, work, &mut each)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the first of `entries`, or all if their values look up names, and returns the rest.
+    #[inline(never)]
+    fn read_any(
+        &mut self,
+        transaction: &Transaction,
+        rows: &Rows,
+        mut entries: &'a [u8],
+        work: &mut Work,
+        mut each: impl FnMut(&Table, &RowChange<'_>, &mut Output) -> Result<(), Error>,
+    ) -> Result<&'a [u8], Error> {
         let batch = self.batch;
         let table = &*batch.tables[rows.table];
         let toast = Toast { values: &batch.toast_values[rows.toast.clone()], bytes: &batch.toast_bytes };
         let store = table.relation.needs_lookup.then(|| batch.store.read());
-        for entry in Entry::all(&batch.entries[rows.entries.clone()]) {
-            let view = View::new(store.as_deref().unwrap_or(&self.no_store), transaction.xid, entry.lsn);
-            let context = Context { session: &batch.session, lookup: &view };
+        while let Some(entry) = Entry::read(&mut entries) {
+            let view = store.as_ref().map(|store| View::new(store, transaction.xid, entry.lsn));
+            let context = Context { session: &batch.session, lookup: view.as_ref().unwrap_or(self.no_names) };
             let change = self
                 .cells
                 .read(&entry, table, toast, &context)
@@ -197,8 +227,11 @@ impl<'a> RowReader<'a> {
                 }
                 *work.shortfalls.entry((rows.table, shortfall)).or_default() += 1;
             }
+            if store.is_none() {
+                return Ok(entries);
+            }
         }
-        Ok(())
+        Ok(&[])
     }
 }
 

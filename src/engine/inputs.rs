@@ -1,10 +1,12 @@
 //! Opens the WAL and the catalog that the options name, and checks that they belong together.
 
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 
 use super::{Error, Options};
 use crate::base::{Lsn, Pool};
-use crate::catalog::{CatalogError, Seed};
+use crate::catalog::{CatalogError, Fetched, Seed};
+use crate::pgwire::ConnInfo;
 use crate::source::{DataDir, Request, Source};
 use crate::types::{Encoding, Session};
 use crate::wal::Feed;
@@ -15,10 +17,36 @@ pub(super) struct Inputs {
     pub session: Arc<Session>,
 }
 
+/// The rows that are on their way to a seed.
+pub(super) struct LateRows(Option<JoinHandle<Result<Fetched, CatalogError>>>);
+
+impl LateRows {
+    pub fn complete(&mut self, seed: &mut Seed) -> Result<(), Error> {
+        if let Some(fetching) = self.0.take() {
+            seed.complete(fetching.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        }
+        Ok(())
+    }
+}
+
 impl Inputs {
     pub fn open(options: &Options) -> Result<Self, Error> {
-        // The seed comes first, so that the WAL that is listed reaches it.
-        let seed = seed(options)?;
+        Self::with_seed(options, seed(options)?)
+    }
+
+    /// The same, but that a server sends most of the seed's rows while the caller makes its plan.
+    pub fn open_early(options: &Options) -> Result<(Self, LateRows), Error> {
+        let Some(server) = seed_server(options).filter(|_| options.threads() > 1) else {
+            return Ok((Self::open(options)?, LateRows(None)));
+        };
+        let (seed, rows) = Seed::outline_from_server(&server, "")?;
+        let fetching =
+            thread::Builder::new().name("walrow catalog".into()).spawn(|| rows.fetch()).map_err(Error::Thread)?;
+        Ok((Self::with_seed(options, seed)?, LateRows(Some(fetching))))
+    }
+
+    /// The seed comes first, so that the WAL that is listed reaches it.
+    fn with_seed(options: &Options, seed: Seed) -> Result<Self, Error> {
         let source = source(options)?;
         check_cluster(&source, &seed)?;
         let session = session(&seed, options)?;
@@ -59,15 +87,19 @@ pub(super) fn files(options: &Options) -> Request<'_> {
     Request { places: &options.wal, server: None, timeline: None, diverged: false, temp_dir, s3_endpoint }
 }
 
+/// The server that the seed is to come from.
+fn seed_server(options: &Options) -> Option<ConnInfo> {
+    let server = options.server.as_ref().filter(|_| options.catalog.is_none() && options.pgdata.is_none())?;
+    Some(options.database.as_ref().map_or_else(|| server.clone(), |name| server.with_database(name)))
+}
+
 pub(super) fn seed(options: &Options) -> Result<Seed, Error> {
-    let seed = match (&options.catalog, &options.pgdata, &options.server) {
+    let seed = match (&options.catalog, &options.pgdata, seed_server(options)) {
         (Some(path), ..) => Seed::load(path)?,
         (None, Some(path), _) => {
             Seed::from_pgdata(path, options.database.as_deref(), &files(options), &Pool::new(options.threads()))?
         }
-        (None, None, Some(server)) => Seed::from_server(
-            &options.database.as_ref().map_or_else(|| server.clone(), |name| server.with_database(name)),
-        )?,
+        (None, None, Some(server)) => Seed::from_server(&server)?,
         (None, None, None) => {
             return Err(Error::Usage(
                 "no catalog was given: name a server with -d, a data directory with --pgdata, or a saved catalog with --catalog".into(),

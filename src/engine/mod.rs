@@ -58,7 +58,7 @@ use crate::rows::{Event, Transaction};
 use crate::source::Source;
 use crate::types::Session;
 use batch::Consumer;
-use inputs::Inputs;
+use inputs::{Inputs, LateRows};
 use pipeline::Pipeline;
 use plan::{Plan, Purpose};
 use stream::Stream;
@@ -79,6 +79,7 @@ use stream::Stream;
 pub struct Decoder {
     options: Options,
     inputs: Inputs,
+    late_rows: LateRows,
 }
 
 impl Decoder {
@@ -87,7 +88,8 @@ impl Decoder {
     /// # Errors
     /// If either cannot be had, or a setting does not suit the database.
     pub fn open(options: Options) -> Result<Self, Error> {
-        Ok(Self { inputs: Inputs::open(&options)?, options })
+        let (inputs, late_rows) = Inputs::open_early(&options)?;
+        Ok(Self { options, inputs, late_rows })
     }
 
     /// Prints the range's transactions in commit order.
@@ -131,11 +133,16 @@ impl Decoder {
     }
 
     fn run(self, pool: &Pool, format: Arc<dyn Format>, consumer: &mut dyn Consumer) -> Result<Report, Error> {
-        let Self { mut options, inputs: Inputs { mut source, seed, session } } = self;
+        let Self { mut options, inputs: Inputs { mut source, mut seed, session }, mut late_rows } = self;
+        // These change or copy the seed's rows as they plan.
+        if options.skip_damage || source.fork().is_some() {
+            late_rows.complete(&mut seed)?;
+        }
         options.two_phase |= format.needs().two_phase;
         let purpose = if format.needs().from_first_checkpoint { Purpose::Recover } else { Purpose::Decode };
         let mut decode = |source: &mut Source, mut seed, options: &Options| {
             let plan = Plan::make(source, pool, &mut seed, options, purpose)?;
+            late_rows.complete(&mut seed)?;
             Stream::new(plan, Some(source), seed, Arc::clone(&session), Arc::clone(&format), options, consumer)?
                 .run(source, pool)
         };

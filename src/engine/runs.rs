@@ -11,13 +11,13 @@ use super::intake::is_users;
 use super::tuples::{Effect, Tuples, is_write};
 use crate::base::{Lsn, Major, Malformed, Set, Xid};
 use crate::catalog::Files;
-use crate::reorder::Reach;
-use crate::wal::{Body, Content, Locator, Operation, OriginId, Record, Rmgr, Sift};
+use crate::reorder::{Entry, EntryKind, Reach};
+use crate::wal::{Content, Locator, Operation, OriginId, PlainRow, Record, Rmgr, Sift};
 
 /// A run is ended at this size, so that the reorder buffer's blocks fill up and its budget holds.
 const FULL: usize = 8 << 10;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Run {
     /// Their indexes in the chunk.
     records: Range<usize>,
@@ -58,14 +58,30 @@ impl Runs {
         }
     }
 
+    /// Makes `run` one that can take the record.
+    #[inline(always)]
+    fn turn_to(&mut self, run: &mut Run, record: Record<'_>, top: Xid, origin: OriginId) {
+        let (xid, top) = (record.xid(), Some(top).filter(|top| top.is_normal()));
+        if xid != run.xid
+            || top.is_some()
+            || run.origin.is_some_and(|own| own != origin)
+            || run.entries.end - run.entries.start >= FULL
+        {
+            if run.xid.is_normal() {
+                self.end(run, run.records.end);
+            }
+            (run.xid, run.lsn, run.top) = (xid, record.lsn, top);
+        }
+    }
+
     /// Keeps `run`, and has the next begin at `next`.
     #[inline(always)]
     fn end(&mut self, run: &mut Run, next: usize) {
-        let fresh = Run { records: next..next, entries: run.entries.end..run.entries.end, ..Run::default() };
-        let ended = std::mem::replace(run, fresh);
-        if !ended.records.is_empty() {
-            self.runs.push_back(ended);
+        let end = run.entries.end;
+        if !run.records.is_empty() {
+            self.runs.push_back(run.clone());
         }
+        *run = Run { records: next..next, entries: end..end, ..Run::default() };
     }
 }
 
@@ -102,8 +118,16 @@ impl Sift for RunMaker {
         }
         let mut run = Run::default();
         for (index, record) in records.enumerate() {
-            // A record that is malformed is found to be so again when its turn comes.
-            if record.rmgr() != Rmgr::XACT && self.add(record, &mut run, runs) == Ok(true) {
+            let is_added = match record.plain_row() {
+                Some(row) if self.is_printed(row.file) && record.xid().is_normal() => {
+                    add_plain(record, row, self.counts_only, &mut run, runs);
+                    true
+                }
+                Some(row) if self.files.is_watched(row.file) => false,
+                // A record that is malformed is found to be so again when its turn comes.
+                _ => record.rmgr() != Rmgr::XACT && self.add(record, &mut run, runs) == Ok(true),
+            };
+            if is_added {
                 (run.records.end, run.entries.end) = (index + 1, runs.entries.len());
             } else {
                 runs.entries.truncate(run.entries.end);
@@ -114,44 +138,41 @@ impl Sift for RunMaker {
     }
 }
 
+/// The inner loop: what [`RunMaker::add`] comes to for a row of a table that is printed.
+#[inline(always)]
+fn add_plain(record: Record<'_>, row: PlainRow<'_>, is_bare: bool, run: &mut Run, runs: &mut Runs) {
+    runs.turn_to(run, record, Xid::INVALID, OriginId(0));
+    (run.reach, run.origin, run.effect) = (Reach::Here, Some(OriginId(0)), Effect::Sets(row.is_toast));
+    let entry = Entry::new(if row.is_update { EntryKind::Update } else { EntryKind::Insert }, record.lsn, record.xid());
+    let new = if is_bare { &[] } else { row.tuple };
+    Entry { tablespace: row.file.tablespace, file: row.file.number, new, ..entry }.write(&mut runs.entries);
+}
+
 impl RunMaker {
-    /// Whether the record concerns nothing but its own transaction's entries.
     #[inline(always)]
-    fn is_simple(&self, record: Record<'_>, body: &Body<'_>, content: &Content<'_>) -> bool {
-        match content {
-            Content::Heap(heap) => {
-                !self.files.is_watched(heap.file) && !matches!(heap.operation, Operation::Truncate(_))
-            }
-            Content::Other if body.has_images => {
-                record.first_file(self.major).is_none_or(|file| !self.files.is_watched(file))
-            }
-            Content::Other | Content::NewCid => true,
-            _ => false,
-        }
+    fn is_printed(&self, file: Locator) -> bool {
+        is_users(file, &self.files) && !self.files.is_watched(file) && !self.left_out.0.contains(&file)
     }
 
-    /// Adds a record to `run`, or to a new one after it. False if it cannot be in any.
-    #[inline(always)]
+    /// Adds a record to `run`, or to a new one after it. False if it concerns more than its transaction's entries.
+    #[inline(never)]
     fn add(&self, record: Record<'_>, run: &mut Run, runs: &mut Runs) -> Result<bool, Malformed> {
-        let (body, xid) = (record.body(self.major)?, record.xid());
-        let content = record.content(&body)?;
-        if !self.is_simple(record, &body, &content) {
+        if record.first_file(self.major).is_some_and(|file| self.files.is_watched(file)) {
             return Ok(false);
-        } else if !xid.is_normal() {
+        }
+        let (body, xid) = (record.body(self.major)?, record.xid());
+        let content = record.content(&body);
+        match &content {
+            Ok(Content::Heap(heap))
+                if !self.files.is_watched(heap.file) && !matches!(heap.operation, Operation::Truncate(_)) => {}
+            Ok(Content::Other | Content::NewCid) => {}
+            _ => return Ok(false),
+        }
+        if !xid.is_normal() {
             return Ok(!body.top_xid.is_normal());
         }
-        let top = Some(body.top_xid).filter(|top| top.is_normal());
-        if xid != run.xid
-            || top.is_some()
-            || run.origin.is_some_and(|origin| origin != body.origin)
-            || run.entries.len() >= FULL
-        {
-            if run.xid.is_normal() {
-                runs.end(run, run.records.end);
-            }
-            (run.xid, run.lsn, run.top) = (xid, record.lsn, top);
-        }
-        let Content::Heap(heap) = content else { return Ok(true) };
+        runs.turn_to(run, record, body.top_xid, body.origin);
+        let Ok(Content::Heap(heap)) = &content else { return Ok(true) };
         if !is_write(&heap.operation, self.major) {
             return Ok(true);
         }
@@ -169,7 +190,7 @@ impl RunMaker {
         let tuples = Tuples { pages: None, is_logical: true, old_rows: false, is_bare: self.counts_only };
         let effect = tuples.entries::<Malformed>(
             record,
-            &heap,
+            heap,
             #[inline(always)]
             |entry| {
                 entry.write(&mut runs.entries);

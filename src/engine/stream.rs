@@ -15,7 +15,7 @@ use super::replay::Replay;
 use super::runs::{RunMaker, bears_on_rows};
 use super::tables::Tables;
 use super::{Error, Loss, Options, Phase, Report, Stats};
-use crate::base::{Lsn, Map, Oid, Pool, Timestamp, Xid};
+use crate::base::{Lsn, Map, Oid, Pool, Timestamp, Xid, drop_elsewhere};
 use crate::catalog::{Catalog, Seed, Touched, View};
 use crate::format::{Format, Needs};
 use crate::reorder::ReorderBuffer;
@@ -119,6 +119,9 @@ impl<'a> Stream<'a> {
         self.plan.losses.extend(self.replay.losses());
         let (commit_times, images_from) = (self.commit_times, self.plan.images_from);
         let warnings = self.format.warnings();
+        let cache = self.replay.tables.take_cache();
+        drop(self.replay);
+        drop_elsewhere((self.catalog, cache));
         Ok(Report { commit_times, images_from, warnings, from, to: end.max(from), losses: self.plan.losses, stats })
     }
 

@@ -57,6 +57,10 @@ impl Tables {
         self.cache.clear();
     }
 
+    pub fn take_cache(&mut self) -> impl Send + use<> {
+        std::mem::take(&mut self.cache)
+    }
+
     /// The files of the tables that the filter leaves out at `lsn` and ever after, given those that will be `moved`.
     pub fn left_out(&self, moved: &Set<Oid>, lsn: Lsn) -> Vec<Locator> {
         let store = self.store.read();

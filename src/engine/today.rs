@@ -46,6 +46,7 @@ impl Decoder {
         out: &mut (dyn Write + Send),
     ) -> Result<(Report, SharedStore), Error> {
         (self.options.old_rows, self.options.two_phase) = (true, false);
+        self.late_rows.complete(&mut self.inputs.seed)?;
         let (seed, pool) = (self.inputs.seed.clone(), Pool::new(self.options.threads()));
         let shared: Arc<dyn Format> = Arc::new(format.clone());
         let pipeline = Pipeline::new(&pool, Arc::clone(&shared), Box::new(format.clone()), Framing::Newline, out);

@@ -1,8 +1,6 @@
 //! Text that is worked out once for a table, and appended for each of its rows.
 
-use crate::types::digits;
-
-const SHORT: usize = 48;
+const SHORT: usize = 64;
 
 /// A short one is appended by a copy of a fixed size, which is a few stores rather than a call.
 pub(super) struct Label {
@@ -29,10 +27,14 @@ impl std::ops::Deref for Label {
 impl Label {
     #[inline(always)]
     pub fn append_to(&self, out: &mut Vec<u8>) {
-        if self.text.len() <= SHORT {
-            digits::prefix(self.padded, self.text.len(), out)
+        let end = out.len() + self.text.len();
+        if self.text.len() <= SHORT / 2 {
+            out.extend_from_slice(&self.padded[..SHORT / 2]);
+        } else if self.text.len() <= SHORT {
+            out.extend_from_slice(&self.padded);
         } else {
-            out.extend_from_slice(&self.text)
+            out.extend_from_slice(&self.text);
         }
+        out.truncate(end);
     }
 }

@@ -6,9 +6,9 @@ use super::label::Label;
 use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, integer};
 use crate::base::{Lsn, Oid, Set, Xid};
 use crate::catalog::rows::Class;
-use crate::catalog::{Relation, View};
-use crate::rows::{Event, Message, Prepared, PrintError, Row, RowChange, Table, Transaction, Truncate, Value};
-use crate::types::{Context, Session, digits, escape, type_name};
+use crate::catalog::{Column, Relation, View};
+use crate::rows::{Datum, Event, Message, Prepared, PrintError, Row, RowChange, Table, Transaction, Truncate, Value};
+use crate::types::{Context, Form, Session, boolean_word, digits, escape, type_name};
 use crate::wal::OriginId;
 
 pub(super) struct TestDecoding {
@@ -34,20 +34,61 @@ struct Names {
 /// It goes by the column's own type, so a domain over an integer is quoted.
 #[derive(Clone, Copy)]
 enum Literal {
+    Int4,
+    Int8,
     Number,
     Boolean,
     Bits,
+    Text,
+    /// Quoted, with no quote of its own.
+    Plain,
     Quoted,
 }
 
 impl Literal {
-    fn of(type_oid: Oid) -> Self {
-        match type_oid.0 {
-            20 | 21 | 23 | 26 | 700 | 701 | 1700 => Self::Number,
-            16 => Self::Boolean,
-            1560 | 1562 => Self::Bits,
+    fn of(column: &Column) -> Self {
+        match (column.type_oid().0, column.data_type.form()) {
+            (23, Form::Int4) => Self::Int4,
+            (20, Form::Int8) => Self::Int8,
+            (20 | 21 | 23 | 26 | 700 | 701 | 1700, _) => Self::Number,
+            (16, _) => Self::Boolean,
+            (1560 | 1562, _) => Self::Bits,
+            (_, Form::Text) => Self::Text,
+            (_, form) if form == Form::Hex || column.data_type.is_plain() => Self::Plain,
             _ => Self::Quoted,
         }
+    }
+
+    #[inline(always)]
+    fn print(self, datum: Datum<'_>, out: &mut Vec<u8>) -> Printed {
+        match self {
+            Self::Int4 if let Some(&bytes) = datum.stored().first_chunk() => {
+                digits::signed(i32::from_le_bytes(bytes), out)
+            }
+            Self::Int8 if let Some(&bytes) = datum.stored().first_chunk() => {
+                digits::signed(i64::from_le_bytes(bytes), out)
+            }
+            Self::Int4 | Self::Int8 | Self::Number => datum.other_text(out)?,
+            Self::Boolean => boolean_word(datum.stored() != [0], out),
+            Self::Text => {
+                out.push(b'\'');
+                escape::with_double_quotes(datum.stored(), out);
+                out.push(b'\'');
+            }
+            Self::Bits | Self::Plain | Self::Quoted => {
+                if let Self::Bits = self {
+                    out.push(b'B');
+                }
+                out.push(b'\'');
+                let start = out.len();
+                datum.other_text(out)?;
+                if !matches!(self, Self::Plain) {
+                    escape::double_quotes(out, start);
+                }
+                out.push(b'\'');
+            }
+        }
+        Ok(())
     }
 }
 
@@ -182,29 +223,10 @@ fn columns(names: &Names, row: Row<'_>, is_old: bool, out: &mut Vec<u8>) -> Prin
             continue;
         }
         label.append_to(out);
-        match (value, literal) {
-            (Value::Null, _) => out.extend_from_slice(b"null"),
-            (Value::Unchanged | Value::Unknown, _) => out.extend_from_slice(b"unchanged-toast-datum"),
-            (Value::Datum(datum), Literal::Number) => datum.text(out)?,
-            (Value::Datum(datum), Literal::Boolean) => {
-                out.extend_from_slice(if datum.stored() == [0] { b"false" } else { b"true" })
-            }
-            (Value::Datum(datum), Literal::Bits | Literal::Quoted) => {
-                if let Literal::Bits = literal {
-                    out.push(b'B');
-                }
-                out.push(b'\'');
-                let start = out.len();
-                if let Some(text) = datum.as_text() {
-                    escape::with_double_quotes(text, out);
-                } else {
-                    datum.text(out)?;
-                    if !datum.is_plain() {
-                        escape::double_quotes(out, start);
-                    }
-                }
-                out.push(b'\'');
-            }
+        match value {
+            Value::Datum(datum) => literal.print(datum, out)?,
+            Value::Null => out.extend_from_slice(b"null"),
+            Value::Unchanged | Value::Unknown => out.extend_from_slice(b"unchanged-toast-datum"),
         }
     }
     Ok(())
@@ -246,7 +268,7 @@ impl Format for TestDecoding {
             label.push(b'[');
             type_name(column.type_oid(), None, &context, &mut label)?;
             label.extend_from_slice(b"]:");
-            columns.push((label.into(), Literal::of(column.type_oid())));
+            columns.push((label.into(), Literal::of(column)));
         }
         Ok(Box::new(Names { headings, columns }))
     }

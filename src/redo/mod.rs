@@ -40,8 +40,7 @@ impl Pages {
     /// The tuple that is, or last was, at `tid`.
     #[inline]
     pub fn tuple(&self, file: Locator, tid: Tid) -> Option<Tuple<'_>> {
-        let stored = self.get(file, tid.block).filter(|page| !page.is_ahead())?.tuple(tid.offset)?;
-        stored.get(Tuple::OMITTED..).map(Tuple)
+        self.get(file, tid.block)?.current(tid.offset)
     }
 
     /// The same with its whole header, for a caller that shows headers or replays freezing.
@@ -100,8 +99,10 @@ impl Pages {
     }
 
     pub fn apply(&mut self, lsn: Lsn, xid: Xid, body: &Body<'_>, heap: &Heap<'_>) -> Result<(), Malformed> {
-        self.take_images(lsn, body)?;
-        let Heap { file, tid, operation } = *heap;
+        if body.may_renew_pages() {
+            self.take_images(lsn, body)?;
+        }
+        let &Heap { file, tid, ref operation } = heap;
         // An image shows the page after its record, which must then not be applied again.
         let has_image = |number| {
             body.has_images
@@ -111,7 +112,7 @@ impl Pages {
             && update.old_tid.block != tid.block
             && !has_image(update.old_tid.block)
         {
-            self.change(file, update.old_tid.block, lsn, |page| supersede(page, &update, tid));
+            self.change(file, update.old_tid.block, lsn, |page| supersede(page, update, tid));
         }
         if matches!(operation, Operation::Truncate(_)) || has_image(tid.block) {
             return Ok(());
@@ -208,14 +209,14 @@ fn cost(page: &Page) -> usize {
 /// Applies a record to the page of its new tuple, or of the only one that it names.
 #[inline]
 fn write(page: &mut Page, xid: Xid, heap: &Heap<'_>, scratch: &mut Vec<u8>) -> Result<(), Malformed> {
-    let Heap { tid, operation, .. } = *heap;
+    let &Heap { tid, ref operation, .. } = heap;
     match operation {
         _ if page.is_ahead() => {}
         Operation::Update(update) => {
             if update.old_tid.block == tid.block {
-                supersede(page, &update, tid);
+                supersede(page, update, tid);
             }
-            let new = if update.is_partial() { rebuild(page, &update, scratch)? } else { Some(update.new) };
+            let new = if update.is_partial() { rebuild(page, update, scratch)? } else { Some(update.new) };
             match new {
                 Some(new) => page.put(tid.offset, &header::fresh(xid, update.new_xmax, tid), new)?,
                 None => page.forget(tid.offset),
@@ -233,7 +234,7 @@ fn write(page: &mut Page, xid: Xid, heap: &Heap<'_>, scratch: &mut Vec<u8>) -> R
                 let start = stored.len().checked_sub(data.len()).filter(|&start| start >= header::SIZE);
                 stored[start.ok_or(Malformed("an in-place update is longer than its tuple"))?..].copy_from_slice(data);
             }
-            (_, Some(stored)) => header::mark(stored, tid, operation),
+            (_, Some(stored)) => header::mark(stored, tid, *operation),
             (_, None) => {}
         },
     }

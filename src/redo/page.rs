@@ -46,6 +46,12 @@ impl Page {
         self.bytes.get(self.slot(offset)?.range())
     }
 
+    /// The tuple that is, or last was, at `offset`, unless the page is later than the records so far.
+    #[inline]
+    pub fn current(&self, offset: u16) -> Option<Tuple<'_>> {
+        self.tuple(offset).filter(|_| !self.is_ahead())?.get(Tuple::OMITTED..).map(Tuple)
+    }
+
     pub fn tuple_mut(&mut self, offset: u16) -> Option<&mut [u8]> {
         let range = self.slot(offset)?.range();
         self.bytes.get_mut(range)

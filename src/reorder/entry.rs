@@ -141,10 +141,12 @@ impl<'a> Entry<'a> {
             pair(self.tablespace.0, self.file.0),
             pair(self.xid.0, self.index),
         ];
-        let mut header = [0; Entry::HEADER];
-        header[..32].copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
-        header[32..].copy_from_slice(&[self.kind as u8, self.flags.0]);
-        out.extend_from_slice(&header);
+        // Each word is stored straight into its place.
+        let start = out.len();
+        out.extend_from_slice(&[0; Entry::HEADER]);
+        let (places, rest) = out[start..][..Entry::HEADER].as_chunks_mut();
+        places.iter_mut().zip(words).for_each(|(place, word)| *place = word.to_le_bytes());
+        rest.copy_from_slice(&[self.kind as u8, self.flags.0]);
         out.extend_from_slice(self.new);
         if !self.old.is_empty() {
             out.extend_from_slice(self.old);

@@ -49,7 +49,7 @@ impl Reading {
 #[inline]
 pub(super) fn drain<E: From<SpillError>>(
     own: &mut Log,
-    adopted: Vec<Log>,
+    adopted: &mut Vec<Log>,
     spill: &Spill,
     mut each: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
@@ -62,7 +62,7 @@ pub(super) fn drain<E: From<SpillError>>(
         own.clear_tail();
         return Ok(());
     }
-    merge(own, adopted, spill, each)
+    merge(own, std::mem::take(adopted), spill, each)
 }
 
 #[inline(never)]

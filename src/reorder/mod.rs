@@ -118,7 +118,9 @@ impl Open {
         let Self { xid, first_lsn, reach, is_cut, is_mid_row, is_streamed, origin, prepared, log, adopted, subxids } =
             self;
         (*xid, *first_lsn, *reach, *is_cut, *is_mid_row, *is_streamed, *origin, *prepared) = Default::default();
-        (*adopted, *subxids) = Default::default();
+        if adopted.capacity() + subxids.capacity() > 0 {
+            (*adopted, *subxids) = Default::default();
+        }
         log.reset(keeps_buffer);
     }
 
@@ -307,7 +309,7 @@ impl ReorderBuffer {
         let open = &mut self.slots[slot.0];
         self.counters.total_bytes += open.size();
         self.memory -= open.memory();
-        let drained = merge::drain(&mut open.log, std::mem::take(&mut open.adopted), &self.spill, each);
+        let drained = merge::drain(&mut open.log, &mut open.adopted, &self.spill, each);
         self.memory += open.memory();
         drained
     }
@@ -347,8 +349,13 @@ impl ReorderBuffer {
         let open = &mut self.slots[slot.0];
         self.memory -= open.memory();
         self.members.remove(&open.xid);
-        for subxid in &open.subxids {
-            self.members.remove(subxid);
+        if !open.subxids.is_empty() {
+            // One sweep of the table is quicker than a search for most of what it holds.
+            if open.subxids.len() > self.members.capacity() / 8 {
+                self.members.retain(|_, member| member.slot != slot);
+            } else {
+                open.subxids.iter().for_each(|subxid| _ = self.members.remove(subxid));
+            }
         }
         open.reset(self.free.len() < 64);
         self.memory += open.memory();

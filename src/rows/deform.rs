@@ -143,7 +143,25 @@ enum Side {
 }
 
 impl<'a> Cells<'a> {
+    /// The inner loop: what [`Self::read`] comes to for a new row alone, with all of its values inline.
     #[inline(always)]
+    pub fn read_plain<'b>(
+        &'b mut self,
+        entry: &Entry<'a>,
+        table: &'a Table,
+        context: &'b Context<'b>,
+    ) -> Option<RowChange<'b>> {
+        let (relation, &Entry { lsn, index, xid, .. }) = (&table.relation, entry);
+        let action = match entry.kind {
+            EntryKind::Insert => Action::Insert,
+            EntryKind::Update if entry.old.is_empty() && !entry.flags.has(Flags::OLD_LOST) => Action::Update,
+            _ => return None,
+        };
+        fill_plain(&mut self.new, relation, entry.new).filter(|()| !table.has_unknown_type)?;
+        let new = Some(Row { cells: &self.new, scratch: &[], columns: &relation.columns, context });
+        Some(RowChange { action, relation, lsn, index, xid, old: None, new, is_old_lost: false })
+    }
+
     pub fn read<'b>(
         &'b mut self,
         entry: &Entry<'a>,
@@ -292,8 +310,17 @@ impl<'a> Cells<'a> {
 #[inline(always)]
 fn fill_plain<'a>(cells: &mut Vec<Cell<'a>>, relation: &Relation, tuple: &'a [u8]) -> Option<()> {
     let columns = Deformer::new(Tuple(tuple)).ok().filter(|_| Tuple(tuple).columns() == Ok(relation.layout.len()))?;
-    cells.resize(relation.columns.len(), Cell::Null);
-    let (mut cells, mut offset) = (cells.iter_mut(), 0);
+    if cells.len() != relation.columns.len() {
+        cells.resize(relation.columns.len(), Cell::Null);
+    }
+    let mut offset = 0;
+    if !columns.has_nulls() && cells.len() == relation.layout.len() {
+        for (cell, slot) in cells.iter_mut().zip(&relation.layout) {
+            *cell = Cell::Borrowed(slot.storage.read_plain(columns.data(), &mut offset)?);
+        }
+        return Some(());
+    }
+    let mut cells = cells.iter_mut();
     for (index, slot) in relation.layout.iter().enumerate() {
         let cell = match columns.is_null(index) {
             true => Cell::Null,

@@ -39,12 +39,16 @@ pub struct Datum<'a> {
 impl<'a> Row<'a> {
     #[inline(always)]
     fn value(self, cell: Cell<'a>, column: &'a Column) -> Value<'a> {
-        let bytes = match cell {
-            Cell::Null => return Value::Null,
-            Cell::Unchanged => return Value::Unchanged,
-            Cell::Unknown => return Value::Unknown,
-            Cell::Borrowed(bytes) => bytes,
-            Cell::Scratch { start, len } => &self.scratch[start..][..len as usize],
+        let bytes = if let Cell::Borrowed(bytes) = cell {
+            bytes
+        } else {
+            std::hint::cold_path();
+            match cell {
+                Cell::Null => return Value::Null,
+                Cell::Unchanged => return Value::Unchanged,
+                Cell::Scratch { start, len } => &self.scratch[start..][..len as usize],
+                Cell::Unknown | Cell::Borrowed(_) => return Value::Unknown,
+            }
         };
         Value::Datum(Datum { bytes, column, context: self.context })
     }
@@ -77,7 +81,13 @@ impl<'a> Datum<'a> {
     /// If the bytes are not a value of the type.
     #[inline(always)]
     pub fn text(self, out: &mut Vec<u8>) -> Result<(), PrintError> {
-        self.column.data_type.text(self.bytes, self.context, out).map_err(|error| self.failed(&error))
+        self.column.data_type.text(self.bytes, self.context, out).map_err(|error| failed(self.column, error))
+    }
+
+    /// The same, for a caller that has dealt with the commonest types.
+    #[inline(always)]
+    pub(crate) fn other_text(self, out: &mut Vec<u8>) -> Result<(), PrintError> {
+        self.column.data_type.other_text(self.bytes, self.context, out).map_err(|error| failed(self.column, error))
     }
 
     /// Appends what the type's send function gives.
@@ -86,7 +96,7 @@ impl<'a> Datum<'a> {
     /// Also if the type has none, or one that walrow does not know.
     #[inline]
     pub fn binary(self, out: &mut Vec<u8>) -> Result<(), PrintError> {
-        self.column.data_type.binary(self.bytes, self.context, out).map_err(|error| self.failed(&error))
+        self.column.data_type.binary(self.bytes, self.context, out).map_err(|error| failed(self.column, error))
     }
 
     /// Appends the value as the `json` format writes it, in UTF-8.
@@ -95,13 +105,7 @@ impl<'a> Datum<'a> {
     /// If the bytes are not a value of the type.
     #[inline(always)]
     pub fn json(self, out: &mut Vec<u8>) -> Result<(), PrintError> {
-        self.column.data_type.json(self.bytes, self.context, out).map_err(|error| self.failed(&error))
-    }
-
-    /// Its text, if that is just what is stored.
-    #[inline(always)]
-    pub(crate) fn as_text(self) -> Option<&'a [u8]> {
-        self.column.data_type.is_text().then_some(self.bytes)
+        self.column.data_type.json(self.bytes, self.context, out).map_err(|error| failed(self.column, error))
     }
 
     /// Whether its text is sure to be ASCII with nothing to escape.
@@ -114,11 +118,11 @@ impl<'a> Datum<'a> {
     pub(crate) fn is_fetched(self) -> bool {
         self.column.data_type.is_fetched()
     }
+}
 
-    #[cold]
-    fn failed(self, error: &ValueError) -> PrintError {
-        PrintError::new(format_args!("column {}: {error}", self.column.attribute.attname), PrintError::SKIP_TABLE)
-    }
+#[cold]
+fn failed(column: &Column, error: ValueError) -> PrintError {
+    PrintError::new(format_args!("column {}: {error}", column.attribute.attname), PrintError::SKIP_TABLE)
 }
 
 /// Why a row or a table cannot be printed. The engine adds where it is.

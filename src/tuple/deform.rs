@@ -154,6 +154,11 @@ impl<'a> Deformer<'a> {
         column >= self.columns || self.not_null.get(column / 8).is_some_and(|bits| bits & (1 << (column % 8)) == 0)
     }
 
+    #[inline]
+    pub fn has_nulls(&self) -> bool {
+        !self.not_null.is_empty()
+    }
+
     /// All of the columns' bytes.
     #[inline]
     pub fn data(&self) -> &'a [u8] {

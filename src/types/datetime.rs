@@ -94,7 +94,8 @@ impl Local {
 
 #[inline]
 fn clock(seconds: u32, micros: u32, out: &mut Vec<u8>) {
-    let [[h1, h2], [m1, m2], [s1, s2]] = [seconds / 3600, seconds / 60 % 60, seconds % 60].map(digits::two);
+    let ([h1, h2], [m1, m2], [s1, s2]) =
+        (digits::two(seconds / 3600), digits::two(seconds / 60 % 60), digits::two(seconds % 60));
     out.extend_from_slice(&[h1, h2, b':', m1, m2, b':', s1, s2]);
     digits::micros(micros, out);
 }

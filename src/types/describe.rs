@@ -50,6 +50,8 @@ enum Output {
     Float4,
     Float8,
     Text,
+    /// `bytea` in its usual form.
+    Hex,
     Scalar(Printer),
     /// In order of OID.
     Enum(Vec<(Oid, Vec<u8>)>),
@@ -61,6 +63,18 @@ enum Output {
     /// The datum is the text that the server printed, and then perhaps a zero byte and the binary form.
     Fetched,
     Unknown,
+}
+
+/// How a type's text follows from its datum, for a format that has a shorter way with the commonest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Int4,
+    Int8,
+    /// It is the datum.
+    Text,
+    /// `\x` and the datum's digits.
+    Hex,
+    Other,
 }
 
 enum Binary {
@@ -155,6 +169,7 @@ impl Resolver<'_> {
             b"float4out" => (Output::Float4, Alphabet::Word),
             b"float8out" => (Output::Float8, Alphabet::Word),
             b"textout" | b"varcharout" | b"bpcharout" | b"json_out" => (Output::Text, Alphabet::Any),
+            b"byteaout" if self.session.settings.bytea_hex => (Output::Hex, Alphabet::Any),
             b"enum_out" => {
                 let mut labels = self.lookup.enum_labels(oid);
                 labels.sort_unstable();
@@ -204,8 +219,14 @@ impl Type {
     }
 
     #[inline]
-    pub fn is_text(&self) -> bool {
-        matches!(self.output, Output::Text)
+    pub fn form(&self) -> Form {
+        match self.output {
+            Output::Int4 => Form::Int4,
+            Output::Int8 => Form::Int8,
+            Output::Text => Form::Text,
+            Output::Hex => Form::Hex,
+            _ => Form::Other,
+        }
     }
 
     /// Whether the text holds names from the catalog, which may change while the type does not.
@@ -238,10 +259,15 @@ impl Type {
             Output::Int4 => digits::signed(data.i32()?, out),
             Output::Int8 => digits::signed(data.i64()?, out),
             Output::Text => out.extend_from_slice(datum),
-            Output::Scalar(printer) => return printer(datum, cx, out),
-            _ => return self.any_text(datum, cx, out),
+            _ => return self.other_text(datum, cx, out),
         }
         Ok(())
+    }
+
+    /// The same, with less of it inlined.
+    #[inline(always)]
+    pub fn other_text(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+        if let Output::Scalar(printer) = self.output { printer(datum, cx, out) } else { self.any_text(datum, cx, out) }
     }
 
     #[inline(never)]
@@ -249,6 +275,7 @@ impl Type {
         let mut data = Cursor::new(datum);
         match &self.output {
             Output::Int4 | Output::Int8 | Output::Text | Output::Scalar(_) => self.text(datum, cx, out)?,
+            Output::Hex => scalar::bytea(datum, cx, out)?,
             Output::Bool => out.push(if data.u8()? == 0 { b'f' } else { b't' }),
             Output::Int2 => digits::signed(data.i16()?, out),
             Output::Oid => digits::unsigned(data.u32()?, out),
@@ -308,6 +335,11 @@ impl Type {
         match self.output {
             Output::Bool => scalar::boolean_word(data.u8()? != 0, out),
             Output::Int2 | Output::Oid => self.text(datum, cx, out)?,
+            Output::Hex => {
+                out.extend_from_slice(br#""\\x"#);
+                escape::hex(datum, out);
+                out.push(b'"');
+            }
             Output::Float4 if { data }.f32()?.is_finite() => float::float4(data.f32()?, float::SHORTEST, out),
             Output::Float8 if { data }.f64()?.is_finite() => float::float8(data.f64()?, float::SHORTEST, out),
             _ => {

@@ -9,11 +9,8 @@ const E8: u64 = 100_000_000;
 /// The eight digits of `n < 10^8` as byte values, the most significant in the lowest byte.
 #[inline(always)]
 fn spread(n: u32) -> u64 {
-    let fours = u64::from(n / 10_000) | u64::from(n % 10_000) << 32;
-    let high = ((fours * 10_486) >> 20) & 0x7F_0000_007F;
-    let twos = high | (fours - high * 100) << 16;
-    let high = ((twos * 103) >> 10) & 0x000F_000F_000F_000F;
-    high | (twos - high * 10) << 8
+    let half = |n| u64::from(u32::from_le_bytes(four(n)));
+    (half(n / 10_000) | half(n % 10_000) << 32) ^ ZEROS
 }
 
 /// `n < 10^8` with leading zeros.
@@ -39,13 +36,33 @@ pub(super) fn two(n: u32) -> [u8; 2] {
 /// The last four digits of `n`.
 #[inline(always)]
 pub(super) fn four(n: u32) -> [u8; 4] {
-    let ([a, b], [c, d]) = (two(n / 100), two(n));
-    [a, b, c, d]
+    static FOURS: [[u8; 4]; 10_000] = {
+        let (mut fours, mut n) = ([[0; 4]; 10_000], 0);
+        while n < 10_000 {
+            fours[n] = [
+                b'0' + (n / 1000) as u8,
+                b'0' + (n / 100 % 10) as u8,
+                b'0' + (n / 10 % 10) as u8,
+                b'0' + (n % 10) as u8,
+            ];
+            n += 1;
+        }
+        fours
+    };
+    *FOURS.get(n as usize).unwrap_or_else(|| &FOURS[n as usize % 10_000])
+}
+
+/// `n < 10^4`, which a table makes quicker.
+#[inline(always)]
+pub(super) fn small(n: u32, out: &mut Vec<u8>) {
+    let digits = u32::from_le_bytes(four(n));
+    let zeros = (digits ^ ZEROS as u32 | 1 << 24).trailing_zeros() / 8;
+    prefix((digits >> (8 * zeros)).to_le_bytes(), 4 - zeros as usize, out);
 }
 
 /// Appends the first `len` of `bytes`.
 #[inline(always)]
-pub(crate) fn prefix<const N: usize>(bytes: [u8; N], len: usize, out: &mut Vec<u8>) {
+pub(super) fn prefix<const N: usize>(bytes: [u8; N], len: usize, out: &mut Vec<u8>) {
     let end = out.len() + len;
     out.extend_from_slice(&bytes);
     out.truncate(end);
@@ -77,7 +94,7 @@ fn long(n: u64, out: &mut Vec<u8>) {
 }
 
 #[inline(always)]
-pub(super) fn signed(n: impl Into<i64>, out: &mut Vec<u8>) {
+pub(crate) fn signed(n: impl Into<i64>, out: &mut Vec<u8>) {
     let n = n.into();
     if n < 0 {
         out.push(b'-');

@@ -43,13 +43,14 @@ mod zone;
 
 pub(crate) use array::array_elements;
 pub use describe::Printers;
-pub(crate) use describe::Type;
+pub(crate) use describe::{Form, Type};
 pub(crate) use encoding::Encoding;
 pub use error::SettingError;
 pub(crate) use error::ValueError;
 pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry};
 pub(crate) use names::type_name;
 pub(crate) use numeric::numeric_text;
+pub(crate) use scalar::boolean_word;
 pub(crate) use session::{Context, Session};
 pub(crate) use settings::NAMES as SETTING_NAMES;
 pub use settings::Settings;

@@ -37,7 +37,7 @@ pub(super) fn binary<const IS_CIDR: bool>(datum: &[u8], _: &Context<'_>, out: &m
 
 fn dotted(address: &[u8], out: &mut Vec<u8>) {
     for &byte in address {
-        digits::unsigned(byte, out);
+        digits::small(byte.into(), out);
         out.push(b'.');
     }
     out.pop();

@@ -59,7 +59,7 @@ pub(crate) fn numeric_text(datum: &[u8], out: &mut Vec<u8>) -> Printed {
     // Digits before the first and after the last are zero.
     let digit = |index: i32| number.digits.get(index as usize).map_or(0, |&pair| u32::from(u16::from_le_bytes(pair)));
     let (weight, scale) = (i32::from(number.weight), i32::from(number.scale));
-    digits::unsigned(if weight < 0 { 0 } else { digit(0) }, out);
+    digits::small(if weight < 0 { 0 } else { digit(0) }, out);
     for index in 1..weight + 1 {
         out.extend_from_slice(&digits::four(digit(index)));
     }

@@ -4,7 +4,7 @@ use super::{Context, Printed, digits, escape};
 use crate::base::{Cursor, Lsn};
 
 #[inline]
-pub(super) fn boolean_word(value: bool, out: &mut Vec<u8>) {
+pub(crate) fn boolean_word(value: bool, out: &mut Vec<u8>) {
     digits::prefix(if value { *b"true " } else { *b"false" }, 5 - usize::from(value), out);
 }
 
@@ -63,7 +63,8 @@ pub(super) fn bits(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed 
 pub(super) fn uuid(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     let bytes = Cursor::new(datum).array::<16>()?;
     let words = bytes.as_chunks().0;
-    let [first, second, third, last] = [0, 1, 2, 3].map(|index| escape::hex_word(words[index]));
+    let word = |index: usize| escape::hex_word(words[index]);
+    let (first, second, third, last) = (word(0), word(1), word(2), word(3));
     let start = out.len();
     out.extend_from_slice(&[b'-'; 36]);
     let text = &mut out[start..start + 36];

@@ -151,6 +151,32 @@ impl BlockHeader {
     }
 }
 
+/// The shape of most records: one block of the main fork, with no image, and a short main data.
+#[derive(Clone, Copy)]
+pub(super) struct SimpleBody<'a> {
+    headers: &'a [u8; 22],
+    pub data: &'a [u8],
+    pub main: &'a [u8],
+}
+
+impl<'a> SimpleBody<'a> {
+    #[inline(always)]
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (headers, rest) = bytes.split_first_chunk::<22>()?;
+        let &[0, flags, low, high, .., XLR_BLOCK_ID_DATA_SHORT, main_len] = headers else { return None };
+        let (data, main) = rest.split_at_checked(u16::from_le_bytes([low, high]).into())?;
+        (flags & (BKPBLOCK_HAS_IMAGE | BKPBLOCK_SAME_REL | BKPBLOCK_FORK_MASK) == 0
+            && main.len() == usize::from(main_len))
+        .then_some(Self { headers, data, main })
+    }
+
+    #[inline(always)]
+    pub fn file(self) -> Locator {
+        let oid = |index: usize| Oid(u32::from_le_bytes(self.headers.as_chunks().0[index]));
+        Locator { tablespace: oid(1), database: oid(2), number: oid(3) }
+    }
+}
+
 impl<'a> Body<'a> {
     #[inline(always)]
     pub(super) fn first_file(bytes: &[u8], major: Major) -> Option<Locator> {
@@ -159,30 +185,20 @@ impl<'a> Body<'a> {
         BlockHeader::parse(&mut data, major).ok()?.file
     }
 
-    /// Nearly every record has a short main data, and at most one block, with no image.
     #[inline(always)]
     pub(super) fn parse(bytes: &'a [u8], major: Major) -> Result<Self, Malformed> {
-        let (headers, blocks_len, main_len) = match *bytes {
-            [XLR_BLOCK_ID_DATA_SHORT, main_len, ..] => (2, 0, main_len),
-            _ => match bytes.first_chunk::<22>() {
-                Some(&[0, flags, low, high, .., XLR_BLOCK_ID_DATA_SHORT, main_len])
-                    if flags & (BKPBLOCK_HAS_IMAGE | BKPBLOCK_SAME_REL) == 0 =>
-                {
-                    (22, usize::from(u16::from_le_bytes([low, high])), main_len)
-                }
-                _ => return Self::parse_any(bytes, major),
-            },
+        let (headers, payload, main) = match (bytes, SimpleBody::parse(bytes)) {
+            ([XLR_BLOCK_ID_DATA_SHORT, len, main @ ..], _) if main.len() == usize::from(*len) => {
+                (&[][..], &[][..], main)
+            }
+            (_, Some(simple)) => (&simple.headers[..], simple.data, simple.main),
+            _ => return Self::parse_any(bytes, major),
         };
-        if bytes.len() != headers + blocks_len + usize::from(main_len) {
-            return Self::parse_any(bytes, major);
-        }
-        let (headers, rest) = bytes.split_at(headers);
-        let (payload, main) = rest.split_at(blocks_len);
         let (origin, top_xid) = (OriginId(0), Xid::INVALID);
         Ok(Self { major, main, origin, top_xid, has_images: false, hides_check_images: false, headers, payload })
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn parse_any(bytes: &'a [u8], major: Major) -> Result<Self, Malformed> {
         let mut data = Cursor::new(bytes);
         let (mut origin, mut top_xid, mut has_images) = (OriginId(0), Xid::INVALID, false);
@@ -248,6 +264,12 @@ impl<'a> Body<'a> {
     #[inline]
     pub fn block(&self, id: u8) -> Option<Block<'a>> {
         self.blocks().find(|block| block.id == id).filter(|block| block.fork == 0)
+    }
+
+    /// False only if the record neither has a page's image nor builds one from nothing.
+    #[inline]
+    pub fn may_renew_pages(&self) -> bool {
+        !matches!(self.headers, [_, flags, ..] if self.headers.len() == 22 && flags & (BKPBLOCK_HAS_IMAGE | BKPBLOCK_WILL_INIT) == 0)
     }
 
     /// The file, number and data of block 0, which is all that a heap record needs of it.

@@ -93,6 +93,19 @@ mod x86 {
         state
     }
 
+    /// Also returns the words that fill no block.
+    #[inline(never)]
+    #[target_feature(enable = "sse4.2,pclmulqdq")]
+    fn append_blocks(mut state: u64, words: &[[u8; 8]]) -> (u64, &[[u8; 8]]) {
+        let (blocks, rest) = words.as_chunks::<BLOCK>();
+        for block in blocks {
+            let carried =
+                _mm_clmulepi64_si128(_mm_cvtsi64_si128(state as i64), _mm_cvtsi64_si128(PAST_BLOCK.into()), 0);
+            state = _mm_crc32_u64(0, _mm_cvtsi128_si64(carried) as u64) ^ append(0, block);
+        }
+        (state, rest)
+    }
+
     /// `body` has at least 8 bytes.
     #[inline]
     #[target_feature(enable = "sse4.2,pclmulqdq")]
@@ -100,13 +113,17 @@ mod x86 {
         let zeros = body.len().wrapping_neg() % 8;
         let first = body.first_chunk().map_or(0, |word| u64::from_le_bytes(*word) << (8 * zeros));
         let mut state = _mm_crc32_u64(BEFORE_ZEROS[zeros].into(), first);
-        let (blocks, rest) = body[8 - zeros..].as_chunks().0.as_chunks::<BLOCK>();
-        for block in blocks {
-            let carried =
-                _mm_clmulepi64_si128(_mm_cvtsi64_si128(state as i64), _mm_cvtsi64_si128(PAST_BLOCK.into()), 0);
-            state = _mm_crc32_u64(0, _mm_cvtsi128_si64(carried) as u64) ^ append(0, block);
+        let mut rest = body[8 - zeros..].as_chunks().0;
+        if rest.len() >= BLOCK {
+            (state, rest) = append_blocks(state, rest);
         }
-        state = append(append(state, rest), header.as_chunks().0);
+        // Halving steps take fewer instructions than a loop.
+        for size in [8, 4, 2, 1] {
+            if let Some(words) = rest.split_off(..size) {
+                state = append(state, words);
+            }
+        }
+        state = append(state, header.as_chunks().0);
         !_mm_crc32_u32(state as u32, u32::from_le_bytes([header[16], header[17], header[18], header[19]]))
     }
 }

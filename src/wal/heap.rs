@@ -2,12 +2,14 @@
 //!
 //! A *tuple* here is `xl_heap_header` followed by the stored tuple from its byte 23 on.
 
-use super::{Body, Locator};
+use super::body::SimpleBody;
+use super::{Body, Content, Locator};
 use crate::base::{Cursor, Malformed, Oid, Xid};
 
 pub(super) const XLOG_HEAP2_NEW_CID: u8 = 0x70;
 const XLOG_HEAP_OPMASK: u8 = 0x70;
 const XLOG_HEAP_INIT_PAGE: u8 = 0x80;
+const XLH_UPDATE_CONTAINS_NEW_TUPLE: u8 = 0x10;
 
 /// `ItemPointerData`: a tuple's place in its file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -167,7 +169,7 @@ impl Update<'_> {
 
     /// Whether the new tuple is logged whole, for logical decoding.
     pub fn is_logical(self) -> bool {
-        self.flags & 0x10 != 0
+        self.flags & XLH_UPDATE_CONTAINS_NEW_TUPLE != 0
     }
 }
 
@@ -181,18 +183,42 @@ pub(crate) struct Truncate<'a> {
 
 const NO_BLOCK: Malformed = Malformed("a heap record refers to no heap page");
 
+/// An insert, or an update within a page, that is logged for decoding with its new tuple and nothing else.
+#[derive(Clone, Copy)]
+pub(crate) struct PlainRow<'a> {
+    pub file: Locator,
+    pub is_update: bool,
+    pub is_toast: bool,
+    pub tuple: &'a [u8],
+}
+
 #[inline(always)]
-pub(super) fn parse<'a>(info: u8, body: &Body<'a>) -> Result<Heap<'a>, Malformed> {
+pub(super) fn parse_plain_row(info: u8, body: SimpleBody<'_>) -> Option<PlainRow<'_>> {
+    let (is_update, is_toast) = match (info & XLOG_HEAP_OPMASK, body.main) {
+        (0x00, &[_, _, flags]) if InsertFlags(flags).is_logical() && !InsertFlags(flags).is_speculative() => {
+            (false, InsertFlags(flags).is_toast())
+        }
+        // The two lowest flags are about the visibility map.
+        (0x20 | 0x40, main) if main.len() == 14 && main[7] & !0x03 == XLH_UPDATE_CONTAINS_NEW_TUPLE => (true, false),
+        _ => return None,
+    };
+    (!body.data.is_empty()).then(|| PlainRow { file: body.file(), is_update, is_toast, tuple: body.data })
+}
+
+#[inline(always)]
+pub(super) fn parse<'a>(info: u8, body: &Body<'a>) -> Result<Content<'a>, Malformed> {
     let (opcode, mut main) = (info & XLOG_HEAP_OPMASK, Cursor::new(body.main));
     if opcode == 0x30 {
-        return parse_truncate(main);
+        return parse_truncate(main).map(Content::Heap);
     }
     let (file, block, data) = body.heap_block().ok_or(NO_BLOCK)?;
-    let (offset, operation) = match opcode {
-        0x00 => (main.u16()?, Operation::Insert(Insert { flags: InsertFlags(main.u8()?), tuple: data })),
+    // Each arm builds the whole result, which spares a copy.
+    let heap = |offset, operation| Ok(Content::Heap(Heap { file, tid: Tid { block, offset }, operation }));
+    match opcode {
+        0x00 => heap(main.u16()?, Operation::Insert(Insert { flags: InsertFlags(main.u8()?), tuple: data })),
         0x10 => {
             let (offset, xmax) = parse_xmax(&mut main)?;
-            (offset, Operation::Delete(Delete { xmax, flags: main.u8()?, old: main.rest() }))
+            heap(offset, Operation::Delete(Delete { xmax, flags: main.u8()?, old: main.rest() }))
         }
         0x20 | 0x40 => {
             let (old_offset, old_xmax) = parse_xmax(&mut main)?;
@@ -205,31 +231,32 @@ pub(super) fn parse<'a>(info: u8, body: &Body<'a>) -> Result<Heap<'a>, Malformed
                 |flag| if flags & flag == 0 || data.is_empty() { Ok(0) } else { data.u16().map(usize::from) };
             let (prefix, suffix) = (shared(0x20)?, shared(0x40)?);
             let (new, old) = (data.rest(), main.rest());
-            (offset, Operation::Update(Update { is_hot, old_tid, old_xmax, new_xmax, flags, prefix, suffix, new, old }))
+            heap(
+                offset,
+                Operation::Update(Update { is_hot, old_tid, old_xmax, new_xmax, flags, prefix, suffix, new, old }),
+            )
         }
-        0x50 => (main.u16()?, Operation::Confirm),
-        0x60 => parse_xmax(&mut main).map(|(offset, xmax)| (offset, Operation::Lock(xmax)))?,
-        _ => (main.u16()?, Operation::Inplace(data)),
-    };
-    Ok(Heap { file, tid: Tid { block, offset }, operation })
+        0x50 => heap(main.u16()?, Operation::Confirm),
+        0x60 => parse_xmax(&mut main).and_then(|(offset, xmax)| heap(offset, Operation::Lock(xmax))),
+        _ => heap(main.u16()?, Operation::Inplace(data)),
+    }
 }
 
-/// `None` for pruning, freezing and the like, which change no row.
+/// Pruning, freezing and the like change no row, and are [`Content::Other`].
 #[inline(always)]
-pub(super) fn parse_heap2<'a>(info: u8, body: &Body<'a>) -> Result<Option<Heap<'a>>, Malformed> {
+pub(super) fn parse_heap2<'a>(info: u8, body: &Body<'a>) -> Result<Content<'a>, Malformed> {
     let (opcode, mut main) = (info & XLOG_HEAP_OPMASK, Cursor::new(body.main));
     if !matches!(opcode, 0x50 | 0x60) {
-        return Ok(None);
+        return Ok(Content::Other);
     }
     let (file, block, data) = body.heap_block().ok_or(NO_BLOCK)?;
-    let (offset, operation) = if opcode == 0x50 {
-        let (flags, _padding, count) = (InsertFlags(main.u8()?), main.u8()?, main.u16()?);
-        let offsets = if info & XLOG_HEAP_INIT_PAGE == 0 { main.items(count.into(), 2)? } else { &[] };
-        (Cursor::new(offsets).u16().unwrap_or(1), Operation::MultiInsert(MultiInsert { flags, count, offsets, data }))
-    } else {
-        parse_xmax(&mut main).map(|(offset, xmax)| (offset, Operation::LockUpdated(xmax)))?
-    };
-    Ok(Some(Heap { file, tid: Tid { block, offset }, operation }))
+    let heap = |offset, operation| Ok(Content::Heap(Heap { file, tid: Tid { block, offset }, operation }));
+    if opcode == 0x60 {
+        return parse_xmax(&mut main).and_then(|(offset, xmax)| heap(offset, Operation::LockUpdated(xmax)));
+    }
+    let (flags, _padding, count) = (InsertFlags(main.u8()?), main.u8()?, main.u16()?);
+    let offsets = if info & XLOG_HEAP_INIT_PAGE == 0 { main.items(count.into(), 2)? } else { &[] };
+    heap(Cursor::new(offsets).u16().unwrap_or(1), Operation::MultiInsert(MultiInsert { flags, count, offsets, data }))
 }
 
 /// Delete, update and lock records all begin with the xmax, the offset and the info bits.

@@ -1,7 +1,8 @@
 //! A record's fixed header (`XLogRecord`), and which typed content it has.
 
+use super::body::SimpleBody;
 use super::{
-    Body, Checkpoint, Fault, Heap, Invalidations, Locator, LogicalMessage, MultiXact, Outcome, RelationMap,
+    Body, Checkpoint, Fault, Heap, Invalidations, Locator, LogicalMessage, MultiXact, Outcome, PlainRow, RelationMap,
     RunningXacts, StorageChange, Verdict, WalLevel, Xids, control, heap,
 };
 use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Xid};
@@ -181,10 +182,27 @@ impl<'a> Record<'a> {
         ((word()?, Xid(word()?)) == (1, self.xid())).then_some((Oid(word()?), Oid(word()?)))
     }
 
-    /// False only if it is too short to hold one, even a compressed one of an empty page.
-    #[inline]
+    /// False only if it is sure to have none.
+    #[inline(always)]
     pub fn may_have_image(self) -> bool {
-        self.bytes.len() > Self::HEADER + 40
+        self.simple_body().is_none()
+    }
+
+    #[inline(always)]
+    fn simple_body(self) -> Option<SimpleBody<'a>> {
+        SimpleBody::parse(self.bytes.get(Self::HEADER..)?)
+    }
+
+    /// What [`Self::content`] would say, sooner, if this is the commonest kind of record.
+    #[inline(always)]
+    pub fn plain_row(self) -> Option<PlainRow<'a>> {
+        heap::parse_plain_row(self.info(), (self.rmgr() == Rmgr::HEAP).then(|| self.simple_body())??)
+    }
+
+    /// A commit or abort, other than of a prepared transaction.
+    #[inline]
+    pub fn is_plain_outcome(self) -> bool {
+        self.rmgr() == Rmgr::XACT && matches!(self.info() & 0x70, 0x00 | 0x20)
     }
 
     /// The file of the first block that the record refers to, without parsing the rest.
@@ -198,13 +216,13 @@ impl<'a> Record<'a> {
         Body::parse(Cursor::at(self.bytes, Self::HEADER)?.rest(), major)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn content(self, body: &Body<'a>) -> Result<Content<'a>, Malformed> {
         let (info, mut main) = (self.info(), Cursor::new(body.main));
         Ok(match (self.rmgr(), info) {
-            (Rmgr::HEAP, _) => Content::Heap(heap::parse(info, body)?),
+            (Rmgr::HEAP, _) => return heap::parse(info, body),
             (Rmgr::HEAP2, heap::XLOG_HEAP2_NEW_CID) => Content::NewCid,
-            (Rmgr::HEAP2, _) => heap::parse_heap2(info, body)?.map_or(Content::Other, Content::Heap),
+            (Rmgr::HEAP2, _) => return heap::parse_heap2(info, body),
             (Rmgr::XACT, _) => match info & 0x70 {
                 0x10 => Content::Outcome(Outcome::parse_prepare(body)?),
                 opcode @ ..=0x40 => {

@@ -15,16 +15,16 @@ use crate::pgwire::{Connection, Parameter};
 /// made and read in this session, so its settings cancel out.
 const QUERY: &str = "
     SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 3; SET LOCAL DateStyle = ISO;
-    WITH RECURSIVE base (attrelid, attnum, typid) AS (
-        SELECT attrelid, attnum, atttypid FROM pg_attribute WHERE atthasmissing AND NOT attisdropped
+    WITH RECURSIVE base (domain, typid) AS (
+        SELECT oid, typbasetype FROM pg_type WHERE typtype = 'd'
         UNION ALL
-        SELECT attrelid, attnum, typbasetype FROM base JOIN pg_type ON oid = typid WHERE typtype = 'd')
+        SELECT domain, typbasetype FROM base JOIN pg_type ON oid = typid WHERE typtype = 'd')
     SELECT attrelid, attnum, t.oid, t.typbyval, t.typlen, binary_ok,
            CASE WHEN binary_ok THEN array_send(attmissingval)
                 ELSE convert_to(array_to_string(attmissingval, ''), 'SQL_ASCII') END
-    FROM base JOIN pg_attribute USING (attrelid, attnum) JOIN pg_type t ON t.oid = typid,
+    FROM pg_attribute LEFT JOIN base ON domain = atttypid JOIN pg_type t ON t.oid = coalesce(typid, atttypid),
          LATERAL (SELECT t.typsend <> 0 AND t.typtype IN ('b', 'e') AND t.typelem = 0) _ (binary_ok)
-    WHERE t.typtype <> 'd' AND attmissingval IS NOT NULL";
+    WHERE atthasmissing AND NOT attisdropped AND t.typtype <> 'd' AND attmissingval IS NOT NULL AND attnum > 0";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Value {
@@ -36,15 +36,18 @@ struct Value {
 }
 
 pub(super) fn fetch(connection: &mut Connection, rows: &mut [(Row, Xid)]) -> Result<(), CatalogError> {
-    let mut attributes = rows
+    let attributes: Vec<_> = rows
         .iter_mut()
         .filter_map(|(row, _)| if let Row::Attribute(attribute) = row { Some(attribute) } else { None })
         .filter(|attribute| attribute.atthasmissing)
-        .peekable();
-    if attributes.peek().is_none() {
+        .collect();
+    if attributes.is_empty() {
         return Ok(());
     }
-    let values: Map<_, _> = connection.query(QUERY)?.iter().filter_map(read).collect();
+    // Naming the tables spares the server another scan of the largest catalog.
+    let tables: Vec<_> = attributes.iter().map(|attribute| attribute.attrelid.to_string()).collect();
+    let query = format!("{QUERY} AND attrelid = ANY ('{{{}}}')", tables.join(","));
+    let values: Map<_, _> = connection.query(&query)?.iter().filter_map(read).collect();
     let mut elements: Map<&Value, Option<Vec<u8>>> = Map::default();
     for attribute in attributes {
         let Some(value) = values.get(&(attribute.attrelid, attribute.attnum)) else { continue };

@@ -7,6 +7,8 @@ mod server;
 
 pub(crate) use pgdata::visibility::{CommitLog, Judge, Verdicts, is_alive};
 
+pub(crate) use server::Fetched;
+
 use super::layout::Layouts;
 use super::rewind::{Change, Findings};
 use super::rows::{Attribute, CatalogRow, Class, Database, Group, Key, Kind, Row};
@@ -102,10 +104,10 @@ impl Seed {
     /// The relations whose names, files or parents the history changes; `None` if it renames a schema.
     pub fn moved_relations(&self) -> Option<Set<Oid>> {
         let mut moved = Set::default();
-        for change in self.changes.iter().filter(|change| change.old != change.new) {
-            match change.key().map(|key| key.group) {
-                Some(Group(Kind::Class | Kind::Inherits, oid)) => _ = moved.insert(oid),
-                Some(Group(Kind::Namespace, _)) if change.old.is_some() && change.new.is_some() => return None,
+        for change in self.changes.iter().filter(|change| change.makes_a_difference()) {
+            match change.key.group {
+                Group(Kind::Class | Kind::Inherits, oid) => _ = moved.insert(oid),
+                Group(Kind::Namespace, _) if change.old.is_some() && change.new.is_some() => return None,
                 _ => {}
             }
         }
@@ -124,8 +126,11 @@ impl Seed {
 
     /// Takes in the changes found in the log. They are complete from `since` on.
     pub fn learn(&mut self, findings: Findings, since: Lsn) {
-        self.changes.extend(findings.changes);
-        self.changes.sort_by_key(|change| change.commit);
+        let earlier = std::mem::replace(&mut self.changes, findings.changes);
+        self.changes.splice(..0, earlier);
+        if !self.changes.is_sorted_by_key(|change| change.commit) {
+            self.changes.sort_by_key(|change| change.commit);
+        }
         if let Some(barrier) = findings.barrier.filter(|barrier| barrier.end <= since) {
             // What came before may have been overwritten by it, and the rows reflect all that anyway.
             self.changes.retain(|change| change.commit >= barrier.end);
@@ -144,10 +149,11 @@ impl Seed {
     /// Turns the history into the state at `lsn` of each row that it touches.
     fn take_changed(&mut self, lsn: Lsn) -> Map<Key, Option<Row>> {
         // A row that the log shows changing is known from the log alone, whether or not the seed saw the change.
-        let mut known = Map::default();
-        let (mut before, mut after): (Vec<_>, Vec<_>) = self.changes.drain(..).partition(|change| change.commit < lsn);
-        known.extend(before.drain(..).filter_map(|change| Some((change.key()?, change.new))));
-        known.extend(after.drain(..).rev().filter_map(|change| Some((change.key()?, change.old))));
+        let (mut known, after) = (Map::default(), self.changes.partition_point(|change| change.commit < lsn));
+        known.reserve(self.changes.len());
+        let mut changes = std::mem::take(&mut self.changes).into_iter();
+        known.extend(changes.by_ref().take(after).map(|change| (change.key, change.new)));
+        known.extend(changes.rev().map(|change| (change.key, change.old)));
         known
     }
 

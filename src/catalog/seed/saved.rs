@@ -182,8 +182,11 @@ impl<'a> Decoder<'a> {
             Ok((kind, this.list(|this| this.cell().map(index))?))
         })?;
         let rows = self.list(|this| Ok((this.row()?.ok_or(Malformed("a row is missing"))?, this.xid()?)))?;
-        let changes =
-            self.list(|this| Ok(Change { commit: Lsn(this.data.u64()?), old: this.row()?, new: this.row()? }))?;
+        let changes = self.list(|this| {
+            let (commit, old, new) = (Lsn(this.data.u64()?), this.row()?, this.row()?);
+            let key = old.as_ref().or(new.as_ref()).map(Row::key).ok_or(Malformed("a change has no row"))?;
+            Ok(Change { commit, key, old, new })
+        })?;
         let mut seed = Seed {
             origin,
             system_id,

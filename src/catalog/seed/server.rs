@@ -46,13 +46,21 @@ impl Seed {
 
     /// `first` is run at the start of the transaction, and can choose its snapshot.
     pub fn from_server_after(server: &ConnInfo, first: &str) -> Result<Self, CatalogError> {
+        let (mut seed, rows) = Self::outline_from_server(server, first)?;
+        seed.complete(rows.fetch()?);
+        Ok(seed)
+    }
+
+    /// A seed with all that a survey needs, whose only rows are those about the catalogs and the databases.
+    pub fn outline_from_server(server: &ConnInfo, first: &str) -> Result<(Self, Unfetched), CatalogError> {
         let origin = format!("the server ({server})");
         let malformed = |Malformed(what)| CatalogError::Unreadable { origin: origin.clone(), what };
         let mut connection = Connection::open(server)?;
 
         let oids = Kind::ALL.iter().map(|kind| kind.oid().to_string()).collect::<Vec<_>>().join(",");
+        let is_followed = format!("attrelid = ANY ('{{{oids}}}') AND attnum > 0");
         let answer = connection.query(&format!(
-            "{BEGIN} {first} {FACTS}; SELECT attrelid, attname FROM pg_attribute WHERE attrelid = ANY ('{{{oids}}}') AND attnum > 0"
+            "{BEGIN} {first} {FACTS}; SELECT attrelid, attname FROM pg_attribute WHERE {is_followed}"
         ))?;
         let (facts, columns) = answer.split_first().ok_or(UNEXPECTED).map_err(malformed)?;
         let (mut seed, mut flush) = read_facts(facts, &origin).map_err(malformed)?;
@@ -63,36 +71,72 @@ impl Seed {
         let has = |kind: Kind, name: &str| {
             columns.iter().any(|row| row[1].as_deref() == Some(name.as_bytes()) && parsed(row, 0) == Ok(kind.oid().0))
         };
-        let kinds: Vec<Kind> = Kind::ALL.iter().copied().filter(|&kind| has(kind, kind.columns()[0].0)).collect();
-        let mut sql: String = kinds.iter().map(|&kind| copy_statement(kind, |name| has(kind, name))).collect();
-        sql.push_str("COPY (SELECT relisshared, oid, pg_relation_filenode(oid) FROM pg_class WHERE relfilenode = 0 AND relkind IN ('r', 't')) TO STDOUT (FORMAT binary)");
-        let tables = connection.copy_out(&sql)?;
-        seed.read_tables(&kinds, &tables).map_err(malformed)?;
-        missing::fetch(&mut connection, &mut seed.rows)?;
-        connection.query("ROLLBACK")?;
+        let copy = |kind, condition: &str| copy_statement(kind, |name| has(kind, name), condition);
+        let is_builtin = format!("oid < {}", Oid::FIRST_NORMAL);
+        let outline = [(Kind::Class, &*is_builtin), (Kind::Attribute, &is_followed), (Kind::Database, "true")];
+        let mut sql: String = outline.iter().map(|&(kind, condition)| copy(kind, condition)).collect();
+        sql.push_str(&format!("COPY (SELECT relisshared, oid, pg_relation_filenode(oid) FROM pg_class WHERE {is_builtin} AND relfilenode = 0 AND relkind IN ('r', 't')) TO STDOUT (FORMAT binary)"));
+        let mut tables = connection.copy_out(&sql)?;
+        seed.read_mappings(&tables.pop().unwrap_or_default()).map_err(malformed)?;
+        seed.rows = read_rows(&outline.map(|(kind, _)| kind), &tables).map_err(malformed)?;
+        seed.notice_own_files();
 
         flush.await_async_commits(&mut connection)?;
         (seed.lsn, seed.since) = (flush.sound_end(), flush.sound_end());
-        Ok(seed)
+        let kinds: Vec<Kind> = Kind::ALL.iter().copied().filter(|&kind| has(kind, kind.columns()[0].0)).collect();
+        let sql =
+            kinds.iter().map(|&kind| copy(kind, if kind == Kind::Attribute { "attnum > 0" } else { "true" })).collect();
+        Ok((seed, Unfetched { connection, origin, kinds, sql }))
     }
 
-    fn read_tables(&mut self, kinds: &[Kind], tables: &[Vec<u8>]) -> Result<(), Malformed> {
-        let (mapped, tables) =
-            tables.split_last().filter(|(_, tables)| tables.len() == kinds.len()).ok_or(UNEXPECTED)?;
-        for (&kind, table) in kinds.iter().zip(tables) {
-            let mut copy = BinaryCopy::new(table)?;
-            while copy.next_row()? {
-                self.rows.push((Row::read(kind, |_| copy.cell())?, Xid(Oid::from_cell(copy.cell()?)?.0)));
-            }
-        }
-        let mut copy = BinaryCopy::new(mapped)?;
+    /// Gives an outline its rows.
+    pub fn complete(&mut self, Fetched(rows): Fetched) {
+        self.rows = rows;
+    }
+
+    fn read_mappings(&mut self, table: &[u8]) -> Result<(), Malformed> {
+        let mut copy = BinaryCopy::new(table)?;
         while copy.next_row()? {
             let (shared, relation) = (bool::from_cell(copy.cell()?)?, Oid::from_cell(copy.cell()?)?);
             self.files.notice_mapping(shared, relation, Oid::from_cell(copy.cell()?)?);
         }
-        self.notice_own_files();
         Ok(())
     }
+}
+
+/// The rows that an outline lacks, and the open transaction that sees them.
+pub(crate) struct Unfetched {
+    connection: Connection,
+    origin: String,
+    kinds: Vec<Kind>,
+    sql: String,
+}
+
+pub(crate) struct Fetched(Vec<(Row, Xid)>);
+
+impl Unfetched {
+    pub fn fetch(self) -> Result<Fetched, CatalogError> {
+        let Self { mut connection, origin, kinds, sql } = self;
+        let rows = read_rows(&kinds, &connection.copy_out(&sql)?);
+        let mut rows = rows.map_err(|Malformed(what)| CatalogError::Unreadable { origin, what })?;
+        missing::fetch(&mut connection, &mut rows)?;
+        connection.query("ROLLBACK")?;
+        Ok(Fetched(rows))
+    }
+}
+
+fn read_rows(kinds: &[Kind], tables: &[Vec<u8>]) -> Result<Vec<(Row, Xid)>, Malformed> {
+    if tables.len() != kinds.len() {
+        return Err(UNEXPECTED);
+    }
+    let mut rows = Vec::new();
+    for (&kind, table) in kinds.iter().zip(tables) {
+        let mut copy = BinaryCopy::new(table)?;
+        while copy.next_row()? {
+            rows.push((Row::read(kind, |_| copy.cell())?, Xid(Oid::from_cell(copy.cell()?)?.0)));
+        }
+    }
+    Ok(rows)
 }
 
 fn read_facts(row: &TextRow, origin: &str) -> Result<(Seed, Flush), Malformed> {
@@ -131,7 +175,7 @@ fn read_facts(row: &TextRow, origin: &str) -> Result<(Seed, Flush), Malformed> {
 }
 
 /// Selects the kept columns, then `xmin`.
-fn copy_statement(kind: Kind, has: impl Fn(&str) -> bool) -> String {
+fn copy_statement(kind: Kind, has: impl Fn(&str) -> bool, condition: &str) -> String {
     let mut columns = String::new();
     for &(name, cast) in kind.columns() {
         let [internal, c] = Proc::C_LANGUAGES;
@@ -145,10 +189,9 @@ fn copy_statement(kind: Kind, has: impl Fn(&str) -> bool) -> String {
     let rest = match kind {
         // Only superusers may read pg_authid itself.
         Kind::Role => "'2'::xid FROM pg_roles".to_owned(),
-        Kind::Attribute => "xmin FROM pg_attribute WHERE attnum > 0".to_owned(),
         _ => format!("xmin FROM {}", kind.name()),
     };
-    format!("COPY (SELECT {columns}{rest}) TO STDOUT (FORMAT binary);")
+    format!("COPY (SELECT {columns}{rest} WHERE {condition}) TO STDOUT (FORMAT binary);")
 }
 
 /// How much of the WAL that was inserted when the snapshot was taken is on disk.

@@ -72,10 +72,24 @@ struct SurveySieve {
     files: Files,
     major: Major,
     from: Lsn,
+    /// The anchor's.
+    next_xid: Xid,
+    /// The seed's.
+    since: Lsn,
 }
 
 impl Sift for SurveySieve {
-    type Digest = ();
+    /// Whether all of the records only end transactions that began after the anchor, within the range and before the seed.
+    type Digest = bool;
+
+    fn digest<'a>(&self, mut records: impl Iterator<Item = Record<'a>>, is_routine: &mut bool) {
+        *is_routine = records.all(|record| {
+            record.is_plain_outcome()
+                && !record.xid().precedes(self.next_xid)
+                && self.from <= record.lsn
+                && record.end < self.since
+        });
+    }
 
     #[inline(always)]
     fn keeps(&self, record: Record<'_>) -> bool {
@@ -109,7 +123,13 @@ impl Survey {
         };
         let until = to.max(seed.since);
         let mut progress = Progress::new(options, Phase::Planning, anchor.lsn..until.min(source.upper_bound()));
-        let sieve = Arc::new(SurveySieve { files: seed.files.clone(), major: seed.major, from });
+        let sieve = Arc::new(SurveySieve {
+            files: seed.files.clone(),
+            major: seed.major,
+            from,
+            next_xid: anchor.next_xid,
+            since: seed.since,
+        });
         let mut reader = Reader::sifting(source, pool, anchor.lsn, until, Arc::clone(&sieve));
         let mut gap = surveyor.read(&mut reader, &mut progress)?;
         reader.require(if to == Lsn::MAX { from } else { to })?;
@@ -216,11 +236,26 @@ impl Surveyor<'_> {
         reader: &mut Reader<'_, SurveySieve>,
         progress: &mut Progress<'_>,
     ) -> Result<Option<Lsn>, WalError> {
-        let read = reader.for_each(|record, body, content| {
-            progress.at(record.lsn);
-            self.collector.observe(record, body, content);
-            Ok(self.observe(record, content))
-        });
+        let mut step = || {
+            let is_idle = self.open.is_empty() && self.level.is_some() && self.collector.is_idle();
+            if is_idle && self.first_change < self.seed.since {
+                // A chunk's last record is shown all the same, for the sake of progress.
+                reader.take_digested(|is_routine, ahead| {
+                    Ok::<_, WalError>(if *is_routine { ahead.len() - 1 } else { 0 })
+                })?;
+            }
+            reader.show_next(|record, body, content| {
+                progress.at(record.lsn);
+                self.collector.observe(record, body, content);
+                Ok(self.observe(record, content))
+            })
+        };
+        let read = loop {
+            match step() {
+                Ok(ControlFlow::Continue(())) => {}
+                ended => break ended.map(drop),
+            }
+        };
         // Past the range, the log is read only for the catalog's sake.
         let is_cut_short =
             match read {

@@ -7,7 +7,7 @@ use crate::catalog::rows::Type;
 use crate::catalog::{Column, Relation, View};
 use crate::format::{Printed, integer};
 use crate::rows::{Datum, PrintError, Row, RowChange};
-use crate::types::{Context, Session, escape, type_name};
+use crate::types::{Context, Form, Session, escape, type_name};
 
 /// It goes by the column's own type, so a domain over an integer is a string.
 #[derive(Clone, Copy)]
@@ -19,6 +19,8 @@ pub(super) enum Literal {
     Bytes,
     /// A string with nothing to escape.
     Plain,
+    /// A string whose text is its datum.
+    Stored,
     Text,
 }
 
@@ -29,7 +31,7 @@ impl Literal {
         match self {
             Self::Integer => datum.text(out)?,
             Self::Number => {
-                datum.text(out)?;
+                datum.other_text(out)?;
                 // JSON has no NaN and no infinities.
                 if !out.last().is_some_and(u8::is_ascii_digit) {
                     out.truncate(start);
@@ -37,13 +39,13 @@ impl Literal {
                 }
             }
             Self::Boolean => out.extend_from_slice(if datum.stored() == [0] { b"false" } else { b"true" }),
-            Self::Text if let Some(text) = datum.as_text() => escape::json_quoted(text, out),
+            Self::Stored => escape::json_quoted(datum.stored(), out),
             Self::Bytes | Self::Plain | Self::Text => {
                 out.push(b'"');
                 if let Self::Bytes = self {
                     escape::hex(datum.stored(), out)
                 } else {
-                    datum.text(out)?
+                    datum.other_text(out)?
                 }
                 if let Self::Text = self {
                     escape::json(out, start + 1);
@@ -102,6 +104,7 @@ impl Description {
             16 => Literal::Boolean,
             17 => Literal::Bytes,
             _ if column.data_type.is_plain() => Literal::Plain,
+            _ if column.data_type.form() == Form::Text => Literal::Stored,
             _ => Literal::Text,
         };
         let has_default = options.default && column.attribute.atthasdef && !column.is_generated();
