@@ -3,12 +3,14 @@
 mod compression;
 mod cursor;
 mod numbers;
+mod pen;
 mod pglz;
 mod pool;
 
 pub(crate) use compression::Compression;
 pub(crate) use cursor::{Cursor, Malformed};
 pub use numbers::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
+pub(crate) use pen::{Out, Pen};
 pub(crate) use pool::{Pool, Task, drop_elsewhere, with_deep_stack};
 
 /// A hash map for keys that PostgreSQL made, where speed matters more than resistance to chosen keys.

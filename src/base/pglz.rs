@@ -3,7 +3,7 @@
 //! A control byte says of the next eight items, lowest bit first, which are literal bytes and which are matches. Where
 //! there is room, both are copied in blocks of a fixed size, and what is copied too much is overwritten by what follows.
 
-const BLOCK: usize = 64;
+const BLOCK: usize = 32;
 
 /// Fills exactly `raw` from all of `packed`.
 pub(super) fn decompress(mut packed: &[u8], raw: &mut [u8]) -> Option<()> {

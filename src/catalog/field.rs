@@ -43,12 +43,6 @@ pub(crate) trait Field: Default {
         }
     }
 
-    /// The default, unless it is a number.
-    #[inline(always)]
-    fn from_number(padded: [u8; 4]) -> Self {
-        if Self::IS_NUMBER { Self::from_datum(&padded).unwrap_or_default() } else { Self::default() }
-    }
-
     fn as_var(&mut self) -> Option<&mut Var> {
         None
     }

@@ -1,8 +1,8 @@
 //! Where the kept columns lie in each catalog's tuples.
 
 use super::field::Cell;
-use super::rows::{Attribute, Class, Key, Kind, Row};
-use crate::base::Malformed;
+use super::rows::{Attribute, Class, Group, Key, Kind, Row};
+use crate::base::{Cursor, Malformed, Oid};
 use crate::tuple::{Deformer, Storage, Stored, Tuple};
 
 /// Where a kept column is.
@@ -16,31 +16,34 @@ enum Place {
     Later(usize),
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 struct Layout {
     columns: Vec<Storage>,
     /// For each of [`Kind::columns`].
     places: Vec<Place>,
-    /// Where the last of the fixed places ends.
-    fixed_len: usize,
+    /// Those of a [`Key`]'s group and member.
+    key: [Place; 2],
 }
 
 impl Layout {
     fn new(kind: Kind, attributes: &[&Attribute]) -> Self {
-        let mut layout = Self { columns: Vec::new(), places: vec![Place::Absent; kind.columns().len()], fixed_len: 0 };
+        let mut layout =
+            Self { columns: Vec::new(), places: vec![Place::Absent; kind.columns().len()], key: [Place::Absent; 2] };
         let mut end = Some(0);
         for attribute in attributes.iter().filter(|attribute| attribute.attrelid == kind.oid()) {
             let storage = Storage::new(attribute.attlen, attribute.attalign);
             let start = end.filter(|_| attribute.attnotnull && storage.len > 0).map(|end| storage.aligned(end));
             end = start.map(|start| start + storage.len as usize);
-            if let Some(kept) = kind.columns().iter().position(|(name, _)| name.as_bytes() == &*attribute.attname) {
-                layout.fixed_len = end.unwrap_or(layout.fixed_len);
+            if let Some(kept) = kind.column(&attribute.attname) {
                 layout.places[kept] = start
                     .zip(end)
                     .map_or(Place::Later(layout.columns.len()), |(start, end)| Place::Fixed { start, end });
             }
             layout.columns.push(storage);
         }
+        layout.key = kind
+            .key_columns()
+            .map(|name| kind.column(name.as_bytes()).map_or(Place::Absent, |index| layout.places[index]));
         layout
     }
 
@@ -55,14 +58,16 @@ impl Layout {
         }
     }
 
-    /// As [`Self::cell`] for a number at a fixed place, as keys are. It cannot fail, so what is not used is not read.
+    /// A part of the key, which is a number at a fixed place, or else 0.
     #[inline(always)]
-    fn key_cell(&self, index: usize, data: &[u8]) -> [u8; 4] {
-        let Some(&Place::Fixed { start, end }) = self.places.get(index) else { return [0; 4] };
-        match data.get(start..end) {
-            Some(&[a, b, c, d]) => [a, b, c, d],
-            Some(&[a, b]) => [a, b, 0, 0],
-            _ => [0; 4],
+    fn key_part(place: Place, data: &[u8]) -> Result<u32, Malformed> {
+        match place {
+            Place::Fixed { start, end } if end - start == 2 => {
+                Cursor::at(data, start)?.i16().map(|number| number as u32)
+            }
+            Place::Fixed { start, .. } => Cursor::at(data, start)?.u32(),
+            Place::Absent => Ok(0),
+            Place::Later(_) => Err(Malformed("a catalog's key may be null")),
         }
     }
 
@@ -102,14 +107,8 @@ impl Layouts {
     #[inline]
     pub(super) fn open<'a>(&'a self, kind: Kind, tuple: Tuple<'a>) -> Result<Option<Unread<'a>>, Malformed> {
         let (layout, (_, data)) = (&self.0[kind as usize], tuple.split()?);
-        if data.len() < layout.fixed_len {
-            return Err(Malformed::SHORT);
-        }
-        let key = Row::read_key(
-            kind,
-            #[inline(always)]
-            |index| layout.key_cell(index, data),
-        );
+        let (group, member) = (Layout::key_part(layout.key[0], data)?, Layout::key_part(layout.key[1], data)?);
+        let key = Key { group: Group(kind, Oid(group)), member };
         let is_system_column = kind == Kind::Attribute && key.member.cast_signed() < 1;
         Ok((!is_system_column).then_some(Unread { key, layout, tuple }))
     }

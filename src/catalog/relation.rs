@@ -82,7 +82,7 @@ impl Relation {
         for attribute in attributes.into_iter().filter(|attribute| !attribute.attisdropped) {
             let data_type = match types.get(&attribute.atttypid) {
                 Some(known) => Arc::clone(known),
-                None => Arc::new(Type::resolve(attribute.atttypid, view, session)?),
+                None => Type::shared(attribute.atttypid, view, session)?,
             };
             types.insert(attribute.atttypid, Arc::clone(&data_type));
             columns.push(Column {

@@ -24,8 +24,26 @@ pub(crate) trait CatalogRow {
     fn of(row: &Row) -> Option<&Self>;
 }
 
+/// A part of a [`Key`].
+trait KeyPart {
+    fn part(self) -> u32;
+}
+
+impl KeyPart for Oid {
+    fn part(self) -> u32 {
+        self.0
+    }
+}
+
+impl KeyPart for i16 {
+    fn part(self) -> u32 {
+        self as u32
+    }
+}
+
+/// Each catalog's name and OID, the columns that make its keys' group and member, and the columns that are kept.
 macro_rules! catalogs {
-    ($($kind:ident = $name:literal $oid:literal, |$row:pat_param| ($group:expr, $member:expr) { $($field:ident: $type:ty),* $(,)? })*) => {
+    ($($kind:ident = $name:literal $oid:literal, ($($group:ident)?; $($member:ident)?) { $($field:ident: $type:ty),* $(,)? })*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub(crate) enum Kind { $($kind),* }
 
@@ -38,6 +56,11 @@ macro_rules! catalogs {
 
             pub fn oid(self) -> Oid {
                 match self { $(Self::$kind => Oid($oid)),* }
+            }
+
+            /// The names of the columns that make a [`Key`]; empty for a part that is 0.
+            pub fn key_columns(self) -> [&'static str; 2] {
+                match self { $(Self::$kind => [stringify!($($group)?), stringify!($($member)?)]),* }
             }
 
             /// The kept columns, each with its [`Field::CAST`].
@@ -54,13 +77,6 @@ macro_rules! catalogs {
             #[inline(always)]
             pub fn read<'a>(kind: Kind, cell: impl FnMut(usize) -> Result<Cell<'a>, Malformed>) -> Result<Self, Malformed> {
                 Ok(match kind { $(Kind::$kind => Self::$kind(Box::new($kind::read(true, cell)?))),* })
-            }
-
-            /// The same for just the key. `number` gives a column's stored bytes, padded with zeros.
-            #[inline(always)]
-            pub fn read_key(kind: Kind, number: impl Fn(usize) -> [u8; 4]) -> Key {
-                let mut indexes = 0..;
-                match kind { $(Kind::$kind => $kind { $($field: <$type>::from_number(number(indexes.next().unwrap_or_default()))),* }.key()),* }
             }
 
             /// Gives each of [`Kind::columns`] in its portable form.
@@ -96,8 +112,7 @@ macro_rules! catalogs {
 
                 #[inline(always)]
                 fn key(&self) -> Key {
-                    let $row = self;
-                    Key { group: Group(Kind::$kind, $group), member: $member }
+                    Key { group: Group(Kind::$kind, Oid(0 $(| self.$group.part())?)), member: 0 $(| self.$member.part())? }
                 }
             }
 
@@ -113,55 +128,60 @@ macro_rules! catalogs {
 }
 
 catalogs! {
-    Class = "pg_class" 1259, |row| (row.oid, 0) {
+    Class = "pg_class" 1259, (oid;) {
         oid: Oid, relname: Name, relnamespace: Oid, relfilenode: Oid, reltablespace: Oid, reltoastrelid: Oid,
         relpersistence: u8, relkind: u8, relreplident: u8, relispartition: bool, relrewrite: Oid,
     }
-    Attribute = "pg_attribute" 1249, |row| (row.attrelid, row.attnum as u32) {
+    Attribute = "pg_attribute" 1249, (attrelid; attnum) {
         attrelid: Oid, attname: Name, atttypid: Oid, attlen: i16, attnum: i16, atttypmod: i32, attalign: u8,
         attnotnull: bool, atthasdef: bool, atthasmissing: bool, attidentity: u8, attgenerated: u8, attisdropped: bool,
         attcollation: Oid, attmissingval: Var,
     }
-    Type = "pg_type" 1247, |row| (row.oid, 0) {
+    Type = "pg_type" 1247, (oid;) {
         oid: Oid, typname: Name, typnamespace: Oid, typlen: i16, typbyval: bool, typtype: u8, typdelim: u8, typrelid: Oid,
         typelem: Oid, typoutput: Oid, typsend: Oid, typmodout: Oid, typalign: u8, typstorage: u8, typbasetype: Oid,
         typtypmod: i32,
     }
-    Namespace = "pg_namespace" 2615, |row| (row.oid, 0) { oid: Oid, nspname: Name }
-    Index = "pg_index" 2610, |row| (row.indrelid, row.indexrelid.0) {
+    Namespace = "pg_namespace" 2615, (oid;) { oid: Oid, nspname: Name }
+    Index = "pg_index" 2610, (indrelid; indexrelid) {
         indexrelid: Oid, indrelid: Oid, indnkeyatts: i16, indisunique: bool, indisprimary: bool, indimmediate: bool,
         indisvalid: bool, indisreplident: bool, indkey: Vec<i16>, indisexclusion: bool, indpred: Var,
     }
-    Inherits = "pg_inherits" 2611, |row| (row.inhrelid, row.inhparent.0) { inhrelid: Oid, inhparent: Oid, inhdetachpending: bool }
-    Enum = "pg_enum" 3501, |row| (row.enumtypid, row.oid.0) { oid: Oid, enumtypid: Oid, enumlabel: Name }
-    Range = "pg_range" 3541, |row| (row.rngtypid, 0) { rngtypid: Oid, rngsubtype: Oid, rngmultitypid: Oid }
-    Proc = "pg_proc" 1255, |row| (row.oid, 0) {
+    Inherits = "pg_inherits" 2611, (inhrelid; inhparent) { inhrelid: Oid, inhparent: Oid, inhdetachpending: bool }
+    Enum = "pg_enum" 3501, (enumtypid; oid) { oid: Oid, enumtypid: Oid, enumlabel: Name }
+    Range = "pg_range" 3541, (rngtypid;) { rngtypid: Oid, rngsubtype: Oid, rngmultitypid: Oid }
+    Proc = "pg_proc" 1255, (oid;) {
         oid: Oid, proname: Name, pronamespace: Oid, prolang: Oid, proargtypes: Vec<Oid>, prosrc: Var,
     }
-    Operator = "pg_operator" 2617, |row| (row.oid, 0) { oid: Oid, oprname: Name, oprnamespace: Oid, oprleft: Oid, oprright: Oid }
-    Collation = "pg_collation" 3456, |row| (row.oid, 0) {
+    Operator = "pg_operator" 2617, (oid;) { oid: Oid, oprname: Name, oprnamespace: Oid, oprleft: Oid, oprright: Oid }
+    Collation = "pg_collation" 3456, (oid;) {
         oid: Oid, collname: Name, collnamespace: Oid, collisdeterministic: bool, collencoding: i32,
     }
-    TsConfig = "pg_ts_config" 3602, |row| (row.oid, 0) { oid: Oid, cfgname: Name, cfgnamespace: Oid }
-    TsDict = "pg_ts_dict" 3600, |row| (row.oid, 0) { oid: Oid, dictname: Name, dictnamespace: Oid }
-    Publication = "pg_publication" 6104, |row| (Oid::INVALID, row.oid.0) {
+    TsConfig = "pg_ts_config" 3602, (oid;) { oid: Oid, cfgname: Name, cfgnamespace: Oid }
+    TsDict = "pg_ts_dict" 3600, (oid;) { oid: Oid, dictname: Name, dictnamespace: Oid }
+    Publication = "pg_publication" 6104, (; oid) {
         oid: Oid, pubname: Name, puballtables: bool, pubinsert: bool, pubupdate: bool, pubdelete: bool, pubtruncate: bool,
         pubviaroot: bool, pubgencols: u8,
     }
-    PublicationRel = "pg_publication_rel" 6106, |row| (row.prrelid, row.prpubid.0) {
+    PublicationRel = "pg_publication_rel" 6106, (prrelid; prpubid) {
         prpubid: Oid, prrelid: Oid, prqual: Var, prattrs: Vec<i16>,
     }
-    PublicationNamespace = "pg_publication_namespace" 6237, |row| (row.pnnspid, row.pnpubid.0) { pnpubid: Oid, pnnspid: Oid }
-    AttrDefault = "pg_attrdef" 2604, |row| (row.adrelid, row.adnum as u32) { adrelid: Oid, adnum: i16, adbin: Var }
-    Role = "pg_authid" 1260, |row| (row.oid, 0) { oid: Oid, rolname: Name }
-    Database = "pg_database" 1262, |row| (row.oid, 0) {
+    PublicationNamespace = "pg_publication_namespace" 6237, (pnnspid; pnpubid) { pnpubid: Oid, pnnspid: Oid }
+    AttrDefault = "pg_attrdef" 2604, (adrelid; adnum) { adrelid: Oid, adnum: i16, adbin: Var }
+    Role = "pg_authid" 1260, (oid;) { oid: Oid, rolname: Name }
+    Database = "pg_database" 1262, (oid;) {
         oid: Oid, datname: Name, encoding: i32, datlocprovider: u8, dattablespace: Oid, datcollate: Name, datctype: Name,
         daticulocale: Name, datlocale: Name,
     }
-    Origin = "pg_replication_origin" 6000, |row| (row.roident, 0) { roident: Oid, roname: Var }
+    Origin = "pg_replication_origin" 6000, (roident;) { roident: Oid, roname: Var }
 }
 
 impl Kind {
+    /// The index in [`Self::columns`] of the one with that name.
+    pub fn column(self, name: &[u8]) -> Option<usize> {
+        self.columns().iter().position(|(own, _)| own.as_bytes() == name)
+    }
+
     pub fn is_shared(self) -> bool {
         matches!(self, Self::Role | Self::Database | Self::Origin)
     }

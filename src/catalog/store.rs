@@ -247,7 +247,10 @@ impl Store {
                 continue;
             }
             if let Some(candidates) = self.aliases.get_mut(&alias) {
-                candidates.retain(|oid| *oid != group.1);
+                // The oldest come first, and are the first to go.
+                if let Some(at) = candidates.iter().position(|&oid| oid == group.1) {
+                    candidates.remove(at);
+                }
                 if candidates.is_empty() {
                     self.aliases.remove(&alias);
                 }

@@ -136,7 +136,12 @@ impl<'a> View<'a> {
     }
 
     fn symbol(&self, function: Oid) -> Vec<u8> {
-        self.get::<Proc>(function).and_then(|function| function.prosrc.datum()).unwrap_or_default().to_vec()
+        (function != Oid::INVALID)
+            .then(|| self.get::<Proc>(function))
+            .flatten()
+            .and_then(|function| function.prosrc.datum())
+            .unwrap_or_default()
+            .to_vec()
     }
 }
 

@@ -123,9 +123,14 @@ impl Sift for RunMaker {
                     add_plain(record, row, self.counts_only, &mut run, runs);
                     true
                 }
-                Some(row) if self.files.is_watched(row.file) => false,
+                _ if record.xid() == run.xid && record.is_bare_new_cid() => true,
+                _ if record.rmgr() == Rmgr::XACT
+                    || record.first_file(self.major).is_some_and(|file| self.files.is_watched(file)) =>
+                {
+                    false
+                }
                 // A record that is malformed is found to be so again when its turn comes.
-                _ => record.rmgr() != Rmgr::XACT && self.add(record, &mut run, runs) == Ok(true),
+                _ => self.add(record, &mut run, runs) == Ok(true),
             };
             if is_added {
                 (run.records.end, run.entries.end) = (index + 1, runs.entries.len());
@@ -151,15 +156,14 @@ fn add_plain(record: Record<'_>, row: PlainRow<'_>, is_bare: bool, run: &mut Run
 impl RunMaker {
     #[inline(always)]
     fn is_printed(&self, file: Locator) -> bool {
-        is_users(file, &self.files) && !self.files.is_watched(file) && !self.left_out.0.contains(&file)
+        is_users(file, &self.files)
+            && !self.files.is_watched(file)
+            && (self.left_out.0.is_empty() || !self.left_out.0.contains(&file))
     }
 
     /// Adds a record to `run`, or to a new one after it. False if it concerns more than its transaction's entries.
     #[inline(never)]
     fn add(&self, record: Record<'_>, run: &mut Run, runs: &mut Runs) -> Result<bool, Malformed> {
-        if record.first_file(self.major).is_some_and(|file| self.files.is_watched(file)) {
-            return Ok(false);
-        }
         let (body, xid) = (record.body(self.major)?, record.xid());
         let content = record.content(&body);
         match &content {

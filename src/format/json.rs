@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::label::Label;
 use super::record::{self, Position, Topics};
 use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, integer};
-use crate::base::{Lsn, Timestamp, Xid};
+use crate::base::{Lsn, Out, Pen, Timestamp, Xid};
 use crate::catalog::{Relation, View};
 use crate::rows::{
     Action, Event, Prepared, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Table, Transaction, Value,
@@ -92,9 +92,11 @@ impl Json {
             origin.name.as_ref().inspect(|name| self.text(r#","origin":"#, name, line));
         }
         let position = Position::new(transaction, lsn, index);
-        line.extend_from_slice(br#","position":""#);
-        line.extend_from_slice(&position.0);
-        line.extend_from_slice(br#""}"#);
+        let mut pen = Pen::new(line);
+        pen.put(br#","position":""#);
+        pen.put(&position.0);
+        pen.put(br#""}"#);
+        drop(pen);
         if self.is_keyed {
             record::end_value(line);
             line.extend_from_within(key);
@@ -194,15 +196,15 @@ impl CommitFacts {
 /// An object of the values that are known.
 #[inline(always)]
 fn object<'a>(names: &Names, values: impl Iterator<Item = (usize, Value<'a>)>, out: &mut Vec<u8>) -> Printed {
-    let start = out.len();
+    let (start, out) = (out.len(), &mut Pen::new(out));
     for (index, value) in values {
         if let Value::Null | Value::Datum(_) = value {
             names.columns[index].append_to(out);
-            if let Value::Datum(datum) = value { datum.json(out)? } else { out.extend_from_slice(b"null") }
+            if let Value::Datum(datum) = value { datum.write_json(out)? } else { out.put(b"null") }
         }
     }
     // Each label starts with a comma, and the first gives way to the brace.
-    match out.get_mut(start) {
+    match out.bytes().get_mut(start) {
         Some(comma) => *comma = b'{',
         None => out.push(b'{'),
     }
@@ -288,8 +290,8 @@ impl Format for Json {
 
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
         let (names, line) = (table.prepared::<Names>(), out.begin(change.lsn));
-        line.extend_from_slice(match change.action {
-            Action::Insert if transaction.snapshot_row.is_some() => br#"{"op":"read""#,
+        Pen::new(line).extend_from_slice(match change.action {
+            Action::Insert if transaction.snapshot_row.is_some() => &br#"{"op":"read""#[..],
             Action::Insert => br#"{"op":"insert""#,
             Action::Update => br#"{"op":"update""#,
             Action::Delete => br#"{"op":"delete""#,

@@ -1,17 +1,19 @@
 //! Text that is worked out once for a table, and appended for each of its rows.
 
-const SHORT: usize = 64;
+use crate::base::Out;
+
+const HALF: usize = 32;
 
 /// A short one is appended by a copy of a fixed size, which is a few stores rather than a call.
 pub(super) struct Label {
-    padded: [u8; SHORT],
+    padded: [[u8; HALF]; 2],
     text: Vec<u8>,
 }
 
 impl From<Vec<u8>> for Label {
     fn from(text: Vec<u8>) -> Self {
-        let (mut padded, len) = ([0; SHORT], text.len().min(SHORT));
-        padded[..len].copy_from_slice(&text[..len]);
+        let (mut padded, len) = ([[0; HALF]; 2], text.len().min(2 * HALF));
+        padded.as_flattened_mut()[..len].copy_from_slice(&text[..len]);
         Self { padded, text }
     }
 }
@@ -26,15 +28,14 @@ impl std::ops::Deref for Label {
 
 impl Label {
     #[inline(always)]
-    pub fn append_to(&self, out: &mut Vec<u8>) {
-        let end = out.len() + self.text.len();
-        if self.text.len() <= SHORT / 2 {
-            out.extend_from_slice(&self.padded[..SHORT / 2]);
-        } else if self.text.len() <= SHORT {
-            out.extend_from_slice(&self.padded);
-        } else {
-            out.extend_from_slice(&self.text);
+    pub fn append_to(&self, out: &mut impl Out) {
+        match self.text.len() {
+            len @ ..=HALF => out.prefix(&self.padded[0], len),
+            len if len <= 2 * HALF => {
+                out.put(&self.padded[0]);
+                out.prefix(&self.padded[1], len - HALF);
+            }
+            _ => out.lend(|out| out.extend_from_slice(&self.text)),
         }
-        out.truncate(end);
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::label::Label;
 use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, integer};
-use crate::base::{Lsn, Oid, Set, Xid};
+use crate::base::{Lsn, Oid, Out, Pen, Set, Xid};
 use crate::catalog::rows::Class;
 use crate::catalog::{Column, Relation, View};
 use crate::rows::{Datum, Event, Message, Prepared, PrintError, Row, RowChange, Table, Transaction, Truncate, Value};
@@ -60,7 +60,7 @@ impl Literal {
     }
 
     #[inline(always)]
-    fn print(self, datum: Datum<'_>, out: &mut Vec<u8>) -> Printed {
+    fn print(self, datum: Datum<'_>, out: &mut impl Out) -> Printed {
         match self {
             Self::Int4 if let Some(&bytes) = datum.stored().first_chunk() => {
                 digits::signed(i32::from_le_bytes(bytes), out)
@@ -83,7 +83,7 @@ impl Literal {
                 let start = out.len();
                 datum.other_text(out)?;
                 if !matches!(self, Self::Plain) {
-                    escape::double_quotes(out, start);
+                    out.lend(|out| escape::double_quotes(out, start));
                 }
                 out.push(b'\'');
             }
@@ -125,7 +125,7 @@ impl TestDecoding {
     }
 
     #[inline(always)]
-    fn xid(&self, before: &str, xid: Xid, out: &mut Vec<u8>) {
+    fn xid(&self, before: &str, xid: Xid, out: &mut impl Out) {
         if self.include_xids {
             out.extend_from_slice(before.as_bytes());
             digits::unsigned(xid.0, out);
@@ -176,7 +176,7 @@ impl TestDecoding {
     }
 
     /// Prints the opening line, unless that has been done.
-    #[inline]
+    #[inline(always)]
     fn open(&mut self, transaction: &Transaction, lsn: Lsn, out: &mut Output) -> Printed {
         if std::mem::replace(&mut self.is_opened, true) {
             Ok(())
@@ -217,7 +217,7 @@ fn message(message: Message<'_>, is_streamed: bool, out: &mut Vec<u8>) {
 }
 
 #[inline(always)]
-fn columns(names: &Names, row: Row<'_>, is_old: bool, out: &mut Vec<u8>) -> Printed {
+fn columns(names: &Names, row: Row<'_>, is_old: bool, out: &mut impl Out) -> Printed {
     for ((label, literal), value) in names.columns.iter().zip(row.values()) {
         if is_old && matches!(value, Value::Null | Value::Unknown) {
             continue;
@@ -225,7 +225,7 @@ fn columns(names: &Names, row: Row<'_>, is_old: bool, out: &mut Vec<u8>) -> Prin
         label.append_to(out);
         match value {
             Value::Datum(datum) => literal.print(datum, out)?,
-            Value::Null => out.extend_from_slice(b"null"),
+            Value::Null => out.put(b"null"),
             Value::Unchanged | Value::Unknown => out.extend_from_slice(b"unchanged-toast-datum"),
         }
     }
@@ -277,16 +277,17 @@ impl Format for TestDecoding {
         if transaction.is_streamed {
             return self.streamed_line(change.lsn, "streaming change for", transaction, out);
         }
-        let (names, line) = (table.prepared::<Names>(), out.begin(change.lsn));
-        names.headings[change.action as usize].append_to(line);
+        let (names, mut line) = (table.prepared::<Names>(), Pen::new(out.begin(change.lsn)));
+        names.headings[change.action as usize].append_to(&mut line);
         if let Some(old) = change.old {
-            old_columns(names, old, change.new.is_some(), line)?;
+            line.lend(|line| old_columns(names, old, change.new.is_some(), line))?;
         }
         match change.new {
-            Some(new) => columns(names, new, false, line)?,
+            Some(new) => columns(names, new, false, &mut line)?,
             None if change.old.is_none() => line.extend_from_slice(b" (no-tuple-data)"),
             None => {}
         }
+        drop(line);
         out.end()
     }
 

@@ -1,6 +1,6 @@
 //! One queued change, and its bytes: the same in memory, on disk and in a batch for a worker.
 
-use crate::base::{Cursor, Lsn, Oid, Xid};
+use crate::base::{Cursor, Lsn, Oid, Out, Pen, Xid};
 use crate::tuple::Tuple;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -141,12 +141,11 @@ impl<'a> Entry<'a> {
             pair(self.tablespace.0, self.file.0),
             pair(self.xid.0, self.index),
         ];
-        // Each word is stored straight into its place.
-        let start = out.len();
-        out.extend_from_slice(&[0; Entry::HEADER]);
-        let (places, rest) = out[start..][..Entry::HEADER].as_chunks_mut();
-        places.iter_mut().zip(words).for_each(|(place, word)| *place = word.to_le_bytes());
-        rest.copy_from_slice(&[self.kind as u8, self.flags.0]);
+        let out = &mut Pen::new(out);
+        for word in words {
+            out.put(&word.to_le_bytes());
+        }
+        out.put(&[self.kind as u8, self.flags.0]);
         out.extend_from_slice(self.new);
         if !self.old.is_empty() {
             out.extend_from_slice(self.old);

@@ -157,8 +157,13 @@ impl<'a> Cells<'a> {
             EntryKind::Update if entry.old.is_empty() && !entry.flags.has(Flags::OLD_LOST) => Action::Update,
             _ => return None,
         };
-        fill_plain(&mut self.new, relation, entry.new).filter(|()| !table.has_unknown_type)?;
-        let new = Some(Row { cells: &self.new, scratch: &[], columns: &relation.columns, context });
+        // Tables take turns, so the cells stay as many as the widest needed.
+        if self.new.len() < relation.columns.len() {
+            self.new.resize(relation.columns.len(), Cell::Null);
+        }
+        let cells = &mut self.new[..relation.columns.len()];
+        fill_plain(cells, relation, entry.new).filter(|()| !table.has_unknown_type)?;
+        let new = Some(Row { cells, scratch: &[], columns: &relation.columns, context });
         Some(RowChange { action, relation, lsn, index, xid, old: None, new, is_old_lost: false })
     }
 
@@ -178,13 +183,11 @@ impl<'a> Cells<'a> {
         self.scratch.clear();
         self.untouched.clear();
         self.shortfalls.clear();
-        if action != Action::Delete && fill_plain(&mut self.new, relation, entry.new).is_none() {
+        if action != Action::Delete {
             self.fill(Side::New, entry, relation, toast)?;
         }
         let old = if action == Action::Insert { None } else { self.old_side(entry, relation)? };
-        if let Some(side) = old
-            && (side == Side::OldKey || fill_plain(&mut self.old, relation, entry.old).is_none())
-        {
+        if let Some(side) = old {
             self.fill(side, entry, relation, toast)?;
         }
         let has_new = action != Action::Delete;
@@ -262,6 +265,10 @@ impl<'a> Cells<'a> {
     ) -> Result<(), Malformed> {
         let Self { old, new, scratch, untouched, shortfalls } = self;
         let (cells, tuple) = if side == Side::New { (new, entry.new) } else { (old, entry.old) };
+        cells.resize(relation.columns.len(), Cell::Null);
+        if side != Side::OldKey && fill_plain(cells, relation, tuple).is_some() {
+            return Ok(());
+        }
         cells.clear();
         walk(
             relation,
@@ -308,11 +315,9 @@ impl<'a> Cells<'a> {
 
 /// The inner loop, for the usual tuple: it has every column, and none is compressed or out of line.
 #[inline(always)]
-fn fill_plain<'a>(cells: &mut Vec<Cell<'a>>, relation: &Relation, tuple: &'a [u8]) -> Option<()> {
+fn fill_plain<'a>(cells: &mut [Cell<'a>], relation: &Relation, tuple: &'a [u8]) -> Option<()> {
     let columns = Deformer::new(Tuple(tuple)).ok().filter(|_| Tuple(tuple).columns() == Ok(relation.layout.len()))?;
-    if cells.len() != relation.columns.len() {
-        cells.resize(relation.columns.len(), Cell::Null);
-    }
+
     let mut offset = 0;
     if !columns.has_nulls() && cells.len() == relation.layout.len() {
         for (cell, slot) in cells.iter_mut().zip(&relation.layout) {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use super::deform::Cell;
+use crate::base::Out;
 use crate::catalog::Column;
 use crate::types::{Context, ValueError};
 
@@ -79,15 +80,21 @@ impl<'a> Datum<'a> {
     ///
     /// # Errors
     /// If the bytes are not a value of the type.
-    #[inline(always)]
     pub fn text(self, out: &mut Vec<u8>) -> Result<(), PrintError> {
+        self.write_text(out)
+    }
+
+    /// The same for any [`Out`].
+    #[inline(always)]
+    pub(crate) fn write_text(self, out: &mut impl Out) -> Result<(), PrintError> {
         self.column.data_type.text(self.bytes, self.context, out).map_err(|error| failed(self.column, error))
     }
 
     /// The same, for a caller that has dealt with the commonest types.
     #[inline(always)]
-    pub(crate) fn other_text(self, out: &mut Vec<u8>) -> Result<(), PrintError> {
-        self.column.data_type.other_text(self.bytes, self.context, out).map_err(|error| failed(self.column, error))
+    pub(crate) fn other_text(self, out: &mut impl Out) -> Result<(), PrintError> {
+        out.lend(|out| self.column.data_type.other_text(self.bytes, self.context, out))
+            .map_err(|error| failed(self.column, error))
     }
 
     /// Appends what the type's send function gives.
@@ -103,8 +110,12 @@ impl<'a> Datum<'a> {
     ///
     /// # Errors
     /// If the bytes are not a value of the type.
-    #[inline(always)]
     pub fn json(self, out: &mut Vec<u8>) -> Result<(), PrintError> {
+        self.write_json(out)
+    }
+
+    #[inline(always)]
+    pub(crate) fn write_json(self, out: &mut impl Out) -> Result<(), PrintError> {
         self.column.data_type.json(self.bytes, self.context, out).map_err(|error| failed(self.column, error))
     }
 

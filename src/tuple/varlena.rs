@@ -15,7 +15,7 @@ pub(crate) enum Stored<'a> {
 
 impl<'a> Stored<'a> {
     /// Reads the varlena at the start of `bytes`, and returns it with its size.
-    #[inline]
+    #[inline(always)]
     pub fn varlena(bytes: &'a [u8]) -> Result<(Self, usize), Malformed> {
         const BAD_SIZE: Malformed = Malformed("a value is longer than what holds it");
         let first = *bytes.first().ok_or(Malformed::SHORT)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::error::malformed;
 use super::symbols::Alphabet;
 use super::{Context, Printed, Type, ValueError, digits, escape, send};
-use crate::base::{Cursor, Malformed};
+use crate::base::{Cursor, Malformed, Out, Pen};
 use crate::tuple::{Storage, Stored};
 
 const MAXDIM: usize = 6;
@@ -103,6 +103,13 @@ impl Array {
             out.extend_from_slice(b"{}");
             return Ok(());
         }
+        if let [[1, 0, 0, 0]] = elements.lower_bounds {
+            let count = elements.count;
+            out.push(b'{');
+            self.row(&mut elements, 0..count, cx, out)?;
+            out.last_mut().into_iter().for_each(|delimiter| *delimiter = b'}');
+            return Ok(());
+        }
         if elements.dimensions().any(|(_, lower)| lower != 1) {
             for (length, lower) in elements.dimensions() {
                 out.push(b'[');
@@ -141,14 +148,15 @@ impl Array {
     fn row(&self, elements: &mut Elements<'_>, indexes: Range<usize>, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
         let element = &*self.element;
         let may_need_quotes = element.alphabet != Alphabet::Word || element.delimiter != b',';
+        let out = &mut Pen::new(out);
         for index in indexes {
             if elements.is_null(index) {
-                out.extend_from_slice(b"NULL");
+                out.put(b"NULL");
             } else {
                 let start = out.len();
                 element.text(elements.next(element.storage)?, cx, out)?;
                 if may_need_quotes {
-                    quote(out, start, element.delimiter)?;
+                    out.lend(|out| quote(out, start, element.delimiter))?;
                 }
             }
             out.push(element.delimiter);

@@ -4,7 +4,7 @@ use super::error::malformed;
 use super::settings::{DateOrder, DateStyle};
 use super::zone::Zone;
 use super::{Context, Printed, Settings, digits};
-use crate::base::Cursor;
+use crate::base::{Cursor, Out, Pen};
 
 const MICROS: i64 = 1_000_000;
 const DAY: i64 = 86_400;
@@ -19,7 +19,7 @@ struct Date {
 }
 
 impl Date {
-    #[inline]
+    #[inline(always)]
     fn new(days: i64) -> Self {
         // Count from a 1 March before any `i32` date, so that nothing is negative and leap days end their years.
         const CYCLES: i64 = 15_000;
@@ -36,20 +36,16 @@ impl Date {
         }
     }
 
-    #[inline]
-    fn year(self, out: &mut Vec<u8>) {
-        if self.year < 10_000 {
-            out.extend_from_slice(&digits::four(self.year))
-        } else {
-            digits::unsigned(self.year, out)
-        }
+    #[inline(always)]
+    fn year(self, out: &mut impl Out) {
+        if self.year < 10_000 { out.put(&digits::four(self.year)) } else { digits::unsigned(self.year, out) }
     }
 
-    #[inline]
-    fn iso(self, out: &mut Vec<u8>) {
+    #[inline(always)]
+    fn iso(self, out: &mut impl Out) {
         let ([m1, m2], [d1, d2]) = (digits::two(self.month), digits::two(self.day));
         self.year(out);
-        out.extend_from_slice(&[b'-', m1, m2, b'-', d1, d2]);
+        out.put(&[b'-', m1, m2, b'-', d1, d2]);
     }
 
     /// Without the era.
@@ -62,14 +58,14 @@ impl Date {
             DateStyle::German => (b'.', true),
         };
         for field in if day_first { [self.day, self.month] } else { [self.month, self.day] } {
-            out.extend_from_slice(&digits::two(field));
+            out.put(&digits::two(field));
             out.push(separator);
         }
         self.year(out);
     }
 
-    #[inline]
-    fn era(self, out: &mut Vec<u8>) {
+    #[inline(always)]
+    fn era(self, out: &mut impl Out) {
         if self.is_bc {
             out.extend_from_slice(b" BC");
         }
@@ -84,7 +80,7 @@ struct Local {
 }
 
 impl Local {
-    #[inline]
+    #[inline(always)]
     fn new(time: i64, east: i32) -> Self {
         let seconds = time.div_euclid(MICROS) + i64::from(east);
         let micros = time.rem_euclid(MICROS) as u32;
@@ -92,17 +88,17 @@ impl Local {
     }
 }
 
-#[inline]
-fn clock(seconds: u32, micros: u32, out: &mut Vec<u8>) {
+#[inline(always)]
+fn clock(seconds: u32, micros: u32, out: &mut impl Out) {
     let ([h1, h2], [m1, m2], [s1, s2]) =
         (digits::two(seconds / 3600), digits::two(seconds / 60 % 60), digits::two(seconds % 60));
-    out.extend_from_slice(&[h1, h2, b':', m1, m2, b':', s1, s2]);
+    out.put(&[h1, h2, b':', m1, m2, b':', s1, s2]);
     digits::micros(micros, out);
 }
 
 /// `+hh`, and minutes and seconds where they are not zero.
-#[inline]
-pub(super) fn offset(east: i32, out: &mut Vec<u8>) {
+#[inline(always)]
+pub(super) fn offset(east: i32, out: &mut impl Out) {
     let seconds = east.unsigned_abs();
     out.push(if east < 0 { b'-' } else { b'+' });
     digits::padded((seconds / 3600).into(), out);
@@ -112,12 +108,14 @@ pub(super) fn offset(east: i32, out: &mut Vec<u8>) {
     }
 }
 
-pub(super) fn infinity(is_negative: bool, out: &mut Vec<u8>) {
-    out.extend_from_slice(if is_negative { b"-infinity" } else { b"infinity" });
+#[inline(always)]
+pub(super) fn infinity(is_negative: bool, out: &mut impl Out) {
+    out.extend_from_slice(if is_negative { &b"-infinity"[..] } else { b"infinity" });
 }
 
 #[inline]
 fn iso(time: i64, east: Option<i32>, out: &mut Vec<u8>) {
+    let out = &mut Pen::new(out);
     if time == i64::MIN || time == i64::MAX {
         return infinity(time < 0, out);
     }

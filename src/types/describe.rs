@@ -10,7 +10,7 @@ use super::record::Record;
 use super::symbols::{self, Alphabet};
 use super::{Context, Lookup, ObjectKind, Printed, Printer, Session, TypeEntry, ValueError};
 use super::{digits, escape, float, scalar, send};
-use crate::base::{Cursor, Map, Oid};
+use crate::base::{Cursor, Map, Oid, Out};
 use crate::tuple::Storage;
 
 type Registered = Arc<dyn Fn(&[u8], &mut Vec<u8>) -> Result<(), String> + Send + Sync>;
@@ -203,6 +203,18 @@ impl Type {
         Resolver { lookup, session, resolved: Map::default(), depth: 0 }.resolve(oid)
     }
 
+    /// The same, but a type that PostgreSQL's own source defines is resolved once a session: no DDL changes how it prints.
+    pub fn shared(oid: Oid, lookup: &dyn Lookup, session: &Session) -> Result<Arc<Self>, ValueError> {
+        const FIRST_GENBKI_OBJECT_ID: Oid = Oid(10_000);
+        let builtin = || session.builtin_types.lock().ok().filter(|_| oid < FIRST_GENBKI_OBJECT_ID);
+        if let Some(known) = builtin().and_then(|types| types.get(&oid).cloned()) {
+            return Ok(known);
+        }
+        let resolved = Arc::new(Self::resolve(oid, lookup, session)?);
+        builtin().into_iter().for_each(|mut types| drop(types.insert(oid, Arc::clone(&resolved))));
+        Ok(resolved)
+    }
+
     #[inline]
     pub fn oid(&self) -> Oid {
         self.oid
@@ -253,13 +265,13 @@ impl Type {
 
     /// Appends what the output function returns, in the database's encoding.
     #[inline(always)]
-    pub fn text(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    pub fn text(&self, datum: &[u8], cx: &Context<'_>, out: &mut impl Out) -> Printed {
         let mut data = Cursor::new(datum);
         match &self.output {
             Output::Int4 => digits::signed(data.i32()?, out),
             Output::Int8 => digits::signed(data.i64()?, out),
             Output::Text => out.extend_from_slice(datum),
-            _ => return self.other_text(datum, cx, out),
+            _ => return out.lend(|out| self.other_text(datum, cx, out)),
         }
         Ok(())
     }
@@ -274,7 +286,10 @@ impl Type {
     fn any_text(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
         let mut data = Cursor::new(datum);
         match &self.output {
-            Output::Int4 | Output::Int8 | Output::Text | Output::Scalar(_) => self.text(datum, cx, out)?,
+            Output::Int4 => digits::signed(data.i32()?, out),
+            Output::Int8 => digits::signed(data.i64()?, out),
+            Output::Text => out.extend_from_slice(datum),
+            Output::Scalar(printer) => printer(datum, cx, out)?,
             Output::Hex => scalar::bytea(datum, cx, out)?,
             Output::Bool => out.push(if data.u8()? == 0 { b'f' } else { b't' }),
             Output::Int2 => digits::signed(data.i16()?, out),
@@ -320,11 +335,11 @@ impl Type {
 
     /// Appends a JSON value in UTF-8: a boolean, an integer or a finite float as itself, and all else as its text.
     #[inline(always)]
-    pub fn json(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    pub fn json(&self, datum: &[u8], cx: &Context<'_>, out: &mut impl Out) -> Printed {
         match self.output {
             Output::Int4 | Output::Int8 => self.text(datum, cx, out)?,
             Output::Text => cx.session.json_string(datum, out),
-            _ => self.any_json(datum, cx, out)?,
+            _ => out.lend(|out| self.any_json(datum, cx, out))?,
         }
         Ok(())
     }

@@ -1,7 +1,6 @@
 //! Decimal digits without `fmt`.
-//!
-//! Short pieces are appended as a whole word and then cut to length: a copy of a fixed size is one store, and a copy
-//! of a variable size is a call.
+
+use crate::base::{Out, Pen};
 
 const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 const E8: u64 = 100_000_000;
@@ -54,7 +53,7 @@ pub(super) fn four(n: u32) -> [u8; 4] {
 
 /// `n < 10^4`, which a table makes quicker.
 #[inline(always)]
-pub(super) fn small(n: u32, out: &mut Vec<u8>) {
+pub(super) fn small(n: u32, out: &mut impl Out) {
     let digits = u32::from_le_bytes(four(n));
     let zeros = (digits ^ ZEROS as u32 | 1 << 24).trailing_zeros() / 8;
     prefix((digits >> (8 * zeros)).to_le_bytes(), 4 - zeros as usize, out);
@@ -62,39 +61,38 @@ pub(super) fn small(n: u32, out: &mut Vec<u8>) {
 
 /// Appends the first `len` of `bytes`.
 #[inline(always)]
-pub(super) fn prefix<const N: usize>(bytes: [u8; N], len: usize, out: &mut Vec<u8>) {
-    let end = out.len() + len;
-    out.extend_from_slice(&bytes);
-    out.truncate(end);
+pub(super) fn prefix<const N: usize>(bytes: [u8; N], len: usize, out: &mut impl Out) {
+    out.prefix(&bytes, len);
 }
 
 #[inline(always)]
-fn short(n: u32, out: &mut Vec<u8>) {
+fn short(n: u32, out: &mut impl Out) {
     let digits = spread(n);
     let zeros = (digits | 1 << 56).trailing_zeros() / 8;
     prefix(((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 8 - zeros as usize, out);
 }
 
 #[inline(always)]
-pub(crate) fn unsigned(n: impl Into<u64>, out: &mut Vec<u8>) {
+pub(crate) fn unsigned(n: impl Into<u64>, out: &mut impl Out) {
     let n = n.into();
-    if n < E8 { short(n as u32, out) } else { long(n, out) }
+    if n < E8 { short(n as u32, out) } else { out.lend(|out| long(n, out)) }
 }
 
 #[inline(never)]
 fn long(n: u64, out: &mut Vec<u8>) {
+    let out = &mut Pen::new(out);
     let high = n / E8;
     if high < E8 {
         short(high as u32, out);
     } else {
         short((high / E8) as u32, out);
-        out.extend_from_slice(&eight((high % E8) as u32));
+        out.put(&eight((high % E8) as u32));
     }
-    out.extend_from_slice(&eight((n % E8) as u32));
+    out.put(&eight((n % E8) as u32));
 }
 
 #[inline(always)]
-pub(crate) fn signed(n: impl Into<i64>, out: &mut Vec<u8>) {
+pub(crate) fn signed(n: impl Into<i64>, out: &mut impl Out) {
     let n = n.into();
     if n < 0 {
         out.push(b'-');
@@ -102,15 +100,30 @@ pub(crate) fn signed(n: impl Into<i64>, out: &mut Vec<u8>) {
     unsigned(n.unsigned_abs(), out);
 }
 
+/// `n`, which is not 0, as `places <= 24` digits with leading zeros and without trailing ones.
+#[inline(always)]
+pub(super) fn fraction(n: u64, places: usize, out: &mut Pen<'_>) {
+    let words = [spread((n / E8 / E8) as u32), spread((n / E8 % E8) as u32), spread((n % E8) as u32)];
+    let mut zeros = 0;
+    for (word, later) in words.into_iter().zip([16, 8, 0]) {
+        let skipped = usize::saturating_sub(later + 8, places);
+        if skipped < 8 {
+            out.prefix(&((word | ZEROS) >> (8 * skipped)).to_le_bytes(), 8 - skipped);
+            zeros = if word == 0 { zeros + 8 } else { word.leading_zeros() as usize / 8 };
+        }
+    }
+    out.take_back(zeros);
+}
+
 /// At least two digits.
 #[inline(always)]
-pub(super) fn padded(n: u64, out: &mut Vec<u8>) {
-    if n < 100 { out.extend_from_slice(&two(n as u32)) } else { unsigned(n, out) }
+pub(super) fn padded(n: u64, out: &mut impl Out) {
+    if n < 100 { out.put(&two(n as u32)) } else { unsigned(n, out) }
 }
 
 /// The point and digits of a fraction of a second, without trailing zeros; nothing for zero.
 #[inline(always)]
-pub(super) fn micros(micros: u32, out: &mut Vec<u8>) {
+pub(super) fn micros(micros: u32, out: &mut impl Out) {
     if micros != 0 {
         let digits = spread(micros) >> 8;
         let len = 8 - digits.leading_zeros() as usize / 8;

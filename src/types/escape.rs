@@ -1,6 +1,6 @@
 //! Quoting, done in place on the end of an output buffer. Most text needs none, and then it is only scanned.
 
-use super::digits;
+use crate::base::{Out, Pen};
 
 /// Replaces each byte of `out[start..]` that `find` stops at with what `replace` appends for it.
 #[inline]
@@ -36,15 +36,22 @@ pub(crate) fn double_quotes(out: &mut Vec<u8>, start: usize) {
 
 /// Appends `text` with each `'` doubled.
 #[inline(always)]
-pub(crate) fn with_double_quotes(mut text: &[u8], out: &mut Vec<u8>) {
-    if has_any(text, |byte| byte == b'\'') {
+pub(crate) fn with_double_quotes(text: &[u8], out: &mut impl Out) {
+    #[inline(never)]
+    fn piece_by_piece(mut text: &[u8], out: &mut Vec<u8>) {
         while let Some(quote) = memchr::memchr(b'\'', text) {
             out.extend_from_slice(&text[..=quote]);
             out.push(b'\'');
             text = &text[quote + 1..];
         }
+        out.extend_from_slice(text);
     }
-    out.extend_from_slice(text);
+    // In a long text, the search is quicker than the check.
+    if text.len() > 256 || has_any(text, |byte| byte == b'\'') {
+        out.lend(|out| piece_by_piece(text, out))
+    } else {
+        out.extend_from_slice(text)
+    }
 }
 
 /// Whether any byte is special. Blocks of a fixed size, the last of which overlaps, compile to vector instructions.
@@ -58,6 +65,8 @@ pub(super) fn has_any(text: &[u8], is_special: impl Fn(u8) -> bool + Copy) -> bo
         text.as_chunks::<16>().0.iter().any(|block| in_block(block, is_special)) || in_block(last, is_special)
     } else if let (Some(first), Some(last)) = (text.first_chunk::<8>(), text.last_chunk::<8>()) {
         in_block(first, is_special) | in_block(last, is_special)
+    } else if let (Some(&[a, b, c, d]), Some(&[e, f, g, h])) = (text.first_chunk(), text.last_chunk()) {
+        in_block(&[a, b, c, d, e, f, g, h], is_special)
     } else {
         text.iter().any(|&byte| is_special(byte))
     }
@@ -105,46 +114,54 @@ fn first_json_special(word: [u8; 8]) -> usize {
 #[inline]
 pub(crate) fn json(out: &mut Vec<u8>, start: usize) {
     if has_any(&out[start..], is_json_special) {
-        json_from(out, start);
+        json_in_place(out, start);
+    }
+}
+
+#[inline(never)]
+fn json_in_place(out: &mut Vec<u8>, start: usize) {
+    let mut short = [0; 256];
+    match short.get_mut(..out.len() - start) {
+        Some(text) => {
+            text.copy_from_slice(&out[start..]);
+            out.truncate(start);
+            json_escaped(text, out)
+        }
+        None => json_escaped(&out.split_off(start), out),
     }
 }
 
 /// Copies a word at a time, because in nested JSON the quotes are too close together for a search and a copy each.
-fn json_from(out: &mut Vec<u8>, first: usize) {
-    let (mut at, end) = (first, out.len());
-    // These stop the loop at the end, and let it read whole words up to there.
-    out.extend_from_slice(&[0; 8]);
-    while let Some(&word) = out[at..].first_chunk() {
-        let clean = first_json_special(word);
-        if clean == 8 {
-            out.extend_from_slice(&word);
-            at += 8;
-            continue;
+#[inline(never)]
+fn json_escaped(mut text: &[u8], out: &mut Vec<u8>) {
+    let out = &mut Pen::new(out);
+    loop {
+        if let Some(word) = text.first_chunk() {
+            let clean = first_json_special(*word);
+            out.prefix(word, clean);
+            text = &text[clean..];
+            if clean == 8 {
+                continue;
+            }
         }
-        digits::prefix(word, clean, out);
-        at += clean;
-        if at == end {
-            break;
+        match text.split_off_first().copied() {
+            None => return,
+            Some(byte @ (b'"' | b'\\')) => out.put(&[b'\\', byte]),
+            Some(byte @ (0x08..=0x0A | 0x0C | 0x0D)) => out.put(&[b'\\', b"btn fr"[usize::from(byte) - 8]]),
+            Some(byte @ ..0x20) => out.put(&[b'\\', b'u', b'0', b'0', hex_digit(byte >> 4), hex_digit(byte & 15)]),
+            Some(byte) => out.push(byte),
         }
-        match out[at] {
-            byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),
-            byte @ (0x08..=0x0A | 0x0C | 0x0D) => out.extend_from_slice(&[b'\\', b"btn fr"[usize::from(byte) - 8]]),
-            byte => out.extend_from_slice(&[b'\\', b'u', b'0', b'0', hex_digit(byte >> 4), hex_digit(byte & 15)]),
-        }
-        at += 1;
     }
-    out.drain(first..end + 8);
 }
 
 /// Appends `text` as a JSON string, in whatever encoding it has.
 #[inline(always)]
-pub(crate) fn json_quoted(text: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn json_quoted(text: &[u8], out: &mut impl Out) {
     out.push(b'"');
-    let start = out.len();
-    out.extend_from_slice(text);
-    // Scanning the source rather than the copy spares the processor from waiting for its own stores.
     if has_any(text, is_json_special) {
-        json_from(out, start);
+        out.lend(|out| json_escaped(text, out))
+    } else {
+        out.extend_from_slice(text)
     }
     out.push(b'"');
 }
@@ -171,7 +188,7 @@ pub(crate) fn hex_word(bytes: [u8; 4]) -> [u8; 8] {
 #[inline]
 pub(crate) fn hex(bytes: &[u8], out: &mut Vec<u8>) {
     #[cfg(target_arch = "x86_64")]
-    if bytes.len() >= 32 && is_x86_feature_detected!("ssse3") {
+    if bytes.len() >= 16 && is_x86_feature_detected!("ssse3") {
         // SAFETY: the processor has SSSE3.
         #[allow(unsafe_code)]
         return unsafe { hex_x86(bytes, out) };
@@ -182,29 +199,31 @@ pub(crate) fn hex(bytes: &[u8], out: &mut Vec<u8>) {
 #[inline]
 fn hex_portable(bytes: &[u8], out: &mut Vec<u8>) {
     let (words, rest) = bytes.as_chunks();
-    out.reserve(2 * bytes.len());
-    words.iter().for_each(|&word| out.extend_from_slice(&hex_word(word)));
-    rest.iter().for_each(|&byte| out.extend_from_slice(&[hex_digit(byte >> 4), hex_digit(byte & 15)]));
+    let out = &mut Pen::new(out);
+    words.iter().for_each(|&word| out.put(&hex_word(word)));
+    rest.iter().for_each(|&byte| out.put(&[hex_digit(byte >> 4), hex_digit(byte & 15)]));
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "ssse3")]
+#[allow(unsafe_code)]
 fn hex_x86(bytes: &[u8], out: &mut Vec<u8>) {
     use std::arch::x86_64::*;
-    let load =
-        |bytes: [u8; 16]| _mm_set_epi64x((i128::from_le_bytes(bytes) >> 64) as i64, i128::from_le_bytes(bytes) as i64);
-    let store = |vector| {
-        [_mm_cvtsi128_si64(vector), _mm_cvtsi128_si64(_mm_unpackhi_epi64(vector, vector))].map(i64::to_le_bytes)
-    };
+    // SAFETY: a vector is any 16 bytes.
+    let load = |bytes: [u8; 16]| unsafe { std::mem::transmute::<[u8; 16], __m128i>(bytes) };
+    // SAFETY: as above.
+    let store = |vector| unsafe { std::mem::transmute::<__m128i, [u8; 16]>(vector) };
     let (alphabet, low_nibbles) = (load(*b"0123456789abcdef"), _mm_set1_epi8(15));
     let (blocks, rest) = bytes.as_chunks();
     out.reserve(2 * bytes.len());
+    let mut pen = Pen::new(out);
     for &block in blocks {
         let digits = |nibbles| _mm_shuffle_epi8(alphabet, _mm_and_si128(nibbles, low_nibbles));
         let (high, low) = (digits(_mm_srli_epi16(load(block), 4)), digits(load(block)));
-        let pairs = [store(_mm_unpacklo_epi8(high, low)), store(_mm_unpackhi_epi8(high, low))];
-        out.extend_from_slice(pairs.as_flattened().as_flattened());
+        pen.put(&store(_mm_unpacklo_epi8(high, low)));
+        pen.put(&store(_mm_unpackhi_epi8(high, low)));
     }
+    drop(pen);
     hex_portable(rest, out)
 }
 

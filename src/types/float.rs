@@ -7,6 +7,7 @@
 use std::io::Write;
 
 use super::digits;
+use crate::base::{Out, Pen};
 
 /// An `extra_float_digits` that loses nothing.
 pub(super) const SHORTEST: i8 = 1;
@@ -76,24 +77,36 @@ fn shortest(mantissa: u64, power: i32, lopsided: bool) -> (u64, i32) {
 /// Writes `significand * 10^exponent` as `%g` would with a precision of `fixed_below`, but with all its digits.
 #[inline]
 fn layout(significand: u64, exponent: i32, fixed_below: i32, out: &mut Vec<u8>) {
-    let start = out.len();
-    digits::unsigned(significand, out);
-    let magnitude = exponent + (out.len() - start) as i32 - 1;
+    const POWERS_OF_TEN: [u64; 20] = {
+        let (mut powers, mut exponent) = ([1; 20], 1);
+        while exponent < 20 {
+            powers[exponent] = powers[exponent - 1] * 10;
+            exponent += 1;
+        }
+        powers
+    };
+    let count = significand.checked_ilog10().unwrap_or(0) as i32 + 1;
+    let magnitude = exponent + count - 1;
     let is_fixed = (-4..fixed_below).contains(&magnitude);
-    let whole = if is_fixed { (magnitude + 1).max(0) as usize } else { 1 };
-    while out.len() > start + whole && out.last() == Some(&b'0') {
-        out.pop();
-    }
-    if whole == 0 {
-        let (end, lead) = (out.len(), &b"0.000"[..(1 - magnitude) as usize]);
-        out.extend_from_slice(lead);
-        out.copy_within(start..end, start + lead.len());
-        out[start..start + lead.len()].copy_from_slice(lead);
-    } else if out.len() > start + whole {
-        out.insert(start + whole, b'.');
+    let whole = if is_fixed { (magnitude + 1).max(0) } else { 1 };
+    let mut pen = Pen::new(out);
+    if whole >= count {
+        digits::unsigned(significand, &mut pen);
+        pen.prefix(&[b'0'; 20], (whole - count) as usize);
     } else {
-        out.resize(start + whole, b'0');
+        let places = (count - whole) as usize;
+        let (integer, fraction) = if whole == 0 {
+            (0, significand)
+        } else {
+            (significand / POWERS_OF_TEN[places], significand % POWERS_OF_TEN[places])
+        };
+        digits::unsigned(integer, &mut pen);
+        if fraction != 0 {
+            pen.prefix(b".000", if whole == 0 { -magnitude as usize } else { 1 });
+            digits::fraction(fraction, places, &mut pen);
+        }
     }
+    drop(pen);
     if !is_fixed {
         self::exponent(magnitude, out);
     }

@@ -3,7 +3,7 @@
 
 use super::error::malformed;
 use super::{Context, Printed, escape, numeric};
-use crate::base::{Cursor, Malformed};
+use crate::base::{Cursor, Malformed, Out, Pen};
 use crate::tuple::Stored;
 
 /// Deeper than PostgreSQL can parse with its default `max_stack_depth`.
@@ -19,17 +19,17 @@ fn end_of(entry: [u8; 4], start: usize) -> usize {
     (entry & LOW_BITS) as usize + if entry & JENTRY_HAS_OFF == 0 { start } else { 0 }
 }
 
-pub(super) fn text(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-    container(datum, 0, cx, out)
+pub(super) fn text(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    container(datum, 0, out)
 }
 
-fn container(bytes: &[u8], depth: usize, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+fn container(bytes: &[u8], depth: usize, out: &mut Vec<u8>) -> Printed {
     const JB_FSCALAR: u32 = 0x1000_0000;
     const JB_FOBJECT: u32 = 0x2000_0000;
     if depth > MAX_DEPTH {
         return malformed("a jsonb value is nested too deeply");
     }
-    let mut data = Cursor::new(bytes);
+    let (mut data, out) = (Cursor::new(bytes), &mut Pen::new(out));
     let header = data.u32()?;
     let (count, is_object) = ((header & LOW_BITS) as usize, header & JB_FOBJECT != 0);
     let keys: &[[u8; 4]] = data.items(if is_object { count } else { 0 }, 4)?.as_chunks().0;
@@ -42,23 +42,23 @@ fn container(bytes: &[u8], depth: usize, cx: &Context<'_>, out: &mut Vec<u8>) ->
     }
     for (index, &entry) in values.iter().enumerate() {
         if index > 0 {
-            out.extend_from_slice(b", ");
+            out.put(b", ");
         }
         if let Some(&key) = keys.get(index) {
             let end = end_of(key, key_start);
             escape::json_quoted(children.get(key_start..end).ok_or(Malformed::SHORT)?, out);
-            out.extend_from_slice(b": ");
+            out.put(b": ");
             key_start = end;
         }
         let end = end_of(entry, start);
-        let aligned = || children.get(start.next_multiple_of(4)..end).ok_or(Malformed::SHORT);
+        let aligned = || children.get((start + 3) & !3..end).ok_or(Malformed::SHORT);
         match entry[3] >> 4 & 7 {
             0 => escape::json_quoted(children.get(start..end).ok_or(Malformed::SHORT)?, out),
-            1 => numeric::text(embedded_numeric(aligned()?)?, cx, out)?,
-            2 => out.extend_from_slice(b"false"),
-            3 => out.extend_from_slice(b"true"),
-            4 => out.extend_from_slice(b"null"),
-            5 => container(aligned()?, depth + 1, cx, out)?,
+            1 => numeric::numeric_text(embedded_numeric(aligned()?)?, out)?,
+            2 => out.put(b"false"),
+            3 => out.put(b"true"),
+            4 => out.put(b"null"),
+            5 => out.lend(|out| container(aligned()?, depth + 1, out))?,
             _ => return malformed("a jsonb value has an unknown kind of entry"),
         }
         // Children that overlapped could make the text grow exponentially.
@@ -74,7 +74,7 @@ fn container(bytes: &[u8], depth: usize, cx: &Context<'_>, out: &mut Vec<u8>) ->
 }
 
 /// The datum of the whole `numeric` varlena that `bytes` starts with.
-#[inline]
+#[inline(always)]
 pub(super) fn embedded_numeric(bytes: &[u8]) -> Result<&[u8], Malformed> {
     match Stored::varlena(bytes)?.0 {
         Stored::Plain(datum) => Ok(datum),

@@ -4,6 +4,9 @@ use crate::base::Major;
 
 #[rustfmt::skip]
 pub(super) fn needs_quotes(word: &[u8], major: Major) -> bool {
+    if word.len() < 2 || word.iter().any(u8::is_ascii_digit) {
+        return false;
+    }
     let since = match str::from_utf8(word).unwrap_or_default() {
         "all" | "analyse" | "analyze" | "and" | "any" | "array" | "as" | "asc" | "asymmetric" | "authorization"
         | "between" | "bigint" | "binary" | "bit" | "boolean" | "both" | "case" | "cast" | "char" | "character"

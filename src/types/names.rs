@@ -44,8 +44,25 @@ pub(crate) fn object_name(kind: ObjectKind, object: &Object, cx: &Context<'_>, o
     Ok(())
 }
 
+/// The name of a type that has one in SQL's grammar, and takes no modifier.
+fn plain_keyword(oid: Oid) -> Option<&'static str> {
+    Some(match oid.0 {
+        16 => "boolean",
+        20 => "bigint",
+        21 => "smallint",
+        23 => "integer",
+        700 => "real",
+        701 => "double precision",
+        _ => return None,
+    })
+}
+
 /// `format_type_be` without a modifier, and `format_type_with_typemod` with one, even if that is -1.
 pub(crate) fn type_name(oid: Oid, modifier: Option<i32>, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    if let Some(keyword) = plain_keyword(oid) {
+        out.extend_from_slice(keyword.as_bytes());
+        return Ok(());
+    }
     let missing = |oid| ValueError::missing(ObjectKind::Type, oid);
     let entry = cx.lookup.type_entry(oid).ok_or(missing(oid))?;
     // `name`, `point` and `oidvector` have elements too, but are never toasted.
@@ -58,13 +75,8 @@ pub(crate) fn type_name(oid: Oid, modifier: Option<i32>, cx: &Context<'_>, out: 
     // Bare `bit` and `character` mean a length of 1, so a column with no limit goes by its catalog name.
     let is_unlimited = modifier.is_some() && shown.is_none();
     let (keyword, takes_modifier, after) = match oid.0 {
-        16 => ("boolean", false, ""),
-        20 => ("bigint", false, ""),
-        21 => ("smallint", false, ""),
-        23 => ("integer", false, ""),
+        _ if let Some(keyword) = plain_keyword(oid) => (keyword, false, ""),
         114 if cx.session.major().since(17) => ("json", false, ""),
-        700 => ("real", false, ""),
-        701 => ("double precision", false, ""),
         1042 if !is_unlimited => ("character", true, ""),
         1043 => ("character varying", true, ""),
         1083 => ("time", true, " without time zone"),

@@ -2,7 +2,7 @@
 
 use super::error::malformed;
 use super::{Context, Printed, ValueError, digits};
-use crate::base::Cursor;
+use crate::base::{Cursor, Out, Pen};
 
 const NEGATIVE: u16 = 0x4000;
 const SHORT: u16 = 0x8000;
@@ -36,19 +36,19 @@ impl<'a> Numeric<'a> {
 }
 
 pub(super) fn text(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-    numeric_text(datum, out)
+    numeric_text(datum, &mut Pen::new(out))
 }
 
 /// No setting shapes it.
-#[inline]
-pub(crate) fn numeric_text(datum: &[u8], out: &mut Vec<u8>) -> Printed {
+#[inline(always)]
+pub(crate) fn numeric_text(datum: &[u8], out: &mut impl Out) -> Printed {
     let number = Numeric::parse(datum)?;
     match number.sign {
         0 => {}
         NEGATIVE => out.push(b'-'),
         special => {
             out.extend_from_slice(match special {
-                NAN => b"NaN",
+                NAN => &b"NaN"[..],
                 INFINITY => b"Infinity",
                 NEGATIVE_INFINITY => b"-Infinity",
                 _ => return malformed("a numeric has an unknown sign"),
@@ -61,15 +61,16 @@ pub(crate) fn numeric_text(datum: &[u8], out: &mut Vec<u8>) -> Printed {
     let (weight, scale) = (i32::from(number.weight), i32::from(number.scale));
     digits::small(if weight < 0 { 0 } else { digit(0) }, out);
     for index in 1..weight + 1 {
-        out.extend_from_slice(&digits::four(digit(index)));
+        out.put(&digits::four(digit(index)));
     }
     if scale > 0 {
         out.push(b'.');
-        let end = out.len() + scale as usize;
-        for index in 0..(scale + 3) / 4 {
-            out.extend_from_slice(&digits::four(digit(weight + 1 + index)));
+        let mut index = weight + 1;
+        for _ in 0..scale / 4 {
+            out.put(&digits::four(digit(index)));
+            index += 1;
         }
-        out.truncate(end);
+        out.prefix(&digits::four(digit(index)), scale as usize % 4);
     }
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! The text of the small built-in types that belong to no family.
 
 use super::{Context, Printed, digits, escape};
-use crate::base::{Cursor, Lsn};
+use crate::base::{Cursor, Lsn, Out, Pen};
 
 #[inline]
-pub(crate) fn boolean_word(value: bool, out: &mut Vec<u8>) {
+pub(crate) fn boolean_word(value: bool, out: &mut impl Out) {
     digits::prefix(if value { *b"true " } else { *b"false" }, 5 - usize::from(value), out);
 }
 
@@ -65,14 +65,12 @@ pub(super) fn uuid(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed 
     let words = bytes.as_chunks().0;
     let word = |index: usize| escape::hex_word(words[index]);
     let (first, second, third, last) = (word(0), word(1), word(2), word(3));
-    let start = out.len();
-    out.extend_from_slice(&[b'-'; 36]);
-    let text = &mut out[start..start + 36];
-    for (at, group) in
-        [(0, &first[..]), (9, &second[..4]), (14, &second[4..]), (19, &third[..4]), (24, &third[4..]), (28, &last)]
-    {
-        text[at..at + group.len()].copy_from_slice(group);
+    let out = &mut Pen::new(out);
+    out.put(&first);
+    for group in [&second[..4], &second[4..], &third[..4], &third[4..]] {
+        out.put(&[b'-', group[0], group[1], group[2], group[3]]);
     }
+    out.put(&last);
     Ok(())
 }
 

@@ -1,8 +1,11 @@
 //! What every value of one run is printed under: the server's major and encoding, and the settings.
 
+use std::sync::{Arc, Mutex};
+
+use super::Type;
 use super::encoding::Conversion;
 use super::{Encoding, Lookup, Printed, Printers, SettingError, Settings, datetime, escape, keywords};
-use crate::base::{Major, Oid, Timestamp};
+use crate::base::{Major, Map, Oid, Out, Timestamp};
 
 /// What a printer may consult.
 #[derive(Clone, Copy)]
@@ -29,6 +32,7 @@ pub(crate) struct Session {
     to_client: Option<Conversion>,
     to_utf8: Conversion,
     from_utf8: Option<Conversion>,
+    pub(super) builtin_types: Mutex<Map<Oid, Arc<Type>>>,
 }
 
 fn conversion(from: Encoding, to: Encoding) -> Option<Conversion> {
@@ -62,6 +66,7 @@ impl Session {
             to_client,
             to_utf8: Conversion::new(claimed, Encoding::UTF8),
             from_utf8: conversion(Encoding::UTF8, encoding),
+            builtin_types: Mutex::default(),
         };
         let schemas = settings.search_path.iter().filter_map(|name| match name.as_str() {
             "$user" => settings.role.as_deref(),
@@ -156,6 +161,11 @@ impl Session {
         }
     }
 
+    #[inline]
+    pub fn converts_for_client(&self) -> bool {
+        self.to_client.is_some()
+    }
+
     /// Converts `out[start..]` from the database's encoding to `client_encoding`.
     #[inline]
     pub fn to_client(&self, out: &mut Vec<u8>, start: usize) -> Printed {
@@ -182,12 +192,12 @@ impl Session {
 
     /// Appends text of the database's encoding as a JSON string, or as `{"hex":"..."}` if it has no UTF-8 form.
     #[inline(always)]
-    pub fn json_string(&self, text: &[u8], out: &mut Vec<u8>) {
+    pub fn json_string(&self, text: &[u8], out: &mut impl Out) {
         let start = out.len();
         out.push(b'"');
         out.extend_from_slice(text);
         if escape::has_any(text, |byte| escape::is_json_special(byte) | !byte.is_ascii()) {
-            self.close_json_string(out, start)
+            out.lend(|out| self.close_json_string(out, start))
         } else {
             out.push(b'"')
         }

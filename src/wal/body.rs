@@ -151,6 +151,15 @@ impl BlockHeader {
     }
 }
 
+/// The main data, if that is short and all that there is.
+#[inline(always)]
+pub(super) fn main_alone(bytes: &[u8]) -> Option<&[u8]> {
+    match bytes {
+        [XLR_BLOCK_ID_DATA_SHORT, len, main @ ..] if main.len() == usize::from(*len) => Some(main),
+        _ => None,
+    }
+}
+
 /// The shape of most records: one block of the main fork, with no image, and a short main data.
 #[derive(Clone, Copy)]
 pub(super) struct SimpleBody<'a> {
@@ -187,10 +196,8 @@ impl<'a> Body<'a> {
 
     #[inline(always)]
     pub(super) fn parse(bytes: &'a [u8], major: Major) -> Result<Self, Malformed> {
-        let (headers, payload, main) = match (bytes, SimpleBody::parse(bytes)) {
-            ([XLR_BLOCK_ID_DATA_SHORT, len, main @ ..], _) if main.len() == usize::from(*len) => {
-                (&[][..], &[][..], main)
-            }
+        let (headers, payload, main) = match (main_alone(bytes), SimpleBody::parse(bytes)) {
+            (Some(main), _) => (&[][..], &[][..], main),
             (_, Some(simple)) => (&simple.headers[..], simple.data, simple.main),
             _ => return Self::parse_any(bytes, major),
         };

@@ -106,25 +106,31 @@ mod x86 {
         (state, rest)
     }
 
-    /// `body` has at least 8 bytes.
-    #[inline]
-    #[target_feature(enable = "sse4.2,pclmulqdq")]
-    pub fn checksum(header: &[u8; 20], body: &[u8]) -> u32 {
+    /// `body` has at least 8 bytes. It names no features, since it could then not be forced into its caller's loop.
+    ///
+    /// # Safety
+    /// The processor must have SSE 4.2 and PCLMULQDQ.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub unsafe fn checksum(header: &[u8; 20], body: &[u8]) -> u32 {
         let zeros = body.len().wrapping_neg() % 8;
         let first = body.first_chunk().map_or(0, |word| u64::from_le_bytes(*word) << (8 * zeros));
-        let mut state = _mm_crc32_u64(BEFORE_ZEROS[zeros].into(), first);
         let mut rest = body[8 - zeros..].as_chunks().0;
-        if rest.len() >= BLOCK {
-            (state, rest) = append_blocks(state, rest);
-        }
-        // Halving steps take fewer instructions than a loop.
-        for size in [8, 4, 2, 1] {
-            if let Some(words) = rest.split_off(..size) {
-                state = append(state, words);
+        // SAFETY: these calls ask only for the two features.
+        unsafe {
+            let mut state = _mm_crc32_u64(BEFORE_ZEROS[zeros].into(), first);
+            if rest.len() >= BLOCK {
+                (state, rest) = append_blocks(state, rest);
             }
+            // Halving steps take fewer instructions than a loop.
+            for size in [8, 4, 2, 1] {
+                if let Some(words) = rest.split_off(..size) {
+                    state = append(state, words);
+                }
+            }
+            state = append(state, header.as_chunks().0);
+            !_mm_crc32_u32(state as u32, u32::from_le_bytes([header[16], header[17], header[18], header[19]]))
         }
-        state = append(state, header.as_chunks().0);
-        !_mm_crc32_u32(state as u32, u32::from_le_bytes([header[16], header[17], header[18], header[19]]))
     }
 }
 

@@ -55,7 +55,7 @@ type Fill = Box<dyn FnOnce(&mut [u8]) -> io::Result<usize> + Send>;
 
 impl Extent {
     /// A size that stays in a core's own cache between being read and being checked.
-    pub const GOOD_SIZE: usize = 512 << 10;
+    pub const GOOD_SIZE: usize = 256 << 10;
 
     fn read(self, at: Lsn, buffer: &mut Vec<u8>) -> Result<usize, WalError> {
         if buffer.len() < self.len {

@@ -1,6 +1,6 @@
 //! A record's fixed header (`XLogRecord`), and which typed content it has.
 
-use super::body::SimpleBody;
+use super::body::{self, SimpleBody};
 use super::{
     Body, Checkpoint, Fault, Heap, Invalidations, Locator, LogicalMessage, MultiXact, Outcome, PlainRow, RelationMap,
     RunningXacts, StorageChange, Verdict, WalLevel, Xids, control, heap,
@@ -197,6 +197,13 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub fn plain_row(self) -> Option<PlainRow<'a>> {
         heap::parse_plain_row(self.info(), (self.rmgr() == Rmgr::HEAP).then(|| self.simple_body())??)
+    }
+
+    /// A [`Content::NewCid`] that names no origin and no top-level transaction.
+    #[inline(always)]
+    pub fn is_bare_new_cid(self) -> bool {
+        (self.rmgr(), self.info()) == (Rmgr::HEAP2, heap::XLOG_HEAP2_NEW_CID)
+            && self.bytes.get(Self::HEADER..).and_then(body::main_alone).is_some()
     }
 
     /// A commit or abort, other than of a prepared transaction.

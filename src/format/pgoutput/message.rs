@@ -3,7 +3,7 @@
 //! PostgreSQL's counterpart: libpq/pqformat.c.
 
 use crate::base::{Lsn, Oid, Timestamp, Xid};
-use crate::format::{Output, Printed};
+use crate::format::Output;
 use crate::rows::PrintError;
 use crate::types::Session;
 
@@ -72,17 +72,5 @@ impl<'a> Fields<'a> {
         self.0.extend_from_slice(text);
         session.to_client(self.0, start)?;
         Ok(self.byte(0))
-    }
-
-    /// `tag`, and what `value` appends from the given offset on, after its length.
-    #[inline(always)]
-    pub fn counted(&mut self, tag: u8, value: impl FnOnce(&mut Vec<u8>, usize) -> Printed) -> Printed {
-        self.0.extend_from_slice(&[tag, 0, 0, 0, 0]);
-        let start = self.0.len();
-        value(self.0, start)?;
-        let len = i32::try_from(self.0.len() - start)
-            .map_err(|_| PrintError::new("a value prints as more than 2 GB", "use -o binary, or another format"))?;
-        self.0[start - 4..][..4].copy_from_slice(&len.to_be_bytes());
-        Ok(())
     }
 }

@@ -6,10 +6,10 @@ use super::filter::Filter;
 use super::message::Fields;
 use super::publication::{Coverage, Selection};
 use super::schema::Description;
-use crate::base::{Malformed, Oid, Xid};
+use crate::base::{Malformed, Oid, Out, Pen, Xid};
 use crate::catalog::{Column, Relation, View};
 use crate::format::{Output, Printed};
-use crate::rows::{Action, PrintError, Row, RowChange, Value};
+use crate::rows::{Action, Datum, PrintError, Row, RowChange, Value};
 use crate::types::Session;
 
 pub(super) struct Published {
@@ -184,23 +184,43 @@ impl Published {
 
     #[inline(always)]
     fn tuple(&self, tag: u8, tuple: Tuple<'_>, session: &Session, out: &mut Vec<u8>) -> Printed {
-        let mut fields = Fields(out).byte(tag).int16(self.columns.len());
+        let (out, [high, low]) = (&mut Pen::new(out), (self.columns.len() as u16).to_be_bytes());
+        out.put(&[tag, high, low]);
         for column in &self.columns {
-            match tuple.get(column.source) {
-                Value::Null => fields.0.push(b'n'),
+            let datum = match tuple.get(column.source) {
+                Value::Datum(datum) => datum,
                 // The protocol has one way to say that a value is not sent.
-                Value::Unchanged | Value::Unknown => fields.0.push(b'u'),
-                Value::Datum(datum) if column.is_binary => fields.counted(b'b', |out, _| datum.binary(out))?,
-                Value::Datum(datum) => fields.counted(
-                    b't',
-                    #[inline(always)]
-                    |out, start| {
-                        datum.text(out)?;
-                        Ok(session.to_client(out, start)?)
-                    },
-                )?,
+                other => {
+                    out.push(if let Value::Null = other { b'n' } else { b'u' });
+                    continue;
+                }
+            };
+            out.put(&[if column.is_binary { b'b' } else { b't' }, 0, 0, 0, 0]);
+            let start = out.len();
+            if column.is_binary || session.converts_for_client() {
+                out.lend(|out| convert(datum, column.is_binary, session, out))?;
+            } else {
+                datum.write_text(out)?;
             }
+            let len = i32::try_from(out.len() - start).map_err(|_| too_long())?;
+            out.bytes()[start - 4..][..4].copy_from_slice(&len.to_be_bytes());
         }
         Ok(())
     }
+}
+
+/// Appends a value in its binary form, or in the client's encoding.
+#[inline(never)]
+fn convert(datum: Datum<'_>, is_binary: bool, session: &Session, out: &mut Vec<u8>) -> Printed {
+    if is_binary {
+        return datum.binary(out);
+    }
+    let start = out.len();
+    datum.text(out)?;
+    Ok(session.to_client(out, start)?)
+}
+
+#[cold]
+fn too_long() -> PrintError {
+    PrintError::new("a value prints as more than 2 GB", "use -o binary, or another format")
 }

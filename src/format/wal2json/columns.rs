@@ -2,12 +2,12 @@
 
 use super::defaults::default_text;
 use super::options::Options;
-use crate::base::{Malformed, Oid};
+use crate::base::{Malformed, Oid, Out, Pen};
 use crate::catalog::rows::Type;
 use crate::catalog::{Column, Relation, View};
 use crate::format::{Printed, integer};
 use crate::rows::{Datum, PrintError, Row, RowChange};
-use crate::types::{Context, Form, Session, escape, type_name};
+use crate::types::{Context, Form, Session, boolean_word, escape, type_name};
 
 /// It goes by the column's own type, so a domain over an integer is a string.
 #[derive(Clone, Copy)]
@@ -26,29 +26,29 @@ pub(super) enum Literal {
 
 impl Literal {
     #[inline(always)]
-    pub fn print(self, datum: Datum<'_>, out: &mut Vec<u8>) -> Printed {
+    pub fn print(self, datum: Datum<'_>, out: &mut Pen<'_>) -> Printed {
         let start = out.len();
         match self {
-            Self::Integer => datum.text(out)?,
+            Self::Integer => datum.write_text(out)?,
             Self::Number => {
                 datum.other_text(out)?;
                 // JSON has no NaN and no infinities.
-                if !out.last().is_some_and(u8::is_ascii_digit) {
-                    out.truncate(start);
-                    out.extend_from_slice(b"null");
+                if !out.bytes().last().is_some_and(u8::is_ascii_digit) {
+                    out.take_back(out.len() - start);
+                    out.put(b"null");
                 }
             }
-            Self::Boolean => out.extend_from_slice(if datum.stored() == [0] { b"false" } else { b"true" }),
+            Self::Boolean => boolean_word(datum.stored() != [0], out),
             Self::Stored => escape::json_quoted(datum.stored(), out),
             Self::Bytes | Self::Plain | Self::Text => {
                 out.push(b'"');
                 if let Self::Bytes = self {
-                    escape::hex(datum.stored(), out)
+                    out.lend(|out| escape::hex(datum.stored(), out))
                 } else {
                     datum.other_text(out)?
                 }
                 if let Self::Text = self {
-                    escape::json(out, start + 1);
+                    out.lend(|out| escape::json(out, start + 1));
                 }
                 out.push(b'"');
             }

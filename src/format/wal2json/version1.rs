@@ -8,7 +8,7 @@
 use super::columns::{Columns, Description, Literal, identity_row, string};
 use super::options::Options;
 use super::{Plugin, Version, origin_id};
-use crate::base::Lsn;
+use crate::base::{Lsn, Out, Pen};
 use crate::catalog::Relation;
 use crate::format::label::Label;
 use crate::format::{Output, Printed, Run, integer};
@@ -115,7 +115,7 @@ impl Arrays {
         } else {
             self.heading(|index| is_shown(row.get(index)), out);
         }
-        let mut is_first = true;
+        let (out, mut is_first) = (&mut Pen::new(out), true);
         for &(index, literal) in &self.columns {
             let value = row.get(index);
             if !is_shown(value) {
@@ -124,9 +124,9 @@ impl Arrays {
             match self.comma[..] {
                 _ if std::mem::take(&mut is_first) => {}
                 [comma] => out.push(comma),
-                _ => out.extend_from_slice(&self.comma),
+                _ => out.lend(|out| out.extend_from_slice(&self.comma)),
             }
-            if let Value::Datum(datum) = value { literal.print(datum, out)? } else { out.extend_from_slice(b"null") }
+            if let Value::Datum(datum) = value { literal.print(datum, out)? } else { out.put(b"null") }
         }
         Ok(())
     }

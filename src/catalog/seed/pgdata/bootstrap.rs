@@ -28,7 +28,16 @@ pub(super) fn attribute(tuple: Tuple<'_>, major: Major) -> Result<Option<Attribu
     let ((attrelid, attname), mut numbers) = (oid_and_name(data)?, Cursor::at(data, attlen)?);
     let (attlen, attnum, attalign) = (numbers.i16()?, numbers.i16()?, Cursor::at(data, attalign)?.u8()?);
     let is_own = attrelid == Kind::Attribute.oid() && attnum > 0;
-    Ok(is_own.then(|| Attribute { attrelid, attname, attlen, attnum, attalign, ..Attribute::default() }))
+    // No column that can be null comes before a kept one of fixed length.
+    Ok(is_own.then(|| Attribute {
+        attrelid,
+        attname,
+        attlen,
+        attnum,
+        attalign,
+        attnotnull: true,
+        ..Attribute::default()
+    }))
 }
 
 /// A row of `pg_database`.
