@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::Out;
+
 /// A byte position in the write-ahead log, written as `16/B374D848`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lsn(pub u64);
@@ -13,13 +15,16 @@ impl Lsn {
 
     /// Appends the `16/B374D848` form, without the cost of `fmt`.
     pub(crate) fn write(self, out: &mut Vec<u8>) {
-        let mut half = |half: u32, end: &[u8]| {
-            let digits = (half | 1).ilog2() / 4 + 1;
-            out.extend((0..digits).rev().map(|digit| b"0123456789ABCDEF"[(half >> (4 * digit)) as usize & 15]));
-            out.extend_from_slice(end);
+        let half = |half: u32, out: &mut Vec<u8>| {
+            let count = (half | 1).ilog2() / 4 + 1;
+            let half = half << (32 - 4 * count);
+            let digits: [u8; 8] =
+                std::array::from_fn(|place| b"0123456789ABCDEF"[(half >> (28 - 4 * place)) as usize & 15]);
+            out.prefix(&digits, count as usize);
         };
-        half((self.0 >> 32) as u32, b"/");
-        half(self.0 as u32, b"");
+        half((self.0 >> 32) as u32, out);
+        out.push(b'/');
+        half(self.0 as u32, out);
     }
 }
 

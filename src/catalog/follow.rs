@@ -107,6 +107,12 @@ impl Catalog {
         !self.has_open_writes
     }
 
+    /// If it is settled, a number that changes whenever the catalog does.
+    #[inline]
+    pub fn settled_state(&self) -> Option<u64> {
+        self.is_settled().then(|| self.store.0.edits.load(Relaxed))
+    }
+
     /// `owner` is the record's top-level transaction, as far as that is known.
     #[inline]
     pub fn observe(

@@ -36,7 +36,7 @@ impl Stream<'_> {
             || self.level != WalLevel::Logical
             || run.lsn < self.plan.first_change
             || files_version != self.catalog.files().version()
-            || run.leaves_out && !self.catalog.is_settled()
+            || run.leaves_out.is_some() && run.leaves_out != self.catalog.settled_state()
             || self.needs.streaming && waiting() + entries.len() as u64 >= self.options.stream_threshold as u64
         {
             return Ok(false);

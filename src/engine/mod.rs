@@ -17,6 +17,7 @@ mod heaps;
 mod inputs;
 mod inspect;
 mod intake;
+mod left_out;
 mod options;
 mod outcome;
 mod pipeline;

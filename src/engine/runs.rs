@@ -8,8 +8,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::intake::is_users;
+use super::left_out::{Board, List};
 use super::tuples::{Effect, Tuples, is_write};
-use crate::base::{Lsn, Major, Malformed, Set, Xid};
+use crate::base::{Lsn, Major, Malformed, Xid};
 use crate::catalog::Files;
 use crate::reorder::{Entry, EntryKind, Reach};
 use crate::wal::{Content, Locator, Operation, OriginId, PlainRow, Record, Rmgr, Sift};
@@ -32,8 +33,8 @@ pub(super) struct Run {
     /// That of the changes to users' tables, if there are any.
     pub origin: Option<OriginId>,
     pub effect: Effect,
-    /// Whether it lacks the entries of a table that the filter leaves out.
-    pub leaves_out: bool,
+    /// If it lacks the entries of tables that the filter leaves out, the [`List::state`] by which it does.
+    pub leaves_out: Option<u64>,
 }
 
 /// A chunk's runs.
@@ -92,14 +93,13 @@ pub(super) struct RunMaker {
     pub major: Major,
     pub files: Files,
     pub counts_only: bool,
-    /// The files whose tables the filter is sure to leave out, before an LSN.
-    pub left_out: (Set<Locator>, Lsn),
+    pub left_out: Board,
 }
 
 /// Index records are most of the log, and say nothing about rows. Nor does pruning, unless it has an image.
 #[inline(always)]
 pub(super) fn bears_on_rows(record: Record<'_>) -> bool {
-    !record.rmgr().is_index() && (record.rmgr() != Rmgr::HEAP2 || record.xid().is_normal() || record.may_have_image())
+    !record.rmgr().is_index() && (record.rmgr() != Rmgr::HEAP2 || record.xid().is_normal() || !record.is_simple())
 }
 
 impl Sift for RunMaker {
@@ -116,11 +116,11 @@ impl Sift for RunMaker {
         if !self.is_active {
             return;
         }
-        let mut run = Run::default();
+        let (mut run, left_out) = (Run::default(), self.left_out.read());
         for (index, record) in records.enumerate() {
             let is_added = match record.plain_row() {
-                Some(row) if self.is_printed(row.file) && record.xid().is_normal() => {
-                    add_plain(record, row, self.counts_only, &mut run, runs);
+                Some(row) if self.is_users(row.file) && record.xid().is_normal() => {
+                    self.add_plain(record, row, &left_out, &mut run, runs);
                     true
                 }
                 _ if record.xid() == run.xid && record.is_bare_new_cid() => true,
@@ -130,7 +130,7 @@ impl Sift for RunMaker {
                     false
                 }
                 // A record that is malformed is found to be so again when its turn comes.
-                _ => self.add(record, &mut run, runs) == Ok(true),
+                _ => self.add(record, &left_out, &mut run, runs) == Ok(true),
             };
             if is_added {
                 (run.records.end, run.entries.end) = (index + 1, runs.entries.len());
@@ -143,27 +143,30 @@ impl Sift for RunMaker {
     }
 }
 
-/// The inner loop: what [`RunMaker::add`] comes to for a row of a table that is printed.
-#[inline(always)]
-fn add_plain(record: Record<'_>, row: PlainRow<'_>, is_bare: bool, run: &mut Run, runs: &mut Runs) {
-    runs.turn_to(run, record, Xid::INVALID, OriginId(0));
-    (run.reach, run.origin, run.effect) = (Reach::Here, Some(OriginId(0)), Effect::Sets(row.is_toast));
-    let entry = Entry::new(if row.is_update { EntryKind::Update } else { EntryKind::Insert }, record.lsn, record.xid());
-    let new = if is_bare { &[] } else { row.tuple };
-    Entry { tablespace: row.file.tablespace, file: row.file.number, new, ..entry }.write(&mut runs.entries);
-}
-
 impl RunMaker {
     #[inline(always)]
-    fn is_printed(&self, file: Locator) -> bool {
-        is_users(file, &self.files)
-            && !self.files.is_watched(file)
-            && (self.left_out.0.is_empty() || !self.left_out.0.contains(&file))
+    fn is_users(&self, file: Locator) -> bool {
+        is_users(file, &self.files) && !self.files.is_watched(file)
+    }
+
+    /// The inner loop: what [`Self::add`] comes to for a plain row of a user's table.
+    #[inline(always)]
+    fn add_plain(&self, record: Record<'_>, row: PlainRow<'_>, left_out: &List, run: &mut Run, runs: &mut Runs) {
+        runs.turn_to(run, record, Xid::INVALID, OriginId(0));
+        (run.reach, run.origin, run.effect) = (Reach::Here, Some(OriginId(0)), Effect::Sets(row.is_toast));
+        if left_out.state.is_some() && left_out.files.contains(&row.file) {
+            run.leaves_out = left_out.state;
+            return;
+        }
+        let entry =
+            Entry::new(if row.is_update { EntryKind::Update } else { EntryKind::Insert }, record.lsn, record.xid());
+        let new = if self.counts_only { &[] } else { row.tuple };
+        Entry { tablespace: row.file.tablespace, file: row.file.number, new, ..entry }.write(&mut runs.entries);
     }
 
     /// Adds a record to `run`, or to a new one after it. False if it concerns more than its transaction's entries.
     #[inline(never)]
-    fn add(&self, record: Record<'_>, run: &mut Run, runs: &mut Runs) -> Result<bool, Malformed> {
+    fn add(&self, record: Record<'_>, left_out: &List, run: &mut Run, runs: &mut Runs) -> Result<bool, Malformed> {
         let (body, xid) = (record.body(self.major)?, record.xid());
         let content = record.content(&body);
         match &content {
@@ -186,9 +189,8 @@ impl RunMaker {
             return Ok(true);
         }
         run.origin = Some(body.origin);
-        let (left_out, until) = &self.left_out;
-        if record.lsn < *until && left_out.contains(&heap.file) {
-            run.leaves_out = true;
+        if left_out.files.contains(&heap.file) {
+            run.leaves_out = left_out.state;
             return Ok(true);
         }
         let tuples = Tuples { pages: None, is_logical: true, old_rows: false, is_bare: self.counts_only };

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::batch::Consumer;
 use super::filter::TableFilter;
 use super::heaps::{Backup, Heaps};
+use super::left_out::LeftOut;
 use super::options::Progress;
 use super::plan::Plan;
 use super::replay::Replay;
@@ -96,16 +97,16 @@ impl<'a> Stream<'a> {
         let Plan { from, to, read_from, .. } = self.plan;
         let mut progress = Progress::new(self.options, Phase::Decoding, read_from..to.min(source.upper_bound()));
         self.catch_up_backup(source, pool)?;
+        let left_out = LeftOut::default();
         let maker = RunMaker {
             is_active: self.level == WalLevel::Logical && !self.needs_pages(),
             major: self.plan.geometry.major,
             files: self.catalog.files().clone(),
             counts_only: self.needs.counts_only,
-            // Rows that are left out count toward the size of a streamed block.
-            left_out: if self.needs.streaming { Default::default() } else { self.replay.heaps.skipped() },
+            left_out: left_out.board.clone(),
         };
         let mut reader = Reader::sifting(source, pool, read_from, to, Arc::new(maker));
-        let read = self.read(&mut reader, &mut progress);
+        let read = self.read(&mut reader, left_out, &mut progress);
         let read = read.and_then(|()| Ok(reader.require(if to == Lsn::MAX { from } else { to })?));
         self.replay.finish(read)?;
 
@@ -125,8 +126,15 @@ impl<'a> Stream<'a> {
         Ok(Report { commit_times, images_from, warnings, from, to: end.max(from), losses: self.plan.losses, stats })
     }
 
-    fn read(&mut self, reader: &mut Reader<'_, RunMaker>, progress: &mut Progress<'_>) -> Result<(), Error> {
+    fn read(
+        &mut self,
+        reader: &mut Reader<'_, RunMaker>,
+        mut left_out: LeftOut,
+        progress: &mut Progress<'_>,
+    ) -> Result<(), Error> {
         let files_version = self.catalog.files().version();
+        // Rows that are left out still count toward the size of a streamed block.
+        let may_leave_out = self.replay.tables.filter.is_active() && !self.needs.streaming && !self.needs_pages();
         loop {
             reader.take_digested(|runs, ahead| {
                 runs.offer(ahead, |run, entries| {
@@ -136,6 +144,9 @@ impl<'a> Stream<'a> {
             })?;
             let shown = reader.show_next(|record, body, content| {
                 progress.at(record.lsn);
+                if may_leave_out && record.lsn >= self.plan.first_change {
+                    left_out.observe(record.lsn, &self.catalog, &self.replay.tables);
+                }
                 self.record(record, body, content).map(ControlFlow::Continue)
             });
             if shown?.is_break() {

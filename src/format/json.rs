@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::clock::Clock;
 use super::label::Label;
 use super::record::{self, Position, Topics};
 use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, integer};
@@ -148,7 +149,7 @@ pub(super) fn key(name: &[u8], session: &Session) -> Vec<u8> {
 /// The xid, and the commit's time and LSN if there is one. All rows of a transaction share them.
 #[inline]
 fn commit_facts(transaction: &Transaction, out: &mut Vec<u8>) {
-    thread_local!(static LAST: RefCell<CommitFacts> = RefCell::default());
+    thread_local!(static LAST: RefCell<CommitFacts> = const { RefCell::new(CommitFacts { of: None, text: Vec::new(), clock: Clock::new(|time| time.to_string()) }) });
     LAST.with_borrow_mut(|last| {
         if last.of != Some((transaction.xid, transaction.commit_lsn, transaction.commit_time)) {
             last.renew(transaction);
@@ -157,17 +158,15 @@ fn commit_facts(transaction: &Transaction, out: &mut Vec<u8>) {
     });
 }
 
-#[derive(Default)]
 struct CommitFacts {
     of: Option<(Xid, Lsn, Timestamp)>,
     text: Vec<u8>,
-    /// A second, and its RFC 3339 form in UTC.
-    second: (i64, String),
+    clock: Clock,
 }
 
 impl CommitFacts {
     fn renew(&mut self, &Transaction { xid, commit_lsn, commit_time: time, .. }: &Transaction) {
-        let Self { of, text, second } = self;
+        let Self { of, text, clock } = self;
         *of = Some((xid, commit_lsn, time));
         text.clear();
         text.extend_from_slice(br#","xid":"#);
@@ -175,18 +174,8 @@ impl CommitFacts {
         if commit_lsn == Lsn(0) {
             return;
         }
-        if second.0 != time.0.div_euclid(1_000_000) || second.1.is_empty() {
-            *second = (time.0.div_euclid(1_000_000), time.to_string());
-        }
         text.extend_from_slice(br#","commit_time":""#);
-        text.extend_from_slice(second.1.as_bytes());
-        if let Some(point) = second.1.len().checked_sub(8).filter(|&point| second.1.as_bytes()[point] == b'.') {
-            let start = text.len() - (second.1.len() - point);
-            text.truncate(start);
-            digits::unsigned(1_000_000 + time.0.rem_euclid(1_000_000) as u64, text);
-            text[start] = b'.';
-            text.push(b'Z');
-        }
+        clock.write(time, text);
         text.extend_from_slice(br#"","commit_lsn":""#);
         commit_lsn.write(text);
         text.push(b'"');

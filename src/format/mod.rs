@@ -4,6 +4,7 @@
 //! Whatever depends on what came before (BEGIN, Relation messages, separators) is added by one instance that sees
 //! everything in order.
 
+pub(crate) mod clock;
 mod debezium;
 mod json;
 mod label;

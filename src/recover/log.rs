@@ -12,10 +12,11 @@ use super::{Operation, local_time};
 use crate::base::{Lsn, Map, Oid};
 use crate::catalog::{Relation, View};
 use crate::engine::{Decoder, Error, Report, Tally};
+use crate::format::clock::Clock;
 use crate::format::sql::syntax::qualified_name;
-use crate::format::{Format, Needs, Output, Printed, integer};
+use crate::format::{Format, Needs, Output, Printed};
 use crate::rows::{Event, Prepared, PrintError, RowChange, SchemaChangeKind, Table, Transaction};
-use crate::types::Session;
+use crate::types::{Session, digits};
 
 /// Which transactions [`Decoder::log`] lists, and how.
 ///
@@ -48,6 +49,7 @@ impl Decoder {
         let mut list = List {
             options,
             zone: TimeZone::system(),
+            clock: Clock::new(|time| local_time(time, &TimeZone::system()).to_string()),
             tables: Vec::new(),
             places: Map::default(),
             line: Vec::new(),
@@ -148,7 +150,7 @@ impl Changes {
         for (nth, (word, rows)) in others.chain(rows).enumerate() {
             out.extend_from_slice(if nth == 0 { b": " } else { b", " });
             if rows > 0 {
-                integer(rows, out);
+                digits::unsigned(rows, out);
                 out.push(b' ');
             }
             out.extend_from_slice(word.as_bytes());
@@ -169,8 +171,10 @@ impl Changes {
 struct List<'a> {
     options: &'a LogOptions,
     zone: TimeZone,
+    clock: Clock,
     /// Of the transaction at hand, in the order of their first change.
     tables: Vec<Changes>,
+    /// Of all but the first few.
     places: Map<Oid, usize>,
     line: Vec<u8>,
     /// How many have passed the filters.
@@ -182,7 +186,14 @@ struct List<'a> {
 
 impl List<'_> {
     fn changes(&mut self, table: &Arc<Table>) -> &mut Changes {
-        let place = *self.places.entry(table.relation.oid()).or_insert(self.tables.len());
+        /// Most transactions change so few tables that a search is quicker than a hash.
+        const FEW: usize = 8;
+        let (oid, count) = (table.relation.oid(), self.tables.len());
+        let place = match self.tables.iter().take(FEW).position(|changes| changes.table.relation.oid() == oid) {
+            Some(place) => place,
+            None if count < FEW => count,
+            None => *self.places.entry(oid).or_insert(count),
+        };
         match self.tables.get_mut(place) {
             Some(known) if Arc::ptr_eq(&known.table, table) => {}
             Some(known) => known.table = Arc::clone(table),
@@ -240,7 +251,10 @@ impl List<'_> {
             }
             return out.write_all(b"]}\n");
         }
-        write!(out, "{} {xid:>10}  ", local_time(*commit_time, &self.zone))?;
+        self.clock.write(*commit_time, out);
+        out.extend_from_slice(&[b' '; 11][..11 - (xid.0.checked_ilog10().unwrap_or(0) + 1) as usize]);
+        digits::unsigned(xid.0, out);
+        out.extend_from_slice(b"  ");
         let start = out.len();
         commit_lsn.write(out);
         out.resize(out.len().max(start + 12), b' ');
@@ -289,7 +303,10 @@ impl Tally for List<'_> {
             }
             Event::Commit => {
                 self.commit(transaction).map_err(|error| self.spool.failed(error))?;
-                self.tables.drain(..).for_each(|changes| _ = self.places.remove(&changes.table.relation.oid()));
+                self.tables.clear();
+                if !self.places.is_empty() {
+                    self.places = Map::default();
+                }
             }
             _ => {}
         }

@@ -14,7 +14,7 @@ fn spread(n: u32) -> u64 {
 
 /// `n < 10^8` with leading zeros.
 #[inline(always)]
-pub(super) fn eight(n: u32) -> [u8; 8] {
+pub(crate) fn eight(n: u32) -> [u8; 8] {
     (spread(n) | ZEROS).to_le_bytes()
 }
 

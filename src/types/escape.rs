@@ -166,22 +166,23 @@ pub(crate) fn json_quoted(text: &[u8], out: &mut impl Out) {
     out.push(b'"');
 }
 
-/// Arithmetic rather than a table, so that loops over it vectorise.
 #[inline]
-pub(super) fn hex_digit(nibble: u8) -> u8 {
+pub(super) const fn hex_digit(nibble: u8) -> u8 {
     nibble + if nibble > 9 { b'a' - 10 } else { b'0' }
 }
 
-/// The digits of four bytes, worked out in one word.
+/// The digits of four bytes.
 #[inline(always)]
 pub(crate) fn hex_word(bytes: [u8; 4]) -> [u8; 8] {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let word = u64::from(u32::from_le_bytes(bytes));
-    let word = (word | word << 16) & 0x0000_FFFF_0000_FFFF;
-    let word = (word | word << 8) & 0x00FF_00FF_00FF_00FF;
-    let nibbles = (word >> 4 | word << 8) & (ONES * 15);
-    let letters = (nibbles + ONES * 6) >> 4 & ONES;
-    (nibbles + ONES * u64::from(b'0') + letters * u64::from(b'a' - b'0' - 10)).to_le_bytes()
+    const PAIRS: [u16; 256] = {
+        let (mut pairs, mut byte) = ([0; 256], 0);
+        while byte < 256 {
+            pairs[byte] = u16::from_le_bytes([hex_digit(byte as u8 >> 4), hex_digit(byte as u8 & 15)]);
+            byte += 1;
+        }
+        pairs
+    };
+    bytes.iter().rfold(0, |word, &byte| word << 16 | u64::from(PAIRS[usize::from(byte)])).to_le_bytes()
 }
 
 /// Appends two lower-case digits for each byte.

@@ -67,8 +67,11 @@ pub(super) fn uuid(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed 
     let (first, second, third, last) = (word(0), word(1), word(2), word(3));
     let out = &mut Pen::new(out);
     out.put(&first);
-    for group in [&second[..4], &second[4..], &third[..4], &third[4..]] {
-        out.put(&[b'-', group[0], group[1], group[2], group[3]]);
+    for word in [second, third] {
+        out.push(b'-');
+        out.prefix(&word, 4);
+        out.push(b'-');
+        out.put(&[word[4], word[5], word[6], word[7]]);
     }
     out.put(&last);
     Ok(())

@@ -182,10 +182,10 @@ impl<'a> Record<'a> {
         ((word()?, Xid(word()?)) == (1, self.xid())).then_some((Oid(word()?), Oid(word()?)))
     }
 
-    /// False only if it is sure to have none.
+    /// True only if it has one block, and no image, origin or top-level xid.
     #[inline(always)]
-    pub fn may_have_image(self) -> bool {
-        self.simple_body().is_none()
+    pub fn is_simple(self) -> bool {
+        self.simple_body().is_some()
     }
 
     #[inline(always)]

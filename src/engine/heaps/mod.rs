@@ -77,11 +77,6 @@ impl Heaps {
         (self.skipped, self.skipped_until) = (files.into_iter().collect(), until);
     }
 
-    /// What [`Self::skip`] was told.
-    pub fn skipped(&self) -> (Set<Locator>, Lsn) {
-        (self.skipped.clone(), self.skipped_until)
-    }
-
     /// The records from here on have to be shown.
     pub fn backup_start(&self) -> Option<Lsn> {
         self.backup.as_ref().map(|backup| backup.start.redo)

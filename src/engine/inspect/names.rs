@@ -202,6 +202,9 @@ impl Names {
 
 impl Follower {
     fn observe(&mut self, record: Record<'_>, body: &Body<'_>, parents: &Parents) -> Result<(), Malformed> {
+        if record.plain_row().is_some_and(|row| !self.catalog.files().is_watched(row.file)) {
+            return Ok(());
+        }
         let content = record.content(body)?;
         self.catalog.observe(record, body, &content, parents.top(record.xid()), &mut Vec::new())?;
         match content {

@@ -84,7 +84,8 @@ impl Parents {
         let (mut parents, mut open, major) = (Map::default(), wanted.to_vec(), source.geometry().major);
         let until = if wanted.is_empty() { reach.unwrap_or(from) } else { Lsn::MAX };
         let sieve = move |record: Record<'_>| {
-            record.rmgr() == Rmgr::XACT || record.body(major).is_ok_and(|body| body.top_xid.is_normal())
+            record.rmgr() == Rmgr::XACT
+                || !record.is_simple() && record.body(major).is_ok_and(|body| body.top_xid.is_normal())
         };
         // Whatever stops this pass within the range also stops the next, which reports it.
         let _ =

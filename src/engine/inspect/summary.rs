@@ -130,7 +130,10 @@ impl Summary {
     fn add(&mut self, record: Record<'_>, file: Option<Locator>, totals: Totals, names: &mut Names) {
         self.kinds[Kind::of(record).index()] += totals;
         if self.has_tables {
-            let (sum, named) = self.files.entry(file).or_default();
+            let (sum, named) = match self.files.get_mut(&file) {
+                Some(known) => known,
+                None => self.files.entry(file).or_default(),
+            };
             *sum += totals;
             if named.is_none() {
                 *named = file.and_then(|file| names.get(file, record));
