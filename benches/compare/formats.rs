@@ -30,11 +30,14 @@ pub fn run() {
             }
         }
     }
-    println!();
     for (plugin, gains) in gains {
+        let mean = gains.iter().product::<f64>().powf(1.0 / gains.len() as f64);
+        let bars: Vec<_> = gains.iter().map(|gain| format!("{gain:.1}")).collect();
         println!(
-            "{plugin}: {:.1} times, as the geometric mean",
-            gains.iter().product::<f64>().powf(1.0 / gains.len() as f64)
+            "\n```mermaid\nxychart-beta\n  title \"{plugin}: {mean:.1} times the server, as the geometric mean\"\n  \
+             x-axis [{}]\n  y-axis \"times faster\" 0 --> 30\n  bar [{}]\n```",
+            WORKLOADS.join(", "),
+            bars.join(", ")
         );
     }
 }

@@ -9,6 +9,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a step that fails should end the benchmark")]
 
+mod catalog;
 mod cliffs;
 mod follow;
 mod formats;
@@ -23,6 +24,7 @@ const PARTS: &[(&str, fn())] = &[
     ("formats", formats::run),
     ("cliffs", cliffs::run),
     ("memory", cliffs::memory),
+    ("catalog", catalog::run),
     ("recovery", recovery::run),
     ("follow", follow::run),
     ("serve", serve::run),

@@ -34,15 +34,27 @@ impl Inputs {
         Self::with_seed(options, seed(options)?)
     }
 
-    /// The same, but that a server sends most of the seed's rows while the caller makes its plan.
+    /// The same, but that a server sends most of the seed's rows while the caller plans, and the seed may be hasty.
     pub fn open_early(options: &Options) -> Result<(Self, LateRows), Error> {
-        let Some(server) = seed_server(options).filter(|_| options.threads() > 1) else {
+        // Salvage and the way back to a fork copy or change the seed's rows as they plan.
+        let Some(server) = seed_server(options).filter(|_| !options.skip_damage && !options.diverged) else {
             return Ok((Self::open(options)?, LateRows(None)));
         };
-        let (seed, rows) = Seed::outline_from_server(&server, "")?;
-        let fetching =
-            thread::Builder::new().name("walrow catalog".into()).spawn(|| rows.fetch()).map_err(Error::Thread)?;
-        Ok((Self::with_seed(options, seed)?, LateRows(Some(fetching))))
+        let (mut seed, rows) = Seed::outline_from_server(&server)?;
+        let fetching = thread::Builder::new().name("walrow catalog".into()).spawn(|| rows.fetch());
+        let mut late_rows = LateRows(Some(fetching.map_err(Error::Thread)?));
+        if options.threads() == 1 {
+            late_rows.complete(&mut seed)?;
+        }
+        Ok((Self::with_seed(options, seed)?, late_rows))
+    }
+
+    /// For a caller that shows no rows, and can bear a table's name from a commit that is not on disk yet.
+    pub fn open_for_names(options: &Options) -> Result<Self, Error> {
+        let (mut inputs, mut late_rows) = Self::open_early(options)?;
+        late_rows.complete(&mut inputs.seed)?;
+        inputs.seed.is_hasty = false;
+        Ok(inputs)
     }
 
     /// The seed comes first, so that the WAL that is listed reaches it.

@@ -135,21 +135,31 @@ impl Decoder {
 
     fn run(self, pool: &Pool, format: Arc<dyn Format>, consumer: &mut dyn Consumer) -> Result<Report, Error> {
         let Self { mut options, inputs: Inputs { mut source, mut seed, session }, mut late_rows } = self;
-        // These change or copy the seed's rows as they plan.
-        if options.skip_damage || source.fork().is_some() {
-            late_rows.complete(&mut seed)?;
-        }
         options.two_phase |= format.needs().two_phase;
         let purpose = if format.needs().from_first_checkpoint { Purpose::Recover } else { Purpose::Decode };
-        let mut decode = |source: &mut Source, mut seed, options: &Options| {
-            let plan = Plan::make(source, pool, &mut seed, options, purpose)?;
-            late_rows.complete(&mut seed)?;
+        let mut stream = |plan, source: &mut Source, seed, options: &Options| {
             Stream::new(plan, Some(source), seed, Arc::clone(&session), Arc::clone(&format), options, consumer)?
                 .run(source, pool)
         };
-        let run = || match options.skip_damage {
-            true => salvage::run(&mut source, pool, &options, |source, part| decode(source, seed.clone(), part)),
-            false => decode(&mut source, seed, &options),
+        let run = || {
+            if options.skip_damage {
+                return salvage::run(&mut source, pool, &options, |source, part| {
+                    let mut seed = seed.clone();
+                    stream(Plan::make(source, pool, &mut seed, part, purpose)?, source, seed, part)
+                });
+            }
+            let planned = Plan::try_make(&mut source, pool, &mut seed, &options, purpose);
+            late_rows.complete(&mut seed)?;
+            let plan = match planned {
+                Ok(Some(plan)) => plan,
+                Err(error) if !seed.is_hasty => return Err(error),
+                // A bound may lie in the WAL that was not on disk yet.
+                Ok(None) | Err(_) => {
+                    Inputs { source, seed, .. } = Inputs::open(&options)?;
+                    Plan::make(&mut source, pool, &mut seed, &options, purpose)?
+                }
+            };
+            stream(plan, &mut source, seed, &options)
         };
         let report = with_deep_stack(run).map_err(Error::Thread)?;
         format.unidentified_tables().into_iter().for_each(|table| options.notify(&Notice::NoIdentity(table)));

@@ -24,6 +24,7 @@ mod log;
 mod old_rows;
 mod pgoutput;
 mod ranges;
+mod runs;
 mod sample;
 mod seeds;
 mod serve;

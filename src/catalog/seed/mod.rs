@@ -29,6 +29,9 @@ pub(crate) struct Seed {
     pub database: Oid,
     /// Every transaction that the rows reflect committed before this.
     pub lsn: Lsn,
+    /// Whether that has yet to be shown, since the server had WAL that was not on disk: an asynchronous commit is visible
+    /// before it is. See [`Self::ended_from`].
+    pub is_hasty: bool,
     snapshot: Snapshot,
     /// Each row with its `xmin`.
     rows: Vec<(Row, Xid)>,
@@ -70,7 +73,18 @@ impl Seed {
 
     /// Whether the rows are sure to reflect a commit.
     pub(super) fn includes(&self, xid: Xid, commit: Lsn) -> bool {
-        commit < self.lsn && xid.precedes(self.snapshot.visible_before) && !self.snapshot.running.contains(&xid)
+        commit < self.lsn && self.has_ended(xid)
+    }
+
+    pub fn has_ended(&self, xid: Xid) -> bool {
+        xid.precedes(self.snapshot.visible_before) && !self.snapshot.running.contains(&xid)
+    }
+
+    /// How many ids from `first` on pass [`Self::has_ended`]. If the log shows the end of each, it lacks no commit.
+    pub fn ended_from(&self, first: Xid) -> u64 {
+        let Snapshot { visible_before, running, .. } = &self.snapshot;
+        let all = if first.precedes(*visible_before) { visible_before.0.wrapping_sub(first.0) } else { 0 };
+        u64::from(all).saturating_sub(running.iter().filter(|xid| !xid.precedes(first)).count() as u64)
     }
 
     /// The transactions that were open when it was taken; on a standby, only the oldest.
@@ -94,6 +108,7 @@ impl Seed {
             since: lsn,
             changes: Vec::new(),
             doubt_from: None,
+            is_hasty: false,
         }
     }
 

@@ -200,6 +200,7 @@ impl<'a> Decoder<'a> {
             since,
             changes,
             doubt_from,
+            is_hasty: false,
         };
         seed.notice_own_files();
         Ok(seed)

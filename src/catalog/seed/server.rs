@@ -46,13 +46,18 @@ impl Seed {
 
     /// `first` is run at the start of the transaction, and can choose its snapshot.
     pub fn from_server_after(server: &ConnInfo, first: &str) -> Result<Self, CatalogError> {
-        let (mut seed, rows) = Self::outline_from_server(server, first)?;
+        let (mut seed, rows) = Self::outline(server, first, true)?;
         seed.complete(rows.fetch()?);
         Ok(seed)
     }
 
-    /// A seed with all that a survey needs, whose only rows are those about the catalogs and the databases.
-    pub fn outline_from_server(server: &ConnInfo, first: &str) -> Result<(Self, Unfetched), CatalogError> {
+    /// A seed with all that a survey needs, whose only rows are those about the catalogs and the databases. It may be
+    /// [`Self::is_hasty`].
+    pub fn outline_from_server(server: &ConnInfo) -> Result<(Self, Unfetched), CatalogError> {
+        Self::outline(server, "", false)
+    }
+
+    fn outline(server: &ConnInfo, first: &str, waits: bool) -> Result<(Self, Unfetched), CatalogError> {
         let origin = format!("the server ({server})");
         let malformed = |Malformed(what)| CatalogError::Unreadable { origin: origin.clone(), what };
         let mut connection = Connection::open(server)?;
@@ -81,7 +86,11 @@ impl Seed {
         seed.rows = read_rows(&outline.map(|(kind, _)| kind), &tables).map_err(malformed)?;
         seed.notice_own_files();
 
+        if !waits {
+            flush.deadline = Instant::now();
+        }
         flush.await_async_commits(&mut connection)?;
+        seed.is_hasty = !waits && !flush.is_done();
         (seed.lsn, seed.since) = (flush.sound_end(), flush.sound_end());
         let kinds: Vec<Kind> = Kind::ALL.iter().copied().filter(|&kind| has(kind, kind.columns()[0].0)).collect();
         let sql =
@@ -170,6 +179,7 @@ fn read_facts(row: &TextRow, origin: &str) -> Result<(Seed, Flush), Malformed> {
         since: flush.inserted,
         changes: Vec::new(),
         doubt_from: None,
+        is_hasty: false,
     };
     Ok((seed, flush))
 }

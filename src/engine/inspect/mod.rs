@@ -92,7 +92,10 @@ fn run(options: &Options, inspect: &InspectOptions, out: &mut dyn Write) -> Resu
     let pool = Pool::new(options.threads());
     let has_catalog = options.catalog.is_some() || options.pgdata.is_some() || options.server.is_some();
     let (mut source, catalog) = if has_catalog && inspect.needs_names(options) {
-        let Inputs { source, seed, session } = Inputs::open(options)?;
+        let Inputs { source, seed, session } = match inspect.inspection {
+            Inspection::Summary(_) => Inputs::open_for_names(options)?,
+            _ => Inputs::open(options)?,
+        };
         (source, Some((seed, session)))
     } else {
         (inputs::source(options)?, None)

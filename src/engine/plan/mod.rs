@@ -60,6 +60,20 @@ impl Plan {
         options: &Options,
         purpose: Purpose,
     ) -> Result<Self, Error> {
+        let origin = seed.origin.clone();
+        let what = "it may reflect a commit that is not in the WAL yet";
+        Self::try_make(source, pool, seed, options, purpose)?
+            .ok_or_else(|| CatalogError::Unreadable { origin, what }.into())
+    }
+
+    /// `None` if the seed is hasty, and has to be taken again.
+    pub fn try_make(
+        source: &mut Source,
+        pool: &Pool,
+        seed: &mut Seed,
+        options: &Options,
+        purpose: Purpose,
+    ) -> Result<Option<Self>, Error> {
         branch::rewind_to_fork(source, pool, seed, options)?;
         let mut losses = Vec::new();
         let (given, to) = bounds(source, pool, options, &mut losses)?;
@@ -69,7 +83,9 @@ impl Plan {
             let mut survey = Survey::run(source, pool, seed, options, &Scope { anchor, from, to, purpose })?;
             let needs_pages = options.old_rows || survey.level != WalLevel::Logical;
             let pages_from = anchor.redo.filter(|_| given.is_none() && needs_pages && purpose != Purpose::Inspect);
-            if survey.findings.files != seed.files {
+            if survey.may_lack_commit {
+                return Ok(None);
+            } else if survey.findings.files != seed.files {
                 // A catalog was rewritten, and its other files have to be watched too.
                 seed.files = survey.findings.files;
             } else if let Some(earlier) = survey
@@ -123,7 +139,7 @@ impl Plan {
             survey.findings.barrier = None;
         }
         seed.learn(survey.findings, since);
-        Ok(Self {
+        Ok(Some(Self {
             geometry: source.geometry(),
             timeline: source.history().timeline,
             from,
@@ -136,7 +152,7 @@ impl Plan {
             incomplete,
             awaited,
             losses,
-        })
+        }))
     }
 }
 

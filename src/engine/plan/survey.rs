@@ -46,6 +46,8 @@ pub(super) struct Survey {
     pub leads_to_seed: bool,
     /// No older transaction was open at the anchor, as far as the log shows.
     pub oldest_xid: Xid,
+    /// Whether the seed is hasty, and may reflect a commit that is not in the log yet.
+    pub may_lack_commit: bool,
 }
 
 struct Surveyor<'a> {
@@ -65,6 +67,8 @@ struct Surveyor<'a> {
     first_change: Lsn,
     level: Option<WalLevel>,
     oldest_xid: Xid,
+    /// For a hasty seed, how many ids from the anchor's on have ended both for it and in the log.
+    ended: u64,
 }
 
 /// Everything before the range, and then only what bears on the catalog or on a transaction's end.
@@ -120,6 +124,7 @@ impl Survey {
             first_change: from,
             level: anchor.level,
             oldest_xid: anchor.next_xid,
+            ended: 0,
         };
         let until = to.max(seed.since);
         let mut progress = Progress::new(options, Phase::Planning, anchor.lsn..until.min(source.upper_bound()));
@@ -151,6 +156,8 @@ impl Survey {
             }
         }
 
+        // Across a gap, the rows that may be too new are in doubt anyway.
+        let may_lack_commit = seed.is_hasty && gap.is_none() && !surveyor.has_seen_all_end();
         if let Purpose::Follow(level) = purpose {
             surveyor.level.get_or_insert(level);
             surveyor.expect_open();
@@ -168,6 +175,7 @@ impl Survey {
             gap,
             leads_to_seed,
             oldest_xid,
+            may_lack_commit,
         })
     }
 
@@ -238,7 +246,7 @@ impl Surveyor<'_> {
     ) -> Result<Option<Lsn>, WalError> {
         let mut step = || {
             let is_idle = self.open.is_empty() && self.level.is_some() && self.collector.is_idle();
-            if is_idle && self.first_change < self.seed.since {
+            if is_idle && !self.seed.is_hasty && self.first_change < self.seed.since {
                 // A chunk's last record is shown all the same, for the sake of progress.
                 reader.take_digested(|is_routine, ahead| {
                     Ok::<_, WalError>(if *is_routine { ahead.len() - 1 } else { 0 })
@@ -327,6 +335,14 @@ impl Surveyor<'_> {
         }
     }
 
+    /// Whether every transaction that had ended for the seed has done so in the log.
+    fn has_seen_all_end(&self) -> bool {
+        let first_new = self.scope.anchor.next_xid;
+        self.is_listed
+            && self.ended == self.seed.ended_from(first_new)
+            && self.open.keys().all(|&xid| !xid.precedes(first_new) || !self.seed.has_ended(xid))
+    }
+
     fn note_xid(&mut self, xid: Xid) {
         if xid.is_normal() && xid.precedes(self.oldest_xid) {
             self.oldest_xid = xid;
@@ -336,6 +352,10 @@ impl Surveyor<'_> {
     #[inline]
     fn outcome(&mut self, record: Record<'_>, outcome: &Outcome<'_>) {
         let is_partial = outcome.xid.precedes(self.scope.anchor.next_xid);
+        if self.seed.is_hasty && outcome.verdict != Verdict::Prepare {
+            let counts = |&xid: &Xid| !xid.precedes(self.scope.anchor.next_xid) && self.seed.has_ended(xid);
+            self.ended += outcome.xids().filter(counts).count() as u64;
+        }
         let first = if self.open.is_empty() {
             None
         } else {

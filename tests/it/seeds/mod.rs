@@ -98,8 +98,25 @@ fn a_seed_waits_for_ddl_that_is_visible_but_not_yet_flushed() {
     let pg = Cluster::builder(newest()).conf("wal_writer_delay = 300ms").start();
     let wal = Case::new(EVOLVING).record_in(pg.database());
     let expected = wal.server("test_decoding", &[]);
-    wal.database.query("SET synchronous_commit = off; ALTER TABLE u RENAME m TO later");
-    assert_eq!(wal.decode(Seed::Live, "test_decoding", &[]).exits(0), (expected, String::new()));
+    // Some of these are flushed before walrow looks, but hardly all.
+    for (old, new) in [("m", "n"), ("n", "o"), ("o", "p"), ("p", "q")] {
+        wal.database.query(&format!("SET synchronous_commit = off; ALTER TABLE u RENAME {old} TO {new}"));
+        assert_eq!(wal.decode(Seed::Live, "test_decoding", &[]).exits(0), (expected.clone(), String::new()));
+    }
+}
+
+#[test]
+fn a_seed_does_not_wait_for_unflushed_wal_that_commits_nothing() {
+    let pg = Cluster::builder(newest()).conf("wal_writer_delay = 10s\nlog_statement = all\nautovacuum = off").start();
+    let wal = Case::new(EVOLVING).record_in(pg.database());
+    let expected = wal.server("test_decoding", &[]);
+    pg.flushed_lsn();
+    let mut open = wal.database.session();
+    open.run("BEGIN; INSERT INTO u VALUES (7)");
+    assert_eq!(pg.query("SELECT pg_current_wal_flush_lsn() < pg_current_wal_insert_lsn()"), "t");
+    assert_eq!(wal.decode(Seed::Live, "test_decoding", &[]).bytes(), expected);
+    let log = fs::read_to_string(pg.root().join("log")).unwrap();
+    assert_eq!(log.matches("LOCK pg_class, pg_attribute").count(), 1, "the seed was taken again");
 }
 
 #[test]

@@ -209,6 +209,7 @@ impl Round<'_> {
             since: *end,
             changes: Vec::new(),
             doubt_from: None,
+            is_hasty: false,
         };
         seed.notice_own_files();
         Ok(seed)

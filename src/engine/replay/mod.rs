@@ -6,6 +6,8 @@
 //!
 //! PostgreSQL's counterpart: `ReorderBufferProcessTXN`.
 
+mod plain;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -16,7 +18,6 @@ use super::shortfalls::{self, Shortfalls};
 use super::tables::{Key, Tables, Target};
 use super::{Error, Loss, Options};
 use crate::base::{Lsn, Oid, Xid};
-
 use crate::catalog::{CatalogError, Files, Moment};
 use crate::format::Needs;
 use crate::reorder::{Entry, EntryKind, Flags};
@@ -261,64 +262,6 @@ impl<'a> Replay<'a> {
             let Some(entry) = Entry::read(&mut entries) else { return Ok(()) };
             self.entry(&entry, files)?;
         }
-    }
-
-    /// The inner loop: takes rows off `entries` for as long as [`Self::entry`] would do nothing but add them.
-    #[inline]
-    fn plain_rows(&mut self, entries: &mut &[u8]) {
-        let Self { batch, places, .. } = self;
-        let toast = self.toast_start..batch.toast_values.len();
-        if !self.held.is_empty() || self.definitions.is_pending() || !toast.is_empty() || self.is_begin_due {
-            return;
-        }
-        let Some(moment) = self.moment else { return };
-        let (all, base) = (*entries, batch.entries.len());
-        let mut room = (self.mark.unwrap_or_default().size + Batch::GOOD_SIZE).saturating_sub(batch.size());
-        let (mut rest, mut taken, mut count, mut lsn) = (all, 0, 0, self.lsn);
-        while let Some(first) = Entry::read(&mut rest) {
-            let key = Key::File { tablespace: first.tablespace, number: first.file };
-            let is_plain = |entry: &Entry<'_>, room| {
-                let is_whole = match entry.kind {
-                    EntryKind::Insert | EntryKind::Update => !entry.new.is_empty() || self.counts_only,
-                    kind => kind == EntryKind::Delete,
-                };
-                is_whole && moment.covers(entry.lsn) && !entry.has_stored_values() && entry.size() + Step::SIZE < room
-            };
-            let Some(&(_, Place::Table(table))) =
-                places.iter().rfind(|(known, _)| *known == key).filter(|_| is_plain(&first, room))
-            else {
-                break;
-            };
-            let goes_on =
-                matches!(batch.steps.last(), Some(Step::Rows(rows)) if rows.is_continued_by(table, first.xid, &toast));
-            let (start, mut last) = (base + taken, first);
-            room -= if goes_on { 0 } else { Step::SIZE };
-            loop {
-                (taken, room, count, lsn) = (taken + last.size(), room - last.size(), count + 1, last.lsn);
-                let mut after = rest;
-                match Entry::read(&mut after) {
-                    Some(next)
-                        if (next.file, next.tablespace, next.xid) == (first.file, first.tablespace, first.xid)
-                            && is_plain(&next, room) =>
-                    {
-                        (last, rest) = (next, after)
-                    }
-                    _ => break,
-                }
-            }
-            match batch.steps.last_mut() {
-                Some(Step::Rows(rows)) if goes_on => rows.entries.end = base + taken,
-                _ => batch.steps.push(Step::Rows(Rows {
-                    table,
-                    xid: first.xid,
-                    lsn: first.lsn,
-                    entries: start..base + taken,
-                    toast: toast.clone(),
-                })),
-            }
-        }
-        batch.entries.extend_from_slice(&all[..taken]);
-        (*entries, self.rows, self.lsn) = (&all[taken..], self.rows + count, lsn);
     }
 
     #[inline(never)]
