@@ -1,4 +1,6 @@
 //! Loads on which the server's decoding slows down far more than its WAL grows, and one that cannot fit in memory.
+//!
+//! The catalog is from before the load, so that no commit is foreseen and every transaction has to be buffered.
 
 use crate::measure::{best, cluster, heading, megabytes, newest, once, server, workload};
 use crate::support::{Case, Seed};
@@ -35,7 +37,7 @@ pub fn run() {
             .map(|count| (format!("{count} tables made in one transaction"), tables(count), &["64MB"][..])),
     );
     for (name, case, budgets) in loads {
-        let wal = case.record_in(
+        let wal = case.seeds(&[Seed::Before]).record_in(
             cluster(newest())
                 .conf("max_connections = 1050")
                 .conf("max_files_per_process = 4000")
@@ -44,7 +46,7 @@ pub fn run() {
                 .database(),
         );
         for memory in budgets {
-            let ours = best(wal.decode(Seed::Live, "test_decoding", &[]).args(["--memory", memory]));
+            let ours = best(wal.decode(Seed::Before, "test_decoding", &[]).args(["--memory", memory]));
             let theirs = once(&mut server(&wal, "test_decoding", memory))
                 .map_or("over 60".into(), |cost| format!("{:.2}", cost.seconds));
             println!(
@@ -63,9 +65,9 @@ pub fn memory() {
         let case = Case::new(&format!(
             "CREATE TABLE t AS SELECT g, repeat(md5(g::text), 32) FROM generate_series(1, {rows}) g"
         ));
-        let wal = case.record_in(cluster(newest()).start().database());
+        let wal = case.seeds(&[Seed::Before]).record_in(cluster(newest()).start().database());
         for memory in ["16MB", "256MB"] {
-            let cost = once(wal.decode(Seed::Live, "test_decoding", &[]).args(["--memory", memory])).unwrap();
+            let cost = once(wal.decode(Seed::Before, "test_decoding", &[]).args(["--memory", memory])).unwrap();
             println!("| {} | {memory} | {:.2} | {} |", megabytes(&wal), cost.seconds, cost.peak_megabytes);
         }
     }

@@ -38,7 +38,9 @@ pub fn run() {
     ]);
     for name in WORKLOADS {
         let record = |level| {
-            let database = cluster(newest()).wal_level(level).start().database();
+            // That makes a checkpoint every 32 MB.
+            let cluster = cluster(newest()).wal_level(level).conf("min_wal_size = 32MB");
+            let database = cluster.conf("max_wal_size = 64MB").start().database();
             database.query("CREATE TABLE quiet ()");
             workload(name).record_in(database)
         };

@@ -1,12 +1,13 @@
 //! Follows the catalog forward through the log.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::rows::{Class, Group, Kind, Row};
-use super::tracker::{Tracker, Write, Written};
+use super::edit::{Edit, Journal, Logged, Touched};
+use super::tracker::Tracker;
 use super::{Files, Moment, Seed, Store};
-use crate::base::{Lsn, Malformed, Oid, Set, Timeline, Xid};
+use crate::base::{Lsn, Malformed, Set, Timeline, Xid};
 use crate::wal::{Body, Content, Geometry, Outcome, Record};
 
 /// The store, for the threads that print names in values. What they can see of it never changes.
@@ -43,31 +44,12 @@ impl SharedStore {
     }
 }
 
-/// Something whose definition a record may have changed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Touched {
-    Relation(Oid),
-    Schema(Oid),
-    /// The table was given this file in its tablespace.
-    File {
-        table: Oid,
-        file: Oid,
-    },
-}
-
-impl Touched {
-    fn by(written: &Written<'_>) -> Result<Option<Self>, Malformed> {
-        let Group(kind, oid) = written.key().group;
-        let is_table = |class| matches!(class, Class { relkind: b'r' | b'p' | b'm', relpersistence: b'p' | b'u', .. });
-        let is_of_table =
-            matches!(kind, Kind::Attribute | Kind::Index) || written.unread.class()?.is_some_and(is_table);
-        Ok(is_of_table.then_some(Self::Relation(oid)))
-    }
-}
-
 pub(crate) struct Catalog {
     store: SharedStore,
     tracker: Tracker,
+    /// What is left of a [`Journal`]. The tracker is shown only the records from `journaled_until` on.
+    journal: VecDeque<Logged>,
+    journaled_until: Lsn,
     /// The store starts out with every commit before this.
     start: Lsn,
     /// Transactions that wrote something that could not be read.
@@ -79,9 +61,19 @@ impl Catalog {
     /// Starts with the rows as of `start`. The records shown to it begin at a redo point before that, and before the
     /// first record of each transaction that changes the catalog and commits from `start` on.
     pub fn new(seed: Seed, start: Lsn) -> Self {
-        let tracker = Tracker::new(&seed);
-        let store = SharedStore::new(seed, start);
-        Self { store, tracker, start, blind: Set::default(), has_open_writes: false }
+        let journal = Journal { edits: VecDeque::new(), until: Lsn(0), tracker: Tracker::new(&seed) };
+        Self::with_journal(seed, start, journal)
+    }
+
+    /// The same, for records that a first pass has been through.
+    pub fn with_journal(seed: Seed, start: Lsn, Journal { edits, until, tracker }: Journal) -> Self {
+        let (store, blind) = (SharedStore::new(seed, start), Set::default());
+        Self { store, tracker, journal: edits, journaled_until: until, start, blind, has_open_writes: false }
+    }
+
+    /// For the records before this, [`Self::catch_up`] does as well as [`Self::observe`].
+    pub fn journaled_until(&self) -> Lsn {
+        self.journaled_until
     }
 
     pub fn store(&self) -> &SharedStore {
@@ -123,44 +115,55 @@ impl Catalog {
         owner: Xid,
         touched: &mut Vec<Touched>,
     ) -> Result<(), Malformed> {
-        let Self { store, tracker, start, blind, has_open_writes } = self;
         let (lsn, xid) = (record.lsn, record.xid());
-        tracker.observe(record, body, content, &mut |write| {
-            let (written, row) = match write {
-                Write::Update { old, new: written } => {
-                    let (old, new) = (old.row()?, written.row()?);
-                    match (&old, &new) {
-                        _ if old == new => return Ok(()),
-                        (_, Row::Namespace(schema)) => touched.push(Touched::Schema(schema.oid)),
-                        (Row::Class(old), Row::Class(new))
-                            if old.relfilenode != new.relfilenode && old.reltablespace == new.reltablespace =>
-                        {
-                            touched.push(Touched::File { table: new.oid, file: new.relfilenode })
-                        }
-                        _ => {}
-                    }
-                    (written, Some(new))
+        if lsn >= self.journaled_until {
+            self.tracker.observe(record, body, content, &mut |write| {
+                self.journal.extend(Edit::of(&write)?.map(|edit| Logged { lsn, xid, edit }));
+                Ok(())
+            })?;
+        }
+        if self.has_edits_before(record.end) {
+            self.apply(record.end, owner, |edit| edit.note_touched(touched));
+        }
+        Ok(())
+    }
+
+    /// Whether a record before `lsn` that has not been shown yet is known to change something.
+    #[inline]
+    pub fn has_edits_before(&self, lsn: Lsn) -> bool {
+        self.journal.front().is_some_and(|logged| logged.lsn < lsn)
+    }
+
+    /// Passes over the records before `lsn`, which are all `owner`'s.
+    #[inline]
+    pub fn catch_up(&mut self, lsn: Lsn, owner: Xid) {
+        if self.has_edits_before(lsn) {
+            self.apply(lsn, owner, |_| {});
+        }
+    }
+
+    #[inline(never)]
+    fn apply(&mut self, before: Lsn, owner: Xid, mut each: impl FnMut(&Edit)) {
+        let mut store = self.store.write();
+        while let Some(Logged { lsn, xid, edit }) = self.journal.pop_front_if(|logged| logged.lsn < before) {
+            each(&edit);
+            match edit {
+                Edit::Row { key, row, .. } => store.write(key, row, lsn, xid, owner),
+                Edit::Inplace(row) if lsn >= self.start => {
+                    store.write(row.key(), Some(row), lsn, Xid::INVALID, Xid::INVALID);
+                    store.commit(Xid::INVALID, lsn);
                 }
-                Write::Insert(new) | Write::Blind(Some(new)) => (new, Some(new.row()?)),
-                Write::Delete(old) => (old, None),
-                Write::Blind(None) => {
-                    blind.insert(xid);
-                    return Ok(());
-                }
-                Write::Inplace { new, .. } => {
-                    if lsn >= *start {
-                        let mut store = store.write();
-                        store.write(new.key(), Some(new), lsn, Xid::INVALID, Xid::INVALID);
-                        store.commit(Xid::INVALID, lsn);
-                    }
-                    return Ok(());
-                }
-            };
-            touched.extend(Touched::by(&written)?.filter(|new| touched.last() != Some(new)));
-            store.write().write(written.key(), row, lsn, xid, owner);
-            *has_open_writes = true;
-            Ok(())
-        })
+                Edit::Inplace(_) => {}
+                Edit::Blind => _ = self.blind.insert(xid),
+            }
+        }
+        self.has_open_writes = store.has_open_writes();
+    }
+
+    /// Whether some transaction that may be open wrote something that could not be read.
+    #[inline]
+    pub fn has_blind_writes(&self) -> bool {
+        !self.blind.is_empty()
     }
 
     #[inline]
@@ -177,7 +180,7 @@ impl Catalog {
     #[inline]
     pub fn assemble(&mut self, outcome: &Outcome<'_>) -> bool {
         self.change(|store| store.adopt(outcome.xid, outcome.subxids.iter()));
-        self.blind.is_empty() || !outcome.xids().any(|xid| self.blind.contains(&xid))
+        !self.has_blind_writes() || !outcome.xids().any(|xid| self.blind.contains(&xid))
     }
 
     /// Makes an assembled transaction's writes visible to all, once it has been replayed.

@@ -10,6 +10,7 @@
 
 mod cache;
 mod chunks;
+mod edit;
 mod error;
 mod field;
 mod files;
@@ -25,10 +26,11 @@ mod tracker;
 mod view;
 
 pub(crate) use cache::Cache;
+pub(crate) use edit::{Journal, Touched};
 pub use error::CatalogError;
 pub(crate) use field::{Name, Var};
 pub(crate) use files::Files;
-pub(crate) use follow::{Catalog, SharedStore, Touched};
+pub(crate) use follow::{Catalog, SharedStore};
 pub use relation::{Column, Relation};
 pub(crate) use rewind::{Collector, Findings, Opaque};
 pub(crate) use seed::{CommitLog, Fetched, Judge, Seed, Verdicts, is_alive};

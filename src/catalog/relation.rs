@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::field::ARRAY_HEADER;
 use super::rows::{Attribute, Class, Index, Inherits};
 use super::{Name, Var, View};
-use crate::base::{Malformed, Map, Oid};
+use crate::base::{Malformed, Oid};
 use crate::tuple::Storage;
 use crate::types::{Session, Type, ValueError};
 
@@ -78,13 +78,12 @@ impl Relation {
             is_dropped: attribute.attisdropped,
         };
         let layout = attributes.iter().map(slot).collect();
-        let (mut columns, mut types) = (Vec::with_capacity(attributes.len()), Map::<Oid, Arc<Type>>::default());
+        let mut columns = Vec::<Column>::with_capacity(attributes.len());
         for attribute in attributes.into_iter().filter(|attribute| !attribute.attisdropped) {
-            let data_type = match types.get(&attribute.atttypid) {
-                Some(known) => Arc::clone(known),
+            let data_type = match columns.iter().rfind(|column| column.type_oid() == attribute.atttypid) {
+                Some(alike) => Arc::clone(&alike.data_type),
                 None => Type::shared(attribute.atttypid, view, session)?,
             };
-            types.insert(attribute.atttypid, Arc::clone(&data_type));
             columns.push(Column {
                 attribute: attribute.clone(),
                 data_type,
@@ -111,7 +110,7 @@ impl Relation {
         }
         let schema =
             view.schema_name(class.relnamespace).ok_or(Malformed("the catalog lacks the table's schema"))?.clone();
-        let needs_lookup = types.values().any(|data_type| data_type.needs_lookup());
+        let needs_lookup = columns.iter().any(|column| column.data_type.needs_lookup());
         Ok(Self {
             class: class.clone(),
             schema,

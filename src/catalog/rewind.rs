@@ -3,12 +3,14 @@
 //! Changes are undone and redone by the catalog's key. Pages, xmins and hint bits would mislead: in an image, the row
 //! of an aborted transaction looks as alive as any other.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
-use super::rows::{Key, Row};
+use super::edit::{Edit, Journal, Logged};
+use super::rows::{Group, Key, Kind, Row};
 use super::tracker::{Tracker, Write};
 use super::{Files, Seed};
-use crate::base::{Lsn, Malformed, Map, Xid};
+use crate::base::{Lsn, Malformed, Map, Oid, Xid};
 use crate::wal::{Body, Content, Outcome, Record};
 
 /// A committed change to one row. With neither side, it is an insert that is only ever undone.
@@ -54,6 +56,19 @@ pub(crate) struct Collector<'a> {
     keep_until: Lsn,
     /// Whether one that makes a difference has been kept.
     rewound: Map<Key, bool>,
+    /// The relations that were made from `keep_until` on, and whether each may have rows to print. Rewinding takes away
+    /// a relation's columns with it, so their changes, which are most of DDL, need not be kept.
+    born: Map<Oid, bool>,
+    journal: Option<Draft>,
+}
+
+/// A [`Journal`] in the making. It is given up if it outgrows its room.
+struct Draft {
+    edits: VecDeque<Logged>,
+    room: usize,
+    /// No edit is wanted from here on.
+    limit: Lsn,
+    until: Lsn,
 }
 
 pub(crate) struct Findings {
@@ -83,20 +98,45 @@ impl<'a> Collector<'a> {
             findings,
             keep_until,
             rewound: Map::default(),
+            born: Map::default(),
+            journal: None,
         }
+    }
+
+    /// Also keeps a journal of the records before `limit`, if it fits in `memory`.
+    pub fn keep_journal(&mut self, limit: Lsn, memory: usize) {
+        self.journal = Some(Draft { edits: VecDeque::new(), room: memory / Journal::EDIT_SIZE, limit, until: Lsn(0) });
     }
 
     #[inline]
     pub fn observe(&mut self, record: Record<'_>, body: &Body<'_>, content: &Content<'_>) {
-        let Self { pending, findings: Findings { changes, .. }, rewound, .. } = self;
+        let Self { pending, findings: Findings { changes, .. }, rewound, born, journal, .. } = self;
         let (lsn, is_only_undone) = (record.lsn, record.lsn >= self.keep_until);
         let observed = self.tracker.observe(record, body, content, &mut |write| {
+            let is_of_born = match &write {
+                Write::Insert(new) if let Some(class) = new.unread.class()? => {
+                    if is_only_undone && (born.contains_key(&class.oid) || !rewound.contains_key(&new.key())) {
+                        born.insert(class.oid, !b"iIt".contains(&class.relkind));
+                    }
+                    None
+                }
+                Write::Insert(row) | Write::Delete(row) | Write::Update { new: row, .. } => match row.key().group {
+                    Group(Kind::Attribute, relation) => born.get(&relation).copied(),
+                    _ => None,
+                },
+                Write::Inplace { .. } | Write::Blind(_) => None,
+            };
+            if let Some(draft) = journal.as_mut().filter(|draft| lsn < draft.limit && is_of_born != Some(false)) {
+                draft.edits.extend(Edit::of(&write)?.map(|edit| Logged { lsn, xid: record.xid(), edit }));
+                journal.take_if(|draft| draft.edits.len() > draft.room);
+            }
             if let Write::Inplace { old, new } = write {
                 changes.push(Change { commit: lsn, key: new.key(), old: Some(old), new: Some(new) });
                 return Ok(());
             }
             let pending = pending.entry(record.xid()).or_default();
             let (key, old, new) = match write {
+                _ if is_of_born.is_some() => return Ok(()),
                 Write::Insert(new) if is_only_undone => (new.key(), None, None),
                 Write::Insert(new) => (new.key(), None, Some(new.row()?)),
                 Write::Delete(old) | Write::Update { old, .. }
@@ -114,6 +154,7 @@ impl<'a> Collector<'a> {
             pending.writes.push(Change { commit: lsn, key, old, new });
             Ok(())
         });
+        self.journal.iter_mut().for_each(|draft| draft.until = record.end);
         if let Err(what) = observed {
             self.findings.malformed.get_or_insert((lsn, what));
         }
@@ -176,7 +217,8 @@ impl<'a> Collector<'a> {
         true
     }
 
-    pub fn finish(self) -> Findings {
-        Findings { files: self.tracker.files, ..self.findings }
+    pub fn finish(self) -> (Findings, Option<Journal>) {
+        let (findings, tracker) = (Findings { files: self.tracker.files.clone(), ..self.findings }, self.tracker);
+        (findings, self.journal.map(|Draft { edits, until, .. }| Journal { edits, until, tracker }))
     }
 }

@@ -3,6 +3,8 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use smallvec::SmallVec;
+
 use super::rows::{Attribute, CatalogRow, Class, Enum, Group, Index, Kind, Namespace, Proc, Range, Row, Type};
 use super::store::{Alias, Version};
 use super::{Name, Store};
@@ -37,7 +39,7 @@ impl<'a> View<'a> {
     }
 
     pub(super) fn recording(store: &'a Store, xid: Xid, lsn: Lsn) -> Self {
-        Self { reads: Some(Mutex::default()), ..Self::new(store, xid, lsn) }
+        Self { reads: Some(Mutex::new(Vec::with_capacity(12))), ..Self::new(store, xid, lsn) }
     }
 
     pub(super) fn into_reads(self) -> Vec<Read> {
@@ -96,7 +98,7 @@ impl<'a> View<'a> {
     pub fn members<T: CatalogRow>(&self, oid: Oid) -> Vec<&'a T> {
         let group = Group(T::KIND, oid);
         self.note(Subject::Many(group));
-        let mut versions: Vec<_> = self.visible(group).collect();
+        let mut versions: SmallVec<[_; 16]> = self.visible(group).collect();
         versions.sort_by_key(|version| version.member);
         versions.dedup_by_key(|version| version.member);
         versions.into_iter().filter_map(|version| T::of(self.use_version(version)?)).collect()

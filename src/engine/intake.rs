@@ -36,24 +36,28 @@ impl Stream<'_> {
             || self.level != WalLevel::Logical
             || run.lsn < self.plan.first_change
             || files_version != self.catalog.files().version()
-            || run.leaves_out.is_some() && run.leaves_out != self.catalog.settled_state()
+            || run.leaves_out.is_some()
+                && (run.leaves_out != self.catalog.settled_state() || self.catalog.has_edits_before(run.end))
             || self.needs.streaming && waiting() + entries.len() as u64 >= self.options.stream_threshold as u64
         {
             return Ok(false);
         }
         if !run.xid.is_normal() {
+            self.catalog.catch_up(run.end, Xid::INVALID);
             return Ok(true);
         }
         if let Some(top) = run.top {
             self.buffer.link(top, run.xid, run.lsn);
         }
         let slot = self.buffer.enter(run.xid, run.lsn);
+        self.catalog.catch_up(run.end, self.buffer[slot].xid);
         self.buffer[slot].reach = self.buffer[slot].reach.max(run.reach);
-        if let Some(origin) = run.origin
-            && self.admits(run.lsn, origin, slot)
-        {
-            self.buffer.push_written(slot, run.xid, entries)?;
+        if run.origin.is_none_or(|origin| self.admits(run.lsn, origin, slot)) {
             run.effect.apply(&mut self.buffer[slot].is_mid_row);
+            match self.is_foregone(run, slot) {
+                true => self.replay_early(slot, entries)?,
+                false => self.buffer.push_written(slot, run.xid, entries)?,
+            }
         }
         Ok(true)
     }

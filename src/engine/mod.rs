@@ -10,6 +10,7 @@ mod batch;
 mod bound;
 mod count;
 mod cut;
+mod early;
 mod error;
 mod existing;
 mod filter;

@@ -67,6 +67,11 @@ impl Stream<'_> {
                 }
                 return self.replay.end_transaction();
             }
+            _ if self.early.reach(record.lsn) => {
+                self.replay.go_on();
+                self.changes(slot)?;
+                self.replay.close(Event::Commit);
+            }
             _ if is_printed && in_two_phases => self.verdict(slot, outcome, ending)?,
             _ if is_printed => self.whole(slot, ending, None)?,
             _ => self.abort_streamed(slot, outcome.xid, ending),
@@ -103,7 +108,7 @@ impl Stream<'_> {
         open.reach == Reach::Here || is_named && (open.reach == Reach::Elsewhere || !outcome.invalidations.is_empty())
     }
 
-    fn transaction(&self, slot: Slot, ending: Ending, gid: &[u8]) -> Transaction {
+    pub(super) fn transaction(&self, slot: Slot, ending: Ending, gid: &[u8]) -> Transaction {
         let open = &self.buffer[slot];
         let origin = (ending.origin.0 != 0).then(|| {
             // The origin is there as long as a transaction of its session is open.
@@ -188,9 +193,10 @@ impl Stream<'_> {
             if !self.catalog.is_settled() {
                 self.replay.drain()?;
             }
+            self.replay.end_transaction()?;
         }
         self.catalog.abort(outcome, owner);
-        self.replay.end_transaction()
+        Ok(())
     }
 
     /// Takes back what was streamed of a transaction that will not be printed after all.

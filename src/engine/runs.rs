@@ -13,7 +13,7 @@ use super::tuples::{Effect, Tuples, is_write};
 use crate::base::{Lsn, Major, Malformed, Xid};
 use crate::catalog::Files;
 use crate::reorder::{Entry, EntryKind, Reach};
-use crate::wal::{Content, Locator, Operation, OriginId, PlainRow, Record, Rmgr, Sift};
+use crate::wal::{Content, Locator, Operation, OriginId, PlainRow, Record, Rmgr, Sift, StorageChange};
 
 /// A run is ended at this size, so that the reorder buffer's blocks fill up and its budget holds.
 const FULL: usize = 8 << 10;
@@ -27,6 +27,8 @@ pub(super) struct Run {
     pub xid: Xid,
     /// Of the first record with that xid.
     pub lsn: Lsn,
+    /// Of its last record.
+    pub end: Lsn,
     /// The top-level transaction, if that record names it.
     pub top: Option<Xid>,
     pub reach: Reach,
@@ -65,7 +67,7 @@ impl Runs {
         let (xid, top) = (record.xid(), Some(top).filter(|top| top.is_normal()));
         if xid != run.xid
             || top.is_some()
-            || run.origin.is_some_and(|own| own != origin)
+            || run.origin.map_or(origin.0 != 0 && !run.entries.is_empty(), |own| own != origin)
             || run.entries.end - run.entries.start >= FULL
         {
             if run.xid.is_normal() {
@@ -93,6 +95,9 @@ pub(super) struct RunMaker {
     pub major: Major,
     pub files: Files,
     pub counts_only: bool,
+    pub wants_invalidations: bool,
+    /// The catalog does not have to be shown the records before this.
+    pub journaled_until: Lsn,
     pub left_out: Board,
 }
 
@@ -123,9 +128,9 @@ impl Sift for RunMaker {
                     self.add_plain(record, row, &left_out, &mut run, runs);
                     true
                 }
-                _ if record.xid() == run.xid && record.is_bare_new_cid() => true,
-                _ if record.rmgr() == Rmgr::XACT
-                    || record.first_file(self.major).is_some_and(|file| self.files.is_watched(file)) =>
+                _ if record.xid() == run.xid && self.adds_nothing(record, &run) => true,
+                _ if record.is_outcome()
+                    || record.first_file(self.major).is_some_and(|file| self.must_show(record, file)) =>
                 {
                     false
                 }
@@ -133,7 +138,7 @@ impl Sift for RunMaker {
                 _ => self.add(record, &left_out, &mut run, runs) == Ok(true),
             };
             if is_added {
-                (run.records.end, run.entries.end) = (index + 1, runs.entries.len());
+                (run.records.end, run.entries.end, run.end) = (index + 1, runs.entries.len(), record.end);
             } else {
                 runs.entries.truncate(run.entries.end);
                 runs.end(&mut run, index + 1);
@@ -147,6 +152,19 @@ impl RunMaker {
     #[inline(always)]
     fn is_users(&self, file: Locator) -> bool {
         is_users(file, &self.files) && !self.files.is_watched(file)
+    }
+
+    /// Whether the catalog has to be shown a record of that file.
+    #[inline(always)]
+    fn must_show(&self, record: Record<'_>, file: Locator) -> bool {
+        self.files.is_watched(file) && !(record.lsn < self.journaled_until && self.files.is_followed(file))
+    }
+
+    /// Most of what DDL writes, once its run is known to be of this database.
+    #[inline(always)]
+    fn adds_nothing(&self, record: Record<'_>, run: &Run) -> bool {
+        let is_of_catalog = |file| !is_users(file, &self.files) && !self.must_show(record, file);
+        record.is_bare_new_cid() || run.reach == Reach::Here && record.simple_file().is_some_and(is_of_catalog)
     }
 
     /// The inner loop: what [`Self::add`] comes to for a plain row of a user's table.
@@ -171,14 +189,23 @@ impl RunMaker {
         let content = record.content(&body);
         match &content {
             Ok(Content::Heap(heap))
-                if !self.files.is_watched(heap.file) && !matches!(heap.operation, Operation::Truncate(_)) => {}
+                if !self.must_show(record, heap.file) && !matches!(heap.operation, Operation::Truncate(_)) => {}
             Ok(Content::Other | Content::NewCid) => {}
+            Ok(Content::Storage(StorageChange::Create(_))) if record.lsn < self.journaled_until => {}
+            Ok(Content::Invalidations(_)) if xid.is_normal() && body.origin.0 == 0 => {}
             _ => return Ok(false),
         }
         if !xid.is_normal() {
             return Ok(!body.top_xid.is_normal());
         }
         runs.turn_to(run, record, body.top_xid, body.origin);
+        if let Ok(Content::Invalidations(messages)) = content {
+            run.reach = run.reach.max(Reach::Elsewhere);
+            if self.wants_invalidations {
+                Entry { new: messages.0, ..Entry::new(EntryKind::Invalidations, record.lsn, xid) }
+                    .write(&mut runs.entries);
+            }
+        }
         let Ok(Content::Heap(heap)) = &content else { return Ok(true) };
         if !is_write(&heap.operation, self.major) {
             return Ok(true);

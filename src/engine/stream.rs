@@ -7,11 +7,12 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::batch::Consumer;
+use super::early::Early;
 use super::filter::TableFilter;
 use super::heaps::{Backup, Heaps};
 use super::left_out::LeftOut;
 use super::options::Progress;
-use super::plan::Plan;
+use super::plan::{Foresight, Plan};
 use super::replay::Replay;
 use super::runs::{RunMaker, bears_on_rows};
 use super::tables::Tables;
@@ -34,6 +35,7 @@ pub(crate) struct Stream<'a> {
     pub(super) catalog: Catalog,
     pub(super) buffer: ReorderBuffer,
     pub(super) replay: Replay<'a>,
+    pub(super) early: Early,
     pub(super) touched: Vec<Touched>,
     /// The names of the transactions that are prepared.
     pub(super) gids: Map<Xid, Vec<u8>>,
@@ -45,7 +47,7 @@ pub(crate) struct Stream<'a> {
 impl<'a> Stream<'a> {
     /// Only [`Options::backup`] needs `source`.
     pub fn new(
-        plan: Plan,
+        mut plan: Plan,
         source: Option<&Source>,
         seed: Seed,
         session: Arc<Session>,
@@ -64,7 +66,11 @@ impl<'a> Stream<'a> {
         let moved =
             (filter.is_active() && !has_gap && (is_live || seed.lsn >= plan.to)).then(|| seed.moved_relations());
         let known_until = seed.lsn;
-        let catalog = Catalog::new(seed, plan.first_change);
+        let Foresight { journal, foregone } = std::mem::take(&mut plan.foresight);
+        let catalog = match journal {
+            Some(journal) => Catalog::with_journal(seed, plan.first_change, journal),
+            None => Catalog::new(seed, plan.first_change),
+        };
         let tables = Tables::new(catalog.store().clone(), session, Arc::clone(&format), filter, database, options);
         let first_new = needs.vanished_rows.then_some(plan.whole_from);
         let mut heaps = Heaps::new(options, catalog.store().clone(), backup, first_new);
@@ -80,6 +86,7 @@ impl<'a> Stream<'a> {
             catalog,
             buffer: ReorderBuffer::new(options.memory, options.temp_dir.clone()),
             replay: Replay::new(tables, heaps, needs, consumer, has_gap, options),
+            early: if needs.streaming || has_gap { Early::default() } else { Early::new(foregone) },
             touched: Vec::new(),
             gids: Map::default(),
             commit_times: None,
@@ -103,11 +110,15 @@ impl<'a> Stream<'a> {
             major: self.plan.geometry.major,
             files: self.catalog.files().clone(),
             counts_only: self.needs.counts_only,
+            wants_invalidations: self.needs.invalidations,
+            // Markers go by what each record touched.
+            journaled_until: if self.needs.schema_changes { Lsn(0) } else { self.catalog.journaled_until() },
             left_out: left_out.board.clone(),
         };
         let mut reader = Reader::sifting(source, pool, read_from, to, Arc::new(maker));
         let read = self.read(&mut reader, left_out, &mut progress);
-        let read = read.and_then(|()| Ok(reader.require(if to == Lsn::MAX { from } else { to })?));
+        let needed = self.early.awaited().map_or(from, |commit| Lsn(commit.0 + 1));
+        let read = read.and_then(|()| Ok(reader.require(if to == Lsn::MAX { needed } else { to })?));
         self.replay.finish(read)?;
 
         let (end, tables) = (reader.position().min(to), &self.replay.tables);
@@ -282,7 +293,8 @@ impl<'a> Stream<'a> {
         }
         let horizon = self.buffer.oldest().map_or(lsn, |open| open.first_lsn);
         self.replay.heaps.prune(horizon);
-        if self.catalog.can_prune(horizon) {
+        // A transaction that is printed early may be between a row and its out-of-line values.
+        if self.catalog.can_prune(horizon) && self.early.awaited().is_none() {
             self.replay.drain()?;
             self.catalog.prune(horizon);
             self.replay.tables.clear();

@@ -256,14 +256,16 @@ impl Format for TestDecoding {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
         let rewritten =
             Some(relation.class.relrewrite).filter(|&oid| oid != Oid::INVALID).and_then(|oid| view.get::<Class>(oid));
-        let mut heading = b"table ".to_vec();
+        let mut heading = Vec::with_capacity(64);
+        heading.extend_from_slice(b"table ");
         self.qualified_name(relation.schema(), rewritten.map_or(relation.name(), |class| &class.relname), &mut heading);
         let headings =
             [": INSERT:", ": UPDATE:", ": DELETE:"].map(|action| [&heading, action.as_bytes()].concat().into());
         let context = Context { session: &self.session, lookup: view };
         let mut columns = Vec::with_capacity(relation.columns.len());
         for column in &relation.columns {
-            let mut label = vec![b' '];
+            let mut label = Vec::with_capacity(32);
+            label.push(b' ');
             self.session.quote_identifier(column.name(), &mut label);
             label.push(b'[');
             type_name(column.type_oid(), None, &context, &mut label)?;

@@ -148,6 +148,7 @@ pub(crate) struct ReorderBuffer {
     members: Map<Xid, Member>,
     /// The last xid that queued a change, and so needs no lookup.
     recent: Option<(Xid, Slot)>,
+    entered: u64,
     memory: usize,
     budget: usize,
     spill: Spill,
@@ -181,6 +182,7 @@ impl ReorderBuffer {
             free,
             members,
             recent: None,
+            entered: 0,
             memory: 0,
             budget: usable(budget),
             spill: Spill::new(temp_dir),
@@ -212,9 +214,15 @@ impl ReorderBuffer {
             });
             (self[slot].xid, self[slot].first_lsn) = (xid, lsn);
             self.members.insert(xid, Member { slot, mark: None });
-            self.recent = Some((xid, slot));
+            (self.recent, self.entered) = (Some((xid, slot)), self.entered + 1);
             slot
         })
+    }
+
+    /// How many transactions have begun.
+    #[inline]
+    pub fn entered(&self) -> u64 {
+        self.entered
     }
 
     /// Notes that `subxid` is part of `top`.

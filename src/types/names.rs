@@ -3,11 +3,18 @@
 //! PostgreSQL's counterparts: `format_type.c`, and the `IsVisible` functions of `namespace.c`.
 
 use super::extension::postgis;
-use super::{Context, Object, ObjectKind, Printed, ValueError, digits};
-use crate::base::Oid;
+use super::{Context, Object, ObjectKind, Printed, TypeEntry, ValueError, digits};
+use crate::base::{Major, Oid};
 
 /// Whether the bare name of `object` finds it.
 pub(crate) fn is_visible(kind: ObjectKind, object: &Object, cx: &Context<'_>) -> bool {
+    const PG_CATALOG: Oid = Oid(11);
+    let is_first = |name: &Vec<u8>| name == b"pg_catalog";
+    if (kind, object.namespace) == (ObjectKind::Type, PG_CATALOG)
+        && cx.session.search_path.first().is_some_and(is_first)
+    {
+        return true;
+    }
     let mut rivals = on_path(kind, &object.name, cx).into_iter();
     rivals.find(|rival| rival.arguments == object.arguments).is_some_and(|first| first.oid == object.oid)
 }
@@ -44,39 +51,16 @@ pub(crate) fn object_name(kind: ObjectKind, object: &Object, cx: &Context<'_>, o
     Ok(())
 }
 
-/// The name of a type that has one in SQL's grammar, and takes no modifier.
-fn plain_keyword(oid: Oid) -> Option<&'static str> {
+/// The name of a type that has one in SQL's grammar: the keyword, whether a modifier follows, and the words after that.
+fn keyword(oid: Oid, is_unlimited: bool, major: Major) -> Option<(&'static str, bool, &'static str)> {
     Some(match oid.0 {
-        16 => "boolean",
-        20 => "bigint",
-        21 => "smallint",
-        23 => "integer",
-        700 => "real",
-        701 => "double precision",
-        _ => return None,
-    })
-}
-
-/// `format_type_be` without a modifier, and `format_type_with_typemod` with one, even if that is -1.
-pub(crate) fn type_name(oid: Oid, modifier: Option<i32>, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-    if let Some(keyword) = plain_keyword(oid) {
-        out.extend_from_slice(keyword.as_bytes());
-        return Ok(());
-    }
-    let missing = |oid| ValueError::missing(ObjectKind::Type, oid);
-    let entry = cx.lookup.type_entry(oid).ok_or(missing(oid))?;
-    // `name`, `point` and `oidvector` have elements too, but are never toasted.
-    let is_array = entry.element != Oid::INVALID && entry.output == b"array_out" && entry.kind != b'd';
-    let (oid, entry) = match is_array {
-        true => (entry.element, cx.lookup.type_entry(entry.element).ok_or(missing(entry.element))?),
-        false => (oid, entry),
-    };
-    let shown = modifier.filter(|&modifier| modifier >= 0);
-    // Bare `bit` and `character` mean a length of 1, so a column with no limit goes by its catalog name.
-    let is_unlimited = modifier.is_some() && shown.is_none();
-    let (keyword, takes_modifier, after) = match oid.0 {
-        _ if let Some(keyword) = plain_keyword(oid) => (keyword, false, ""),
-        114 if cx.session.major().since(17) => ("json", false, ""),
+        16 => ("boolean", false, ""),
+        20 => ("bigint", false, ""),
+        21 => ("smallint", false, ""),
+        23 => ("integer", false, ""),
+        114 if major.since(17) => ("json", false, ""),
+        700 => ("real", false, ""),
+        701 => ("double precision", false, ""),
         1042 if !is_unlimited => ("character", true, ""),
         1043 => ("character varying", true, ""),
         1083 => ("time", true, " without time zone"),
@@ -87,13 +71,33 @@ pub(crate) fn type_name(oid: Oid, modifier: Option<i32>, cx: &Context<'_>, out: 
         1560 if !is_unlimited => ("bit", true, ""),
         1562 => ("bit varying", true, ""),
         1700 => ("numeric", true, ""),
-        _ => {
+        _ => return None,
+    })
+}
+
+/// `format_type_be` without a modifier, and `format_type_with_typemod` with one, even if that is -1.
+pub(crate) fn type_name(oid: Oid, modifier: Option<i32>, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    const TEXT: Oid = Oid(25);
+    let shown = modifier.filter(|&modifier| modifier >= 0);
+    // Bare `bit` and `character` mean a length of 1, so a column with no limit goes by its catalog name.
+    let keyword = |oid| keyword(oid, modifier.is_some() && shown.is_none(), cx.session.major());
+    let missing = |oid| ValueError::missing(ObjectKind::Type, oid);
+    let entry = |oid| cx.lookup.type_entry(oid).ok_or(missing(oid));
+    // `name`, `point` and `oidvector` have elements too, but are never toasted.
+    let is_array =
+        |entry: &TypeEntry| entry.element != Oid::INVALID && entry.output == b"array_out" && entry.kind != b'd';
+    let own = (oid != TEXT && keyword(oid).is_none()).then(|| entry(oid)).transpose()?;
+    let (oid, is_array) = own.filter(is_array).map_or((oid, false), |array| (array.element, true));
+    let (keyword, takes_modifier, after) = match keyword(oid) {
+        Some(words) => words,
+        None => {
             object_name(ObjectKind::Type, &cx.lookup.object(ObjectKind::Type, oid).ok_or(missing(oid))?, cx, out)?;
             ("", true, "")
         }
     };
     out.extend_from_slice(keyword.as_bytes());
     if let Some(modifier) = shown.filter(|_| takes_modifier) {
+        let entry = entry(oid)?;
         type_modifier(&entry.modifier_output, modifier, out);
         // For a user's type built on these functions, the words are part of the modifier.
         out.extend_from_slice(match entry.modifier_output.as_slice() {

@@ -188,6 +188,12 @@ impl<'a> Record<'a> {
         self.simple_body().is_some()
     }
 
+    /// The file of a record that [`Self::is_simple`].
+    #[inline(always)]
+    pub fn simple_file(self) -> Option<Locator> {
+        self.simple_body().map(SimpleBody::file)
+    }
+
     #[inline(always)]
     fn simple_body(self) -> Option<SimpleBody<'a>> {
         SimpleBody::parse(self.bytes.get(Self::HEADER..)?)
@@ -210,6 +216,11 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn is_plain_outcome(self) -> bool {
         self.rmgr() == Rmgr::XACT && matches!(self.info() & 0x70, 0x00 | 0x20)
+    }
+
+    #[inline]
+    pub fn is_plain_commit(self) -> bool {
+        self.rmgr() == Rmgr::XACT && self.info() & 0x70 == 0x00
     }
 
     /// The file of the first block that the record refers to, without parsing the rest.

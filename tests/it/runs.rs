@@ -45,3 +45,43 @@ fn catalogs_that_move_after_the_seed_are_not_taken_for_tables() {
         assert_same_output(jobs, "test_decoding", &expected, &printed);
     }
 }
+
+#[test]
+fn a_transaction_that_is_printed_while_it_is_read_comes_out_as_the_servers() {
+    let some = |tag| rows("t", tag);
+    let toast = "INSERT INTO t SELECT 'toast', string_agg(md5(g || ' ' || n), '') FROM generate_series(1, 300) g,
+                 generate_series(1, 100) n GROUP BY n;";
+    let script = format!(
+        "CREATE TABLE t (tag text, pad text); CREATE TABLE other (a int);\n-- start
+         BEGIN; {first} SAVEPOINT a; {lost} SAVEPOINT b; ALTER TABLE t ADD gone int; {lost} RELEASE b; {lost} ROLLBACK TO a;
+         {toast} CHECKPOINT; SAVEPOINT c; ALTER TABLE t RENAME pad TO filler; {kept} RELEASE c;
+         SELECT pg_logical_emit_message(true, 'in', 'order');
+-- on other
+         BEGIN; INSERT INTO other VALUES (0); ROLLBACK; BEGIN; INSERT INTO other VALUES (1);
+-- on main
+         {kept} TRUNCATE t; ALTER TABLE t ADD n int DEFAULT 1; {kept} COMMIT;
+         BEGIN; {first}
+-- on other
+         COMMIT;
+-- on main
+         {kept} SELECT pg_logical_emit_message(false, 'before', 'it'); {kept} COMMIT;",
+        first = some("first"),
+        lost = some("lost"),
+        kept = some("kept"),
+    )
+    .replacen("-- start", "-- start\n-- on main", 1);
+    for major in majors() {
+        let wal = Case::new(&script).published().record(major);
+        wal.assert_same("test_decoding", &[]);
+        wal.assert_same("pgoutput", &[]);
+    }
+}
+
+#[test]
+fn a_transaction_that_nothing_interrupts_takes_no_disk() {
+    let cluster = Cluster::builder(*majors().last().unwrap()).conf("autovacuum = off").start();
+    let wal = cluster.record(&format!("CREATE TABLE t (tag text, pad text);\n-- start\n{}", rows("t", "row")));
+    let mut decode = wal.decode(Seed::Live, "test_decoding", &[]);
+    let (printed, stats) = decode.args(["--memory=100kB", "--temp-dir=/nowhere", "--stats"]).exits(0);
+    assert_eq!(String::from_utf8(printed).unwrap().matches("INSERT").count(), 4000, "{stats}");
+}

@@ -33,10 +33,12 @@ fn only_local_leaves_out_what_came_from_an_origin() {
 
 #[test]
 fn spilling_is_counted_leaves_no_file_and_explains_a_failure() {
-    let wal = Cluster::newest().record("CREATE TABLE t AS SELECT g, md5(g::text) FROM generate_series(1, 20000) g");
+    let case = Case::new("CREATE TABLE t AS SELECT g, md5(g::text) FROM generate_series(1, 20000) g");
+    let wal = case.seeds(&[Seed::Before]).record_in(Cluster::newest().database());
     let folder = scratch("spill");
     let decode = |memory: &str| {
-        let mut decode = wal.decode(Seed::Live, "test_decoding", &[]);
+        // With a later catalog, the commit would be foreseen, and nothing would wait for it.
+        let mut decode = wal.decode(Seed::Before, "test_decoding", &[]);
         decode.args(["--memory", memory, "--temp-dir"]).arg(&folder);
         decode
     };

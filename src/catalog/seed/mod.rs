@@ -156,7 +156,7 @@ impl Seed {
     /// Makes it the seed that would have been taken at `lsn`, on `timeline`, and forgets what came after.
     pub fn rewind(&mut self, lsn: Lsn, timeline: Timeline) {
         let known = self.take_changed(lsn);
-        self.rows.retain(|(row, _)| !known.contains_key(&row.key()));
+        self.rows.retain(|(row, _)| !is_superseded(row, &known));
         self.rows.extend(known.into_values().flatten().map(|row| (row, FROZEN)));
         (self.lsn, self.since, self.timeline) = (lsn, lsn, timeline);
     }
@@ -179,10 +179,16 @@ impl Seed {
             self.doubt_from.is_some_and(|oldest| !xmin.precedes(oldest) && xmin.precedes(self.snapshot.xmax))
         };
         let mut store = Store::with_capacity(self.rows.len());
-        for (row, xmin) in self.rows.into_iter().filter(|(row, _)| !known.contains_key(&row.key())) {
+        for (row, xmin) in self.rows.into_iter().filter(|(row, _)| !is_superseded(row, &known)) {
             store.seed(row, is_doubtful(xmin));
         }
         known.into_values().flatten().for_each(|row| store.seed(row, false));
         store
     }
+}
+
+/// Whether the history knows better than a row of the seed. It may leave out the columns of a relation yet to be made.
+fn is_superseded(row: &Row, known: &Map<Key, Option<Row>>) -> bool {
+    let is_unborn = |relation| matches!(known.get(&Key { group: Group(Kind::Class, relation), member: 0 }), Some(None));
+    matches!(row, Row::Attribute(column) if is_unborn(column.attrelid)) || known.contains_key(&row.key())
 }

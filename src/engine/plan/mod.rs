@@ -7,15 +7,19 @@
 
 mod anchor;
 mod branch;
+mod foregone;
 mod survey;
 mod time;
 
+use std::collections::VecDeque;
+
 use super::{Bound, Error, Loss, Notice, Options};
 use crate::base::{Lsn, Pool, Set, Timeline, Xid};
-use crate::catalog::{CatalogError, Opaque, Seed};
+use crate::catalog::{CatalogError, Journal, Opaque, Seed};
 use crate::source::Source;
 use crate::wal::{Feed, Geometry, WalLevel};
 use anchor::Anchor;
+pub(super) use foregone::Foregone;
 use survey::{Scope, Survey};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,6 +54,15 @@ pub(crate) struct Plan {
     /// One of those that is still open.
     pub awaited: Option<Xid>,
     pub losses: Vec<Loss>,
+    pub foresight: Foresight,
+}
+
+/// What the survey has seen that saves the stream work. The output is the same without it.
+#[derive(Default)]
+pub(crate) struct Foresight {
+    pub journal: Option<Journal>,
+    /// In commit order.
+    pub foregone: VecDeque<Foregone>,
 }
 
 impl Plan {
@@ -139,6 +152,8 @@ impl Plan {
             survey.findings.barrier = None;
         }
         seed.learn(survey.findings, since);
+        survey.foresight.journal.iter_mut().for_each(|journal| journal.start_at(read_from));
+        survey.foresight.foregone.retain(|foregone| foregone.commit >= from);
         Ok(Some(Self {
             geometry: source.geometry(),
             timeline: source.history().timeline,
@@ -152,6 +167,7 @@ impl Plan {
             incomplete,
             awaited,
             losses,
+            foresight: survey.foresight,
         }))
     }
 }

@@ -3,10 +3,11 @@
 //!
 //! Within the range it looks only at transaction records and the catalogs' pages, and it stops as soon as it can.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
-use super::{Anchor, Purpose};
+use super::foregone::Finder;
+use super::{Anchor, Foresight, Purpose};
 use crate::base::{Lsn, Major, Map, Oid, Pool, Xid};
 use crate::catalog::{Collector, Files, Findings, Opaque, Seed};
 use crate::engine::options::Progress;
@@ -33,6 +34,7 @@ pub(super) struct Span {
 
 pub(super) struct Survey {
     pub findings: Findings,
+    pub foresight: Foresight,
     /// Those that will be printed.
     needed: Vec<Span>,
     /// Those that changed the catalog.
@@ -57,6 +59,7 @@ struct Surveyor<'a> {
     options: &'a Options,
     seed: &'a Seed,
     collector: Collector<'a>,
+    finder: Finder,
     /// The first record of each xid that began before the range and has not ended.
     open: Map<Xid, Lsn>,
     /// Whether `open` also has those with no record since the anchor.
@@ -83,16 +86,22 @@ struct SurveySieve {
 }
 
 impl Sift for SurveySieve {
-    /// Whether all of the records only end transactions that began after the anchor, within the range and before the seed.
-    type Digest = bool;
+    /// The records between the first commit and the last, if all only end transactions that began after the anchor,
+    /// within the range and before the seed.
+    type Digest = Range<usize>;
 
-    fn digest<'a>(&self, mut records: impl Iterator<Item = Record<'a>>, is_routine: &mut bool) {
-        *is_routine = records.all(|record| {
-            record.is_plain_outcome()
-                && !record.xid().precedes(self.next_xid)
-                && self.from <= record.lsn
-                && record.end < self.since
-        });
+    fn digest<'a>(&self, records: impl Iterator<Item = Record<'a>>, routine: &mut Range<usize>) {
+        *routine = 0..0;
+        for (index, record) in records.enumerate() {
+            let is_within = self.from <= record.lsn && record.end < self.since;
+            if !(is_within && record.is_plain_outcome() && !record.xid().precedes(self.next_xid)) {
+                *routine = 0..0;
+                return;
+            }
+            if record.is_plain_commit() {
+                *routine = if routine.start == 0 { index + 1..index } else { routine.start..index };
+            }
+        }
     }
 
     #[inline(always)]
@@ -101,8 +110,8 @@ impl Sift for SurveySieve {
             rmgr if record.lsn < self.from => !rmgr.is_index(),
             Rmgr::HEAP | Rmgr::HEAP2 => record.first_file(self.major).is_some_and(|file| self.files.is_watched(file)),
             Rmgr::XLOG => record.first_file(self.major).is_none_or(|file| self.files.is_watched(file)),
-            Rmgr::XACT => record.is_outcome(),
-            rmgr => [Rmgr::SMGR, Rmgr::RELMAP, Rmgr::STANDBY].contains(&rmgr),
+            Rmgr::XACT => record.is_outcome() || !record.xid().is_normal(),
+            rmgr => [Rmgr::SMGR, Rmgr::RELMAP, Rmgr::STANDBY, Rmgr::LOGICALMSG].contains(&rmgr),
         }
     }
 }
@@ -110,12 +119,18 @@ impl Sift for SurveySieve {
 impl Survey {
     pub fn run(source: &mut Source, pool: &Pool, seed: &Seed, options: &Options, scope: &Scope) -> Result<Self, Error> {
         let Scope { anchor, from, to, purpose } = *scope;
+        let mut collector = Collector::new(seed, if purpose == Purpose::History { Lsn::MAX } else { from });
+        let is_for_stream = matches!(purpose, Purpose::Decode | Purpose::Recover);
+        if is_for_stream {
+            collector.keep_journal(to, options.memory / 4);
+        }
         let mut surveyor = Surveyor {
             scope,
             to,
             options,
             seed,
-            collector: Collector::new(seed, if purpose == Purpose::History { Lsn::MAX } else { from }),
+            collector,
+            finder: Finder::new(anchor.lsn, if is_for_stream { options.memory / 16 } else { 0 }),
             open: Map::default(),
             is_listed: false,
             needed: Vec::new(),
@@ -142,6 +157,7 @@ impl Survey {
             surveyor.need_open();
         }
 
+        let is_unbroken = gap.is_none();
         // The server may still have the rest. It serves the catalog only: the range ends with the WAL that was given.
         let history = source.history().clone();
         let mut leads_to_seed = gap.is_some() && seed.timeline > history.timeline;
@@ -162,11 +178,16 @@ impl Survey {
             surveyor.level.get_or_insert(level);
             surveyor.expect_open();
         }
-        let Surveyor { collector, needed, altering, checkpoints, first_change, level, oldest_xid, .. } = surveyor;
+        let Surveyor { collector, finder, needed, altering, checkpoints, first_change, level, oldest_xid, .. } =
+            surveyor;
         // Decoding as for `replica` is right at either level.
         let level = level.unwrap_or(WalLevel::Replica);
+        let (findings, journal) = collector.finish();
+        // What was read past a break need not be what the stream will find there.
+        let foresight = if is_unbroken { Foresight { journal, foregone: finder.found } } else { Foresight::default() };
         Ok(Self {
-            findings: collector.finish(),
+            findings,
+            foresight,
             needed,
             altering,
             checkpoints,
@@ -247,14 +268,22 @@ impl Surveyor<'_> {
         let mut step = || {
             let is_idle = self.open.is_empty() && self.level.is_some() && self.collector.is_idle();
             if is_idle && !self.seed.is_hasty && self.first_change < self.seed.since {
-                // A chunk's last record is shown all the same, for the sake of progress.
-                reader.take_digested(|is_routine, ahead| {
-                    Ok::<_, WalError>(if *is_routine { ahead.len() - 1 } else { 0 })
+                reader.take_digested(|routine, ahead| {
+                    if routine.start != ahead.start || routine.start >= routine.end.min(ahead.end) {
+                        return Ok::<_, WalError>(0);
+                    }
+                    self.finder.lose_track();
+                    Ok(routine.end.min(ahead.end) - routine.start)
                 })?;
             }
             reader.show_next(|record, body, content| {
                 progress.at(record.lsn);
                 self.collector.observe(record, body, content);
+                self.finder.observe(record, content, |outcome| {
+                    (self.scope.from..self.scope.to).contains(&record.lsn)
+                        && (outcome.database, body.origin.0) == (self.seed.database, 0)
+                        && self.options.wants_xid(outcome.xid)
+                });
                 Ok(self.observe(record, content))
             })
         };

@@ -124,10 +124,16 @@ impl<'a> Replay<'a> {
     pub fn begin(&mut self, transaction: Transaction) {
         self.mark = Some(Mark { steps: self.batch.steps.len(), size: self.batch.size() });
         (self.xid, self.lsn) = (transaction.xid, Lsn(0));
-        self.moment = self.moment.map(|moment| self.tables.store.hand_on(moment, transaction.xid));
+        self.go_on();
         self.definitions.begin_transaction();
         self.batch.transactions.push(transaction);
         self.batch.steps.push(Step::Transaction);
+    }
+
+    /// To be called before more entries, if the catalog may have been written to since the last.
+    #[inline]
+    pub fn go_on(&mut self) {
+        self.moment = self.moment.map(|moment| self.tables.store.hand_on(moment, self.xid));
     }
 
     #[inline]

@@ -27,7 +27,7 @@ pub(crate) use run::Pause;
 use run::{End, Run};
 
 use super::pipeline::Pipeline;
-use super::plan::Plan;
+use super::plan::{Foresight, Plan};
 use super::stream::Stream;
 use super::{Error, Options, inputs};
 use crate::base::{Lsn, Pool, Timeline, Timestamp, with_deep_stack};
@@ -88,6 +88,7 @@ impl Tail<'_> {
         mark.two_phase_at = two_phase.then(|| mark.two_phase_at.unwrap_or(mark.position));
         let options = Options { two_phase, two_phase_at: mark.two_phase_at, ..self.options.clone() };
         let plan = Plan {
+            foresight: Foresight::default(),
             // The size of segments is filled in by the first that supplies WAL.
             geometry: Geometry { major: seed.major, system_id: seed.system_id, segment_size: 16 << 20 },
             timeline: mark.timeline(),

@@ -1,0 +1,103 @@
+//! What a write to a catalog does to the store.
+//!
+//! The first pass has to redo the catalogs' pages anyway, so it keeps its edits in a [`Journal`] for the second.
+
+use std::collections::VecDeque;
+
+use super::rows::{Class, Group, Key, Kind, Row};
+use super::tracker::{Tracker, Write};
+use crate::base::{Lsn, Malformed, Oid, Xid};
+
+/// Something whose definition a record may have changed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Touched {
+    Relation(Oid),
+    Schema(Oid),
+    /// The table was given this file in its tablespace.
+    File {
+        table: Oid,
+        file: Oid,
+    },
+}
+
+pub(super) enum Edit {
+    Row {
+        key: Key,
+        /// `None` if it was deleted.
+        row: Option<Row>,
+        is_of_table: bool,
+        /// It is a schema that was altered, or a relation that has a new file.
+        is_moved: bool,
+    },
+    /// It takes effect at once, whatever becomes of its transaction.
+    Inplace(Row),
+    /// It could not be read.
+    Blind,
+}
+
+impl Edit {
+    /// `None` if nothing changes that is kept.
+    pub fn of(write: &Write<'_>) -> Result<Option<Self>, Malformed> {
+        let (written, row, is_moved) = match write {
+            Write::Update { old, new: written } => {
+                let (old, new) = (old.row()?, written.row()?);
+                let is_moved = match (&old, &new) {
+                    _ if old == new => return Ok(None),
+                    (Row::Class(old), Row::Class(new)) => {
+                        old.relfilenode != new.relfilenode && old.reltablespace == new.reltablespace
+                    }
+                    _ => new.kind() == Kind::Namespace,
+                };
+                (written, Some(new), is_moved)
+            }
+            Write::Insert(new) | Write::Blind(Some(new)) => (new, Some(new.row()?), false),
+            Write::Delete(old) => (old, None, false),
+            Write::Blind(None) => return Ok(Some(Self::Blind)),
+            Write::Inplace { new, .. } => return Ok(Some(Self::Inplace(new.clone()))),
+        };
+        let is_table = |class: &Class| b"rpm".contains(&class.relkind) && b"pu".contains(&class.relpersistence);
+        let is_of_table = match (written.key().group, &row) {
+            (Group(Kind::Attribute | Kind::Index, _), _) => true,
+            (_, Some(Row::Class(class))) => is_table(class),
+            _ => written.unread.class()?.as_ref().is_some_and(is_table),
+        };
+        Ok(Some(Self::Row { key: written.key(), row, is_of_table, is_moved }))
+    }
+
+    #[inline]
+    pub fn note_touched(&self, touched: &mut Vec<Touched>) {
+        let &Self::Row { key: Key { group: Group(_, oid), .. }, ref row, is_of_table, is_moved } = self else { return };
+        match row {
+            Some(Row::Class(class)) if is_moved => touched.push(Touched::File { table: oid, file: class.relfilenode }),
+            _ if is_moved => touched.push(Touched::Schema(oid)),
+            _ => {}
+        }
+        if is_of_table && touched.last() != Some(&Touched::Relation(oid)) {
+            touched.push(Touched::Relation(oid));
+        }
+    }
+}
+
+/// An edit, and the record that made it.
+pub(super) struct Logged {
+    pub lsn: Lsn,
+    pub xid: Xid,
+    pub edit: Edit,
+}
+
+/// The edits of all records before `until`, and the tracker that goes on from there.
+pub(crate) struct Journal {
+    pub(super) edits: VecDeque<Logged>,
+    pub(super) until: Lsn,
+    pub(super) tracker: Tracker,
+}
+
+impl Journal {
+    /// About what an edit takes in memory, with its row.
+    pub(super) const EDIT_SIZE: usize = 160;
+
+    /// Drops the edits of records that will not be read again.
+    pub fn start_at(&mut self, lsn: Lsn) {
+        self.edits.drain(..self.edits.partition_point(|logged| logged.lsn < lsn));
+    }
+}

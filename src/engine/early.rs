@@ -1,0 +1,88 @@
+//! Prints a large transaction while it is being read, if the survey has seen it commit with nothing else in between.
+//!
+//! It then takes no memory and no disk. Invariant: entries are replayed early only just after one of a subtransaction
+//! that commits. Whatever is rolled back later has been written since, so it is still in the reorder buffer by then.
+
+use std::collections::VecDeque;
+
+use super::Error;
+use super::plan::Foregone;
+use super::runs::Run;
+use super::stream::Stream;
+use crate::base::Lsn;
+use crate::reorder::{Ending, Reach, Slot};
+use crate::wal::OriginId;
+
+#[derive(Default)]
+pub(super) struct Early {
+    ahead: VecDeque<Foregone>,
+    /// Whether the first of those has had its Begin.
+    is_begun: bool,
+    /// The buffer's count of transactions, when none of them was a subtransaction of that one with a log of its own.
+    checked: Option<u64>,
+}
+
+impl Early {
+    pub fn new(ahead: VecDeque<Foregone>) -> Self {
+        Self { ahead, ..Self::default() }
+    }
+
+    /// The commit record that has to be read, since a part of its transaction has been printed.
+    pub fn awaited(&self) -> Option<Lsn> {
+        self.ahead.front().filter(|_| self.is_begun).map(|foregone| foregone.commit)
+    }
+
+    /// To be called at each commit. Returns whether its transaction has had its Begin.
+    #[inline]
+    pub fn reach(&mut self, commit: Lsn) -> bool {
+        self.ahead.pop_front_if(|foregone| foregone.commit <= commit).is_some() && {
+            self.checked = None;
+            std::mem::take(&mut self.is_begun)
+        }
+    }
+}
+
+impl Stream<'_> {
+    /// Whether a run's entries, and all that wait before them, can be replayed now.
+    #[inline]
+    pub(super) fn is_foregone(&mut self, run: &Run, slot: Slot) -> bool {
+        let (open, Early { ahead, checked, .. }) = (&self.buffer[slot], &mut self.early);
+        let Some(foregone) = ahead.front().filter(|next| next.xid == open.xid && next.after < run.lsn) else {
+            return false;
+        };
+        // Each of these may yet keep the transaction from being printed.
+        let is_in_doubt = open.is_cut
+            || open.reach != Reach::Here
+            || self.plan.incomplete.contains(&open.xid)
+            || self.catalog.has_blind_writes()
+            || self.options.is_strict && !self.plan.losses.is_empty();
+        if is_in_doubt || !foregone.includes(run.xid) {
+            return false;
+        }
+        if checked.replace(self.buffer.entered()) != Some(self.buffer.entered())
+            && self.buffer.open().any(|(other, open)| other != slot && foregone.includes(open.xid))
+        {
+            // Its entries have to be merged with the others, which is done at the commit.
+            ahead[0].after = Lsn::MAX;
+            return false;
+        }
+        true
+    }
+
+    pub(super) fn replay_early(&mut self, slot: Slot, entries: &[u8]) -> Result<(), Error> {
+        if std::mem::replace(&mut self.early.is_begun, true) {
+            self.replay.go_on();
+        } else if let Some(&Foregone { commit: lsn, end, time, .. }) = self.early.ahead.front() {
+            let ending = Ending { lsn, end, time, origin: OriginId(0), origin_lsn: Lsn(0), is_sent: false };
+            self.buffer.counters.total_txns += 1;
+            self.replay.begin(self.transaction(slot, ending, &[]));
+            self.replay.open_lazily();
+        }
+        let (replay, files) = (&mut self.replay, self.catalog.files());
+        if self.buffer[slot].size() > 0 {
+            self.buffer.drain(slot, |entries| replay.entries(entries, files))?;
+        }
+        self.buffer.counters.total_bytes += entries.len() as u64;
+        replay.entries(entries, files)
+    }
+}
