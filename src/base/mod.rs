@@ -2,6 +2,8 @@
 
 mod compression;
 mod cursor;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod numbers;
 mod pen;
 mod pglz;
