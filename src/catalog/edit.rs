@@ -31,6 +31,8 @@ pub(super) enum Edit {
     },
     /// It takes effect at once, whatever becomes of its transaction.
     Inplace(Row),
+    /// It is to a column of this index or TOAST table, which nothing will look up.
+    Unneeded(Oid),
     /// It could not be read.
     Blind,
 }
@@ -66,12 +68,17 @@ impl Edit {
 
     #[inline]
     pub fn note_touched(&self, touched: &mut Vec<Touched>) {
-        let &Self::Row { key: Key { group: Group(_, oid), .. }, ref row, is_of_table, is_moved } = self else { return };
-        match row {
-            Some(Row::Class(class)) if is_moved => touched.push(Touched::File { table: oid, file: class.relfilenode }),
-            _ if is_moved => touched.push(Touched::Schema(oid)),
-            _ => {}
-        }
+        let (oid, is_of_table) = match *self {
+            Self::Row { key: Key { group: Group(_, oid), .. }, ref row, is_of_table, is_moved } => {
+                touched.extend(is_moved.then(|| match row {
+                    Some(Row::Class(class)) => Touched::File { table: oid, file: class.relfilenode },
+                    _ => Touched::Schema(oid),
+                }));
+                (oid, is_of_table)
+            }
+            Self::Unneeded(oid) => (oid, true),
+            Self::Inplace(_) | Self::Blind => return,
+        };
         if is_of_table && touched.last() != Some(&Touched::Relation(oid)) {
             touched.push(Touched::Relation(oid));
         }

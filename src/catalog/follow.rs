@@ -153,7 +153,7 @@ impl Catalog {
                     store.write(row.key(), Some(row), lsn, Xid::INVALID, Xid::INVALID);
                     store.commit(Xid::INVALID, lsn);
                 }
-                Edit::Inplace(_) => {}
+                Edit::Inplace(_) | Edit::Unneeded(_) => {}
                 Edit::Blind => _ = self.blind.insert(xid),
             }
         }

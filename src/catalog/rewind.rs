@@ -113,7 +113,7 @@ impl<'a> Collector<'a> {
         let Self { pending, findings: Findings { changes, .. }, rewound, born, journal, .. } = self;
         let (lsn, is_only_undone) = (record.lsn, record.lsn >= self.keep_until);
         let observed = self.tracker.observe(record, body, content, &mut |write| {
-            let is_of_born = match &write {
+            let of_born = match &write {
                 Write::Insert(new) if let Some(class) = new.unread.class()? => {
                     if is_only_undone && (born.contains_key(&class.oid) || !rewound.contains_key(&new.key())) {
                         born.insert(class.oid, !b"iIt".contains(&class.relkind));
@@ -121,13 +121,17 @@ impl<'a> Collector<'a> {
                     None
                 }
                 Write::Insert(row) | Write::Delete(row) | Write::Update { new: row, .. } => match row.key().group {
-                    Group(Kind::Attribute, relation) => born.get(&relation).copied(),
+                    Group(Kind::Attribute, relation) => born.get(&relation).map(|&has_rows| (relation, has_rows)),
                     _ => None,
                 },
                 Write::Inplace { .. } | Write::Blind(_) => None,
             };
-            if let Some(draft) = journal.as_mut().filter(|draft| lsn < draft.limit && is_of_born != Some(false)) {
-                draft.edits.extend(Edit::of(&write)?.map(|edit| Logged { lsn, xid: record.xid(), edit }));
+            if let Some(draft) = journal.as_mut().filter(|draft| lsn < draft.limit) {
+                let edit = match (of_born, &write) {
+                    (Some((relation, false)), Write::Insert(_) | Write::Delete(_)) => Some(Edit::Unneeded(relation)),
+                    _ => Edit::of(&write)?,
+                };
+                draft.edits.extend(edit.map(|edit| Logged { lsn, xid: record.xid(), edit }));
                 journal.take_if(|draft| draft.edits.len() > draft.room);
             }
             if let Write::Inplace { old, new } = write {
@@ -136,7 +140,7 @@ impl<'a> Collector<'a> {
             }
             let pending = pending.entry(record.xid()).or_default();
             let (key, old, new) = match write {
-                _ if is_of_born.is_some() => return Ok(()),
+                _ if of_born.is_some() => return Ok(()),
                 Write::Insert(new) if is_only_undone => (new.key(), None, None),
                 Write::Insert(new) => (new.key(), None, Some(new.row()?)),
                 Write::Delete(old) | Write::Update { old, .. }

@@ -85,3 +85,17 @@ fn a_transaction_that_nothing_interrupts_takes_no_disk() {
     let (printed, stats) = decode.args(["--memory=100kB", "--temp-dir=/nowhere", "--stats"]).exits(0);
     assert_eq!(String::from_utf8(printed).unwrap().matches("INSERT").count(), 4000, "{stats}");
 }
+
+#[test]
+fn the_surveys_journal_changes_nothing_in_the_output() {
+    let script = "CREATE TABLE t (id int PRIMARY KEY, v text);
+        INSERT INTO t SELECT 1, string_agg(md5(g::text), '') FROM generate_series(1, 300) g;
+        BEGIN; CREATE INDEX i ON t (id, (id + 1)); ALTER INDEX i ALTER 2 SET STATISTICS 5; ALTER TABLE t ADD n int; COMMIT;
+        BEGIN; ALTER TABLE t ALTER id TYPE bigint; DROP INDEX i; COMMIT; DROP TABLE t;";
+    let wal = Case::new(script).seeds(&[Seed::Before]).record_in(Cluster::newest().database());
+    let expected = wal.decode(Seed::Before, "json", &[]).bytes();
+    // With so little memory, the journal is given up.
+    for memory in ["--memory=1kB", "--memory=64MB"] {
+        assert_same_output(memory, "json", &expected, &wal.decode(Seed::Live, "json", &[]).arg(memory).bytes());
+    }
+}
