@@ -36,7 +36,7 @@ mod serve;
 
 mod recover;
 
-pub use base::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
+pub use base::{Choice, Lsn, Major, Oid, Timeline, Timestamp, Xid};
 pub use catalog::{CatalogError, Column, Relation};
 pub use engine::{
     Bound, Decoder, Error, Loss, Notice, Observer, Options, Phase, Report, Stats, TablePattern, save_catalog, split,

@@ -1,5 +1,6 @@
 //! What every part shares: PostgreSQL's kinds of number, a checked cursor over bytes, and a thread pool.
 
+mod choice;
 mod compression;
 mod cursor;
 #[cfg(test)]
@@ -9,6 +10,8 @@ mod pen;
 mod pglz;
 mod pool;
 
+pub use choice::Choice;
+pub(crate) use choice::choice;
 pub(crate) use compression::Compression;
 pub(crate) use cursor::{Cursor, Malformed};
 pub use numbers::{Lsn, Major, Oid, Timeline, Timestamp, Xid};

@@ -1,16 +1,27 @@
 //! The arguments that commands share, and how they become the library's options.
 
-use std::fs::File;
-use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::os::fd::AsFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use clap::Args;
-use walrow::{Bound, ConnInfo, Error, FormatName, FormatOptions, Framing, Lsn, Options, TablePattern, Timeline, Xid};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use walrow::{
+    Bound, Choice, ConnInfo, Error, FormatName, FormatOptions, Framing, Lsn, Options, TablePattern, Timeline, Xid,
+};
 
 use super::size;
+
+pub fn choice<T: Choice + FromStr<Err = String> + Send + Sync>() -> impl TypedValueParser<Value = T> {
+    choice_of(T::ALL)
+}
+
+pub fn choice_of<T: Choice + FromStr<Err = String> + Send + Sync>(
+    values: &'static [T],
+) -> impl TypedValueParser<Value = T> {
+    let possible = values.iter().map(|value| PossibleValue::new(value.name()).help(value.about()));
+    PossibleValuesParser::new(possible).try_map(|name| name.parse::<T>())
+}
 
 /// Where the WAL and the catalog come from.
 #[derive(Args)]
@@ -66,7 +77,7 @@ impl Input {
 }
 
 /// Not left to clap, which would repeat the value, password and all, in its message.
-fn conninfo(text: &str) -> Result<ConnInfo, Error> {
+pub fn conninfo(text: &str) -> Result<ConnInfo, Error> {
     text.parse().map_err(|error: walrow::ConnectionError| Error::Usage(error.to_string()))
 }
 
@@ -167,13 +178,13 @@ impl Resources {
 #[command(next_help_heading = "Output")]
 pub struct Shape {
     /// The format
-    #[arg(short, long, value_name = "NAME", value_enum, default_value_t)]
+    #[arg(short, long, value_name = "NAME", value_parser = choice::<FormatName>(), ignore_case = true, default_value_t)]
     format: FormatName,
     /// One of the format's own options, as pg_recvlogical takes them (repeatable)
     #[arg(short, long, value_name = "NAME[=VALUE]")]
     option: Vec<String>,
     /// How messages are set apart
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_parser = choice::<Framing>(), ignore_case = true, default_value_t)]
     framing: Framing,
     /// A setting that shapes values, such as TimeZone or DateStyle (repeatable)
     #[arg(long, value_name = "NAME=VALUE")]
@@ -204,28 +215,5 @@ impl Shape {
         let mut format = self.option.iter().fold(FormatOptions::new(self.format), |format, option| format.with(option));
         format.framing = self.framing;
         Ok(format)
-    }
-}
-
-/// Where the output goes.
-#[derive(Args)]
-#[command(next_help_heading = "Output")]
-pub struct Destination {
-    /// Write to this file, which only its owner may read, instead of stdout
-    #[arg(long, value_name = "FILE")]
-    output: Option<PathBuf>,
-}
-
-impl Destination {
-    /// Unbuffered: the library writes large pieces, which stdout's line buffer would only search and split.
-    pub fn open(&self) -> Result<impl Write + Send + use<>, Error> {
-        match &self.output {
-            Some(path) if path.as_os_str() != "-" => {
-                let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-                file.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
-            }
-            _ => io::stdout().as_fd().try_clone_to_owned().map(File::from),
-        }
-        .map_err(Error::Output)
     }
 }

@@ -4,8 +4,9 @@ use clap::Args;
 use walrow::Decoder;
 
 use super::Outcome;
-use super::arguments::{Destination, Input, Resources, Selection, Shape};
-use super::terminal::{Watch, print_stats, say};
+use super::arguments::{Input, Resources, Selection, Shape};
+use super::destination::Destination;
+use super::terminal::{Watch, print_stats};
 
 /// Print committed changes
 #[derive(Args)]
@@ -31,10 +32,11 @@ impl Decode {
         self.selection.apply(&mut options);
         self.resources.apply(&mut options);
         let format = self.shape.apply(&mut options)?;
+        let destination = self.destination.checked(&options)?;
         let watch = Watch::new(&mut options);
-        let report = Decoder::open(options)?.write(&format, self.destination.open()?)?;
+        let report = Decoder::open(options)?.write(&format, destination.open()?)?;
         drop(watch);
-        report.warnings.iter().for_each(|warning| say("warning", warning));
+
         if self.resources.stats {
             print_stats(&report);
         }

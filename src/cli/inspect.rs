@@ -4,7 +4,8 @@ use clap::{ArgGroup, Args};
 use walrow::{Grouping, Hex, InspectOptions, Inspection, PageName};
 
 use super::Outcome;
-use super::arguments::{Destination, Input, Resources, Selection};
+use super::arguments::{Input, Resources, Selection, choice};
+use super::destination::Destination;
 use super::terminal::Watch;
 
 /// Show WAL records with their fields and rows, or WAL volume by table
@@ -36,7 +37,7 @@ pub struct Inspect {
     destination: Destination,
     /// Add up the records instead of listing them [default: in every way]
     #[arg(long, value_name = "BY", value_delimiter = ',', num_args = 0..=1, require_equals = true)]
-    #[arg(default_missing_value = "kind,table,images")]
+    #[arg(default_missing_value = "kind,table,images", value_parser = choice::<Grouping>(), ignore_case = true)]
     summary: Option<Vec<Grouping>>,
     /// Show how each record changed the tuples of this page; TABLE may be a file number
     #[arg(long, value_name = "TABLE:BLOCK", conflicts_with = "table")]
@@ -47,6 +48,7 @@ pub struct Inspect {
     /// Print these parts of each record in hexadecimal [default: all]
     #[arg(long, value_name = "PART", value_delimiter = ',', num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "main,blocks,images", conflicts_with_all = ["summary", "check"])]
+    #[arg(value_parser = choice::<Hex>(), ignore_case = true)]
     hex: Vec<Hex>,
     /// One JSON object a line
     #[arg(long)]
@@ -71,7 +73,8 @@ impl Inspect {
         };
         (inspect.rmgrs, inspect.kinds, inspect.limit) = (self.rmgr, self.kind, self.limit);
         (inspect.hex, inspect.json) = (self.hex, self.json);
+        let destination = self.destination.checked(&options)?;
         let _watch = Watch::new(&mut options);
-        walrow::inspect(&options, &inspect, self.destination.open()?)
+        walrow::inspect(&options, &inspect, destination.open()?)
     }
 }

@@ -4,7 +4,8 @@ use clap::Args;
 use walrow::{Decoder, LogOptions, Operation};
 
 use super::Outcome;
-use super::arguments::{Destination, Input, Resources, Selection};
+use super::arguments::{Input, Resources, Selection, choice};
+use super::destination::Destination;
 use super::terminal::{Watch, print_stats};
 
 /// List what happened: a line a transaction, with its time, xid, tables and row counts
@@ -16,7 +17,7 @@ pub struct Log {
     #[command(flatten)]
     selection: Selection,
     /// Only transactions that did this (repeatable)
-    #[arg(long, value_enum, value_delimiter = ',', ignore_case = true, help_heading = "Selection")]
+    #[arg(long, value_parser = choice::<Operation>(), value_delimiter = ',', ignore_case = true, help_heading = "Selection")]
     op: Vec<Operation>,
     /// Only those that changed this many rows or more, or that truncated or dropped a table
     #[arg(long, value_name = "N", default_value_t, help_heading = "Selection")]
@@ -44,8 +45,9 @@ impl Log {
         let mut log = LogOptions::default();
         (log.operations, log.min_rows) = (self.op, self.min_rows);
         (log.largest_first, log.limit, log.json) = (self.largest, self.limit, self.json);
+        let destination = self.destination.checked(&options)?;
         let watch = Watch::new(&mut options);
-        let report = Decoder::open(options)?.log(&log, watch.hidden_by(self.destination.open()?))?;
+        let report = Decoder::open(options)?.log(&log, watch.hidden_by(destination.open()?))?;
         drop(watch);
         if self.resources.stats {
             print_stats(&report);

@@ -3,7 +3,9 @@
 mod arguments;
 mod catalog;
 mod decode;
+mod destination;
 mod follow;
+mod help;
 mod inspect;
 mod log;
 mod serve;
@@ -17,7 +19,7 @@ mod undo;
 use std::io::ErrorKind;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use terminal::say;
 use walrow::{Error, Loss};
 
@@ -26,7 +28,8 @@ use walrow::{Error, Loss};
 #[command(
     name = "walrow",
     version,
-    after_help = "Exit status: 0 complete; 1 failed; 2 wrong usage; 3 finished, but something could not be recovered."
+    after_help = "Example:\n  walrow log pg_wal -d dbname=app --largest\n\n\
+                  Exit status: 0 complete; 1 failed; 2 wrong usage; 3 finished, but something could not be recovered."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -47,6 +50,8 @@ enum Command {
     Slot(slot::Slot),
     Follow(follow::Follow),
     Status(status::Status),
+    Completions(help::Completions),
+    Man(help::Man),
 }
 
 /// What a command that ran to its end could not give.
@@ -64,6 +69,8 @@ pub fn main() -> ExitCode {
         Command::Slot(slot) => slot.run(),
         Command::Follow(follow) => follow.run(),
         Command::Status(status) => status.run(),
+        Command::Completions(completions) => completions.run(Cli::command()),
+        Command::Man(man) => man.run(Cli::command()),
     };
     ExitCode::from(match outcome {
         Ok(losses) if losses.is_empty() => 0,

@@ -12,6 +12,10 @@ pub fn parse(text: &str) -> Result<usize, String> {
         _ => None,
     };
     match (number.trim().parse::<f64>(), shift) {
+        // postgresql.conf would take it for kilobytes.
+        (Ok(number), _) if unit.is_empty() && number > 0.0 && number < 1024.0 => {
+            Err(format!("it lacks a unit; write {number}MB, or {number}B for bytes"))
+        }
         (Ok(number), Some(shift)) if number >= 0.0 => Ok((number * (1u64 << shift) as f64) as usize),
         _ => Err("write a size such as 64MB, 512k or 1.5GiB".into()),
     }
@@ -21,11 +25,12 @@ pub fn parse(text: &str) -> Result<usize, String> {
 mod tests {
     #[test]
     fn sizes_read_as_people_write_them() {
-        for (text, bytes) in [("64MB", 64 << 20), ("64m", 64 << 20), ("1 GiB", 1 << 30), ("1.5kB", 1536), ("100", 100)]
+        for (text, bytes) in
+            [("64MB", 64 << 20), ("64m", 64 << 20), ("1 GiB", 1 << 30), ("1.5kB", 1536), ("100B", 100), ("4096", 4096)]
         {
             assert_eq!(super::parse(text), Ok(bytes), "{text}");
         }
-        for text in ["", "MB", "-1MB", "1,5GB", "64 megs", "1e3"] {
+        for text in ["", "MB", "-1MB", "1,5GB", "64 megs", "1e3", "64"] {
             assert!(super::parse(text).is_err(), "{text}");
         }
     }

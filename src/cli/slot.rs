@@ -14,6 +14,7 @@ use super::terminal::Watch;
 #[derive(Subcommand)]
 pub enum Slot {
     /// Make a slot, now or in the past, and print its position
+    #[command(after_help = "Example:\n  walrow slot create orders -d dbname=app --state state --from '1 hour ago'")]
     Create {
         #[command(flatten)]
         which: Which,
@@ -33,12 +34,14 @@ pub enum Slot {
         publisher: Publisher,
     },
     /// Print each slot on a line, with tabs between the columns
+    #[command(after_help = "Example:\n  walrow slot list --state state")]
     List {
         /// The folder in which the slots are kept
         #[arg(long, value_name = "DIR")]
         state: PathBuf,
     },
     /// Put a slot that is not in use at an earlier or a later position, and print that
+    #[command(after_help = "Example:\n  walrow slot move orders -d dbname=app --state state --from '10 minutes ago'")]
     Move {
         #[command(flatten)]
         which: Which,
@@ -49,6 +52,7 @@ pub enum Slot {
         publisher: Publisher,
     },
     /// Remove a slot that is not in use
+    #[command(after_help = "Example:\n  walrow slot drop orders --state state")]
     Drop {
         #[command(flatten)]
         which: Which,

@@ -4,12 +4,14 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use walrow::{ConnInfo, Error};
+use walrow::Error;
 
 use super::Outcome;
+use super::arguments::conninfo;
 
 /// Show the positions and the lag of `walrow follow`
 #[derive(Args)]
+#[command(after_help = "Example:\n  walrow status --state state -d dbname=app")]
 pub struct Status {
     /// The folder in which it keeps its position
     #[arg(long, value_name = "DIR")]
@@ -21,8 +23,7 @@ pub struct Status {
 
 impl Status {
     pub fn run(self) -> Outcome {
-        let server = self.dbname.map(|text| text.parse::<ConnInfo>()).transpose();
-        let server = server.map_err(|error| Error::Usage(error.to_string()))?;
+        let server = self.dbname.as_deref().map(conninfo).transpose()?;
         let status = walrow::Status::read(&self.state, server.as_ref())?;
         let last = status.last_commit.map(|(xid, end, time)| format!("{end}, transaction {xid}, {time}"));
         let lines = [

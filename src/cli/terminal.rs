@@ -26,7 +26,7 @@ impl Observer for Bar {
     }
 
     fn notice(&self, notice: &Notice) {
-        let kind = if matches!(notice, Notice::Unrepresentable(_)) { "warning" } else { "note" };
+        let kind = if matches!(notice, Notice::Warning(_)) { "warning" } else { "note" };
         self.0.suspend(|| say(kind, notice));
     }
 }

@@ -1,11 +1,11 @@
 //! `walrow undo`.
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use walrow::{Decoder, Operation, UndoOptions};
 
 use super::Outcome;
-use super::arguments::{Destination, Input, Resources, Selection};
+use super::arguments::{Input, Resources, Selection, choice_of};
+use super::destination::Destination;
 use super::terminal::{Watch, print_stats};
 
 /// Print a psql script that reverses the chosen changes; this changes no database
@@ -19,7 +19,7 @@ pub struct Undo {
     #[command(flatten)]
     selection: Selection,
     /// Only changes of this kind; the rows of a truncated or dropped table count as deleted (repeatable)
-    #[arg(long, value_parser = row_operation(), value_delimiter = ',', ignore_case = true, help_heading = "Selection")]
+    #[arg(long, value_parser = choice_of(ROW_OPERATIONS), value_delimiter = ',', ignore_case = true, help_heading = "Selection")]
     op: Vec<Operation>,
     /// Report rows that have changed since and leave them alone, rather than fail the script
     #[arg(long, help_heading = "Output")]
@@ -33,9 +33,7 @@ pub struct Undo {
     resources: Resources,
 }
 
-fn row_operation() -> impl TypedValueParser<Value = Operation> {
-    PossibleValuesParser::new(["insert", "update", "delete"]).try_map(|name| Operation::from_str(&name, true))
-}
+const ROW_OPERATIONS: &[Operation] = &[Operation::Insert, Operation::Update, Operation::Delete];
 
 impl Undo {
     pub fn run(self) -> Outcome {
@@ -45,8 +43,9 @@ impl Undo {
         let mut undo = UndoOptions::default();
         (undo.operations, undo.skip_conflicts, undo.keep_triggers) = (self.op, self.skip_conflicts, self.keep_triggers);
         undo.check(&options)?;
+        let destination = self.destination.checked(&options)?;
         let watch = Watch::new(&mut options);
-        let report = Decoder::open(options)?.undo(&undo, watch.hidden_by(self.destination.open()?))?;
+        let report = Decoder::open(options)?.undo(&undo, watch.hidden_by(destination.open()?))?;
         drop(watch);
         if self.resources.stats {
             print_stats(&report);

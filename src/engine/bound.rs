@@ -30,10 +30,11 @@ impl FromStr for Bound {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
         if let Ok(lsn) = text.parse() {
             return Ok(Self::Lsn(lsn));
         }
-        let time = parse_time(text.trim(), &ZonedDateTime::now()).unwrap_or_else(|| {
+        let time = parse_time(&text, &ZonedDateTime::now()).unwrap_or_else(|| {
             Err("it is neither an LSN, such as 16/B374D848, nor a time, such as \"2026-03-01 14:30:05+01\" or \"10 minutes ago\"".into())
         })?;
         Ok(Self::Time(Timestamp::from_unix_micros(time.as_microsecond())))

@@ -37,9 +37,11 @@ pub enum Error {
          cause: the WAL at hand has no checkpoint and no list of running transactions, so any may have begun earlier\n\
          remedy: supply the segments back to the checkpoint before"
     )]
+    #[non_exhaustive]
     NoStartingPoint { segment: String, lsn: Lsn },
 
     #[error("{}: this backup cannot be used\ncause: {cause}\nremedy: {remedy}", path.display())]
+    #[non_exhaustive]
     UnfitBackup { path: std::path::PathBuf, cause: String, remedy: &'static str },
 
     #[error(
@@ -47,15 +49,18 @@ pub enum Error {
          cause: a commit is waiting for a synchronous standby while later ones do not, or replay is held up\n\
          remedy: bring the standby up to date, and try again"
     )]
+    #[non_exhaustive]
     NoCut { lsn: Lsn },
 
     #[error(
         "the snapshot cannot read {what}\n{source}\n\
          note: the role needs SELECT on each table, and BYPASSRLS if one has row-level security; --table chooses tables"
     )]
+    #[non_exhaustive]
     Snapshot { what: String, source: crate::pgwire::ConnectionError },
 
     #[error("LSN {lsn}: {what} cannot be printed\n{source}")]
+    #[non_exhaustive]
     Print { lsn: Lsn, what: String, source: PrintError },
 
     #[error(
@@ -63,6 +68,7 @@ pub enum Error {
          cause: none has that name in the catalog, or had it when it was changed in the range\n\
          remedy: check the name and the database; put a name with capitals in double quotes, as in '\"Orders\"'"
     )]
+    #[non_exhaustive]
     NoSuchTable { pattern: String },
 
     #[error(
@@ -70,6 +76,7 @@ pub enum Error {
          cause: walrow's redo is wrong for the records above, or the server changed a page without logging it\n\
          remedy: do not rely on old rows from those pages, and report the records"
     )]
+    #[non_exhaustive]
     CheckFailed { compared: u64, different: u64 },
 
     #[error(
@@ -81,9 +88,11 @@ pub enum Error {
 
     /// A consumer that could not be told of a loss is given no more.
     #[error("LSN {lsn}: decoding stops rather than leave something out\ncause: {loss}")]
+    #[non_exhaustive]
     Lost { lsn: Lsn, loss: super::Loss },
 
     #[error("{source}\nnote: the output ends in the middle of transaction {xid}; discard its lines")]
+    #[non_exhaustive]
     Unfinished { xid: Xid, source: Box<Error> },
 
     #[error(
@@ -92,6 +101,7 @@ pub enum Error {
          remedy: `walrow decode --diverged` prints them from the old primary's pg_wal; take them back from the consumer \
          or redo them on the server, then start afresh from LSN {fork}"
     )]
+    #[non_exhaustive]
     Diverged { old: crate::base::Timeline, new: crate::base::Timeline, fork: Lsn, commits: String },
 
     #[error(
@@ -99,6 +109,7 @@ pub enum Error {
          cause: the server has removed it{places}\n\
          remedy: name the WAL archive that has it, and rerun; --slot makes the server keep what is needed"
     )]
+    #[non_exhaustive]
     Removed { segment: String, lsn: Lsn, places: String },
 
     #[error(
@@ -106,17 +117,21 @@ pub enum Error {
          cause: the server lost WAL or was restored, or a standby was opened for writing without a promotion\n\
          remedy: the consumer may have commits that the server lacks; compare them, and start afresh"
     )]
+    #[non_exhaustive]
     Rewritten { lsn: Lsn },
 
     /// A state folder or a sink cannot be used.
     #[error("{}: {problem}\ncause: {cause}\nremedy: {remedy}", path.display())]
+    #[non_exhaustive]
     State { path: std::path::PathBuf, problem: &'static str, cause: String, remedy: &'static str },
 
     /// What was asked of a logical slot cannot be done. The code is the one that PostgreSQL would give.
     #[error("{message}")]
+    #[non_exhaustive]
     Slot { sqlstate: &'static str, message: String },
 
     #[error("{address}: cannot listen\ncause: {cause}\nremedy: give --listen a free HOST:PORT of this machine")]
+    #[non_exhaustive]
     Listen { address: String, cause: io::Error },
 
     #[error("the output cannot be written\ncause: {0}\nremedy: {remedy}, and rerun", remedy = output_remedy(.0))]

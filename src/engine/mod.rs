@@ -8,49 +8,37 @@
 
 mod batch;
 mod bound;
-mod count;
-mod cut;
-mod early;
 mod error;
 mod existing;
 mod filter;
+mod guard;
 mod heaps;
 mod inputs;
 mod inspect;
-mod intake;
-mod left_out;
+mod observer;
 mod options;
-mod outcome;
-mod pipeline;
 mod plan;
-mod recover;
 mod replay;
 mod report;
-mod runs;
 mod salvage;
-mod schema;
-mod shortfalls;
 mod split;
 mod stream;
 mod tables;
 pub(crate) mod tail;
 mod today;
-mod truncate;
-mod tuples;
-mod visit;
 
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use batch::Tally;
 pub use bound::Bound;
-pub(crate) use count::Tally;
-pub(crate) use cut::export_snapshot;
 pub use error::Error;
-pub(crate) use existing::ExistingRows;
+pub(crate) use existing::{ExistingRows, export_snapshot};
 pub use filter::TablePattern;
 pub use inspect::{Grouping, Hex, InspectOptions, Inspection, PageName, inspect};
-pub use options::{Notice, Observer, Options, Phase};
+pub use observer::{Notice, Observer, Phase};
+pub use options::Options;
 pub use report::{Loss, Report, Stats};
 pub use split::split;
 
@@ -59,9 +47,9 @@ use crate::format::{Format, FormatOptions};
 use crate::rows::{Event, Transaction};
 use crate::source::Source;
 use crate::types::Session;
-use batch::Consumer;
+use batch::{Consumer, Counter, Everything, Pipeline, Visitor};
 use inputs::{Inputs, LateRows};
-use pipeline::Pipeline;
+
 use plan::{Plan, Purpose};
 use stream::Stream;
 
@@ -116,7 +104,7 @@ impl Decoder {
         mut visit: impl FnMut(&Transaction, Event<'_>) -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send,
     ) -> Result<Report, Error> {
         let pool = Pool::new(self.options.threads());
-        self.run(&pool, Arc::new(visit::Everything), &mut visit::Visitor::new(&mut visit))
+        self.run(&pool, Arc::new(Everything), &mut Visitor::new(&mut visit))
     }
 
     pub(crate) fn options(&self) -> &Options {
@@ -131,7 +119,7 @@ impl Decoder {
     pub(crate) fn count(mut self, format: Arc<dyn Format>, tally: &mut dyn Tally) -> Result<Report, Error> {
         (self.options.old_rows, self.options.two_phase) = (false, false);
         let pool = Pool::new(self.options.threads());
-        self.run(&pool, format, &mut count::Counter(tally))
+        self.run(&pool, format, &mut Counter(tally))
     }
 
     fn run(self, pool: &Pool, format: Arc<dyn Format>, consumer: &mut dyn Consumer) -> Result<Report, Error> {
@@ -162,9 +150,7 @@ impl Decoder {
             };
             stream(plan, &mut source, seed, &options)
         };
-        let report = with_deep_stack(run).map_err(Error::Thread)?;
-        format.unidentified_tables().into_iter().for_each(|table| options.notify(&Notice::NoIdentity(table)));
-        report
+        with_deep_stack(run).map_err(Error::Thread)?
     }
 }
 
@@ -176,6 +162,7 @@ impl Decoder {
 /// # Errors
 /// If the catalog cannot be had, rewound or written.
 pub fn save_catalog(options: &Options, path: &Path) -> Result<(), Error> {
+    options.check_destination(path)?;
     if options.wal.is_empty() && options.from.is_none() {
         return Ok(inputs::seed(options)?.save(path)?);
     }

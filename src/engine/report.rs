@@ -15,7 +15,8 @@ pub struct Report {
     pub to: Lsn,
     /// What was asked for and could not be given. The command exits with status 3 unless this is empty.
     pub losses: Vec<Loss>,
-    /// What a plugin format left out because its plugin does, and the user may not expect.
+    /// What a plugin format left out because its plugin does, and the user may not expect. The observer has been
+    /// told of each.
     pub warnings: Vec<String>,
     /// Counters.
     pub stats: Stats,
@@ -66,28 +67,40 @@ pub struct Stats {
 #[allow(missing_docs, reason = "each variant's text describes its fields")]
 pub enum Loss {
     /// A transaction began before the WAL at hand, and is left out.
+    #[non_exhaustive]
     Incomplete { xid: Xid, commit: Lsn },
     /// A stretch of the WAL is damaged or missing, up to the end if `to` is `None`.
+    #[non_exhaustive]
     Damage { from: Lsn, to: Option<Lsn>, cause: String },
     /// The range was to start at a time before the WAL at hand.
+    #[non_exhaustive]
     BeforeWal { wanted: Timestamp },
     /// The server ran with `wal_level=minimal`, which leaves some rows out of the log.
+    #[non_exhaustive]
     MinimalWal { lsn: Lsn },
     /// Changes to a file that no table in the catalog has are left out.
+    #[non_exhaustive]
     UnknownFile { file: Oid, rows: u64 },
     /// Changes are left out because the new row could not be rebuilt.
+    #[non_exhaustive]
     Rows { table: String, count: u64 },
     /// Updates or deletes lack their old row.
+    #[non_exhaustive]
     OldRows { table: String, count: u64 },
     /// Rows lack values.
+    #[non_exhaustive]
     Values { table: String, count: u64 },
     /// The rows that a TRUNCATE or DROP removed are left out.
+    #[non_exhaustive]
     VanishedRows { table: String, lsn: Lsn },
     /// Undo leaves these changes as they are.
+    #[non_exhaustive]
     NotUndone { table: String, count: u64, reason: String },
     /// Undo found nothing to reverse, in one transaction that was asked for or in all of the selection.
+    #[non_exhaustive]
     NothingToUndo { xid: Option<Xid>, from: Lsn, to: Lsn },
     /// Values of a type with an unknown output function are printed as marked hex.
+    #[non_exhaustive]
     UnknownType { name: String, oid: Oid },
 }
 

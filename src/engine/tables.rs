@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use super::filter::TableFilter;
-use super::intake::FIRST_UNPINNED;
-use super::recover::file_of;
+
 use super::{Error, Options};
 use crate::base::{Lsn, Oid, Set, Xid};
-use crate::catalog::rows::Class;
+use crate::catalog::rows::{Class, Database};
 use crate::catalog::{Cache, Moment, Relation, SharedStore, View};
 use crate::format::Format;
 use crate::rows::Table;
 use crate::types::Session;
 use crate::wal::Locator;
+
+/// The catalogs that initdb makes have lower OIDs, and until they are rewritten lower file numbers.
+pub(super) const FIRST_UNPINNED: Oid = Oid(12_000);
 
 pub(super) enum Target {
     Table {
@@ -121,4 +123,14 @@ impl Tables {
 /// `RelationIsLogicallyLogged`.
 pub(super) fn is_logged(class: &Class) -> bool {
     class.oid >= FIRST_UNPINNED && class.relpersistence == b'p' && b"rpm".contains(&class.relkind)
+}
+
+/// The file of a table or a TOAST table.
+pub(super) fn file_of(relation: Oid, database: Oid, view: &View<'_>) -> Option<Locator> {
+    let class = view.get::<Class>(relation)?;
+    let tablespace = match class.reltablespace {
+        Oid::INVALID => view.get::<Database>(database)?.dattablespace,
+        tablespace => tablespace,
+    };
+    Some(Locator { tablespace, database, number: class.relfilenode })
 }

@@ -3,8 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use super::batch::{Batch, Consumer};
-use super::pipeline::Pipeline;
+use super::batch::{Batch, Consumer, Pipeline};
 use super::{Decoder, Error, Report};
 use crate::base::{Lsn, Pool, Xid};
 use crate::catalog::SharedStore;

@@ -90,6 +90,9 @@ impl Follower {
     /// # Errors
     /// If it cannot go on and waiting would not help. The state is then sound, and a later run goes on from it.
     pub fn run(&self, sink: &SinkUrl) -> Result<Report, Error> {
+        if let SinkUrl::Files(folder) = sink {
+            self.options.check_destination(folder)?;
+        }
         let this = Self { format: sink.adapt(&self.format)?, ..self.clone() };
         let (format, rotate_size, observer) = (&this.format, self.rotate_size, self.options.observer.as_ref());
         this.follow(sink.kind(), |mark| sink.open(&Opening { mark, format, rotate_size, stop: &self.stop, observer }))
@@ -113,6 +116,7 @@ impl Follower {
         open: impl FnOnce(Option<&[u8]>) -> Result<Box<dyn Sink>, Error>,
     ) -> Result<Report, Error> {
         let server = self.server()?;
+        self.options.check_destination(&self.state).and(self.options.check_temp_dir())?;
         let folder = Folder::lock(&self.state)?;
         let metrics = self.metrics.as_deref().map(|address| self.serve_metrics(address)).transpose()?;
         let hub = Hub::new(server.clone(), 0);

@@ -19,7 +19,6 @@ fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 impl Shape {
     pub fn new(options: &Options, format: &FormatOptions, sink: &str) -> Self {
         let flag = |is_set: bool| if is_set { "on".to_owned() } else { String::new() };
-        let framing = clap::ValueEnum::to_possible_value(&format.framing);
         let own = format.options.iter().map(|(name, value)| match value {
             Some(value) => format!("{name}={value}"),
             None => name.clone(),
@@ -28,7 +27,7 @@ impl Shape {
             (SINK, sink.to_owned()),
             ("--format", format.name.to_string()),
             ("--option", listed(own)),
-            ("--framing", listed(framing.as_ref().map(|framing| framing.get_name()))),
+            ("--framing", listed([format.framing.to_string()])),
             (TABLES, listed(&options.tables)),
             ("--xid", listed(&options.xids)),
             ("--set", listed(options.settings.given.iter().map(|(name, value)| format!("{name}={value}")))),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::clock::Clock;
 use super::label::Label;
 use super::record::{self, Position, Topics};
-use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, integer};
+use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, integer};
 use crate::base::{Lsn, Out, Pen, Timestamp, Xid};
 use crate::catalog::{Relation, View};
 use crate::rows::{
@@ -310,6 +310,10 @@ impl Format for Json {
             name_list(&names.columns, unchanged.map(|(index, _)| index), line);
         }
         self.finish(transaction, change.xid, change.lsn, change.index, (&names.topic, key), out)
+    }
+
+    fn follows_freely(&mut self, _: &Transaction, _: &Run<'_>) -> bool {
+        true
     }
 
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {

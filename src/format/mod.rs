@@ -15,12 +15,14 @@ pub(crate) mod record;
 pub(crate) mod sql;
 mod test_decoding;
 mod wal2json;
+mod warnings;
 
 use std::sync::Arc;
 
 pub use options::{FormatName, FormatOptions, OptionError};
 pub use output::Framing;
 pub(crate) use output::Output;
+pub(crate) use warnings::Warnings;
 
 use crate::base::{Lsn, Xid};
 use crate::catalog::{Relation, View};
@@ -82,14 +84,9 @@ pub(crate) trait Format: Send + Sync {
     /// Prints a row, or nothing to leave it out.
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed;
 
-    /// The tables of which [`Self::row`] has left out changes because they have no replica identity.
-    fn unidentified_tables(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// What the user should know of values that this format cannot carry, and has not been told by an earlier call.
-    fn new_warnings(&self) -> Vec<String> {
-        Vec::new()
+    /// Where `prepare` and `row` note what they leave out.
+    fn warnings(&self) -> Option<&Warnings> {
+        None
     }
 
     /// Prints what has to come before a run of rows, and returns the end of the run to print after that.
@@ -102,20 +99,16 @@ pub(crate) trait Format: Send + Sync {
         Ok(run.bytes)
     }
 
-    /// Whether [`Self::before_rows`] would do nothing for a run that comes straight after another.
+    /// Whether [`Self::before_rows`] would do nothing for a run that comes straight after another, so that
+    /// the two can be written in one piece.
     fn follows_freely(&mut self, _transaction: &Transaction, _run: &Run<'_>) -> bool {
-        true
+        false
     }
 
     /// Any event but a row.
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed;
 
     fn invalidate(&mut self, _invalidation: Invalidation) {}
-
-    /// What the user should know of what `prepare` and `row` left out, as the plugin would have.
-    fn warnings(&self) -> Vec<String> {
-        Vec::new()
-    }
 
     /// Between transactions, what later output depends on of the output so far.
     fn memory(&self) -> Vec<u8> {

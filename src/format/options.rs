@@ -3,31 +3,25 @@
 use std::fmt;
 
 use super::Framing;
+use crate::base::choice;
 
-/// An output format.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-#[value(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum FormatName {
-    /// One JSON object a change, losing nothing
-    #[default]
-    Json,
-    /// The logical replication protocol, as PostgreSQL's pgoutput plugin sends it
-    Pgoutput,
-    /// What PostgreSQL's test_decoding plugin prints
-    TestDecoding,
-    /// What the wal2json plugin prints
-    #[value(name = "wal2json")]
-    Wal2json,
-    /// The change events of Debezium's PostgreSQL connector
-    Debezium,
-    /// A psql script that replays the changes on another database
-    Sql,
-}
-
-impl fmt::Display for FormatName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        clap::ValueEnum::to_possible_value(self).map_or(Ok(()), |value| f.write_str(value.get_name()))
+choice! {
+    /// An output format.
+    #[derive(Default)]
+    pub enum FormatName {
+        /// One JSON object a change, losing nothing
+        #[default]
+        Json = "json",
+        /// The logical replication protocol, as PostgreSQL's pgoutput plugin sends it
+        Pgoutput = "pgoutput",
+        /// What PostgreSQL's test_decoding plugin prints
+        TestDecoding = "test_decoding",
+        /// What the wal2json plugin prints
+        Wal2json = "wal2json",
+        /// The change events of Debezium's PostgreSQL connector
+        Debezium = "debezium",
+        /// A psql script that replays the changes on another database
+        Sql = "sql",
     }
 }
 

@@ -1,20 +1,21 @@
 //! A buffer of messages, framed as they are written.
 
 use super::Printed;
-use crate::base::Lsn;
+use crate::base::{Lsn, choice};
 use crate::rows::PrintError;
 
-/// How messages are set apart in the output.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Framing {
-    /// A newline after each, as `pg_recvlogical -f -` prints them
-    #[default]
-    Newline,
-    /// A 4-byte big-endian length before each
-    Length,
-    /// An 8-byte big-endian LSN, then a 4-byte length, before each
-    LsnLength,
+choice! {
+    /// How messages are set apart in the output.
+    #[derive(Default)]
+    pub enum Framing {
+        /// A newline after each, as `pg_recvlogical -f -` prints them
+        #[default]
+        Newline = "newline",
+        /// A 4-byte big-endian length before each
+        Length = "length",
+        /// An 8-byte big-endian LSN, then a 4-byte length, before each
+        LsnLength = "lsn-length",
+    }
 }
 
 impl Framing {
@@ -23,9 +24,7 @@ impl Framing {
     pub(super) fn first_lsn(self, messages: &[u8]) -> Option<Lsn> {
         messages.first_chunk().filter(|_| self == Self::LsnLength).map(|lsn| Lsn(u64::from_be_bytes(*lsn)))
     }
-}
 
-impl Framing {
     /// The first message of `framed` and what follows it, if a length says where it ends.
     pub(super) fn split_counted(self, framed: &[u8]) -> Option<(&[u8], &[u8])> {
         let (len, rest) = match self {

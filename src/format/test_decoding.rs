@@ -302,6 +302,10 @@ impl Format for TestDecoding {
         self.open(transaction, Lsn(0), out).map(|()| run.bytes)
     }
 
+    fn follows_freely(&mut self, _: &Transaction, _: &Run<'_>) -> bool {
+        true
+    }
+
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
         let (xid, end, ends) = (transaction.xid, transaction.end_lsn, Some(transaction));
         let was_streamed = |streamed: &mut Set<Xid>| streamed.remove(&xid);

@@ -5,8 +5,6 @@ use std::collections::BinaryHeap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use jiff::tz::TimeZone;
-
 use super::spool::Spool;
 use super::{Operation, local_time};
 use crate::base::{Lsn, Map, Oid};
@@ -48,8 +46,7 @@ impl Decoder {
         let names = Arc::new(Names { session: Arc::clone(self.session()), json: options.json });
         let mut list = List {
             options,
-            zone: TimeZone::system(),
-            clock: Clock::new(|time| local_time(time, &TimeZone::system()).to_string()),
+            clock: Clock::new(|time| local_time(time).to_string()),
             tables: Vec::new(),
             places: Map::default(),
             line: Vec::new(),
@@ -170,7 +167,6 @@ impl Changes {
 
 struct List<'a> {
     options: &'a LogOptions,
-    zone: TimeZone,
     clock: Clock,
     /// Of the transaction at hand, in the order of their first change.
     tables: Vec<Changes>,
@@ -222,7 +218,7 @@ impl List<'_> {
             Some(from) => write!(out, "Recoverable: LSN {from} to {to}")?,
             None => write!(out, "Read: LSN {} to {to}", report.from)?,
         }
-        match report.commit_times.map(|times| times.map(|time| local_time(time, &self.zone))) {
+        match report.commit_times.map(|times| times.map(|time| local_time(time))) {
             Some([first, last]) => writeln!(out, ", with commits from {first} to {last}")?,
             None => writeln!(out, ", with no commits")?,
         }
@@ -236,7 +232,7 @@ impl List<'_> {
             (listed, Some(limit)) if listed > limit => writeln!(out, "Showing {limit} of {listed} transactions.")?,
             _ => {}
         }
-        let width = report.commit_times.map_or(0, |[first, _]| local_time(first, &self.zone).to_string().len());
+        let width = report.commit_times.map_or(0, |[first, _]| local_time(first).to_string().len());
         writeln!(out, "{:width$} {:>10}  {:12}  changes", "time", "xid", "commit LSN")
     }
 

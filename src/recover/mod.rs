@@ -9,22 +9,22 @@ mod undo;
 pub use log::LogOptions;
 pub use undo::UndoOptions;
 
-use crate::base::Timestamp;
+use crate::base::{Timestamp, choice};
 
-/// A kind of change, to select by.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Operation {
-    /// Rows were inserted
-    Insert,
-    /// Rows were updated
-    Update,
-    /// Rows were deleted
-    Delete,
-    /// A table was truncated
-    Truncate,
-    /// A table was created, altered, renamed or dropped
-    Ddl,
+choice! {
+    /// A kind of change, to select by.
+    pub enum Operation {
+        /// Rows were inserted
+        Insert = "insert",
+        /// Rows were updated
+        Update = "update",
+        /// Rows were deleted
+        Delete = "delete",
+        /// A table was truncated
+        Truncate = "truncate",
+        /// A table was created, altered, renamed or dropped
+        Ddl = "ddl",
+    }
 }
 
 impl Operation {
@@ -35,10 +35,10 @@ impl Operation {
 }
 
 /// A time in the local zone, in a form that `--from` reads.
-fn local_time(time: Timestamp, zone: &jiff::tz::TimeZone) -> impl std::fmt::Display {
+fn local_time(time: Timestamp) -> impl std::fmt::Display {
     std::fmt::from_fn(move |f| match jiff::Timestamp::from_microsecond(time.unix_micros()) {
         Ok(time) => {
-            let offset = zone.to_offset(time);
+            let offset = jiff::tz::TimeZone::system().to_offset(time);
             let local = offset.to_datetime(time);
             write!(f, "{} {:.6}{offset}", local.date(), local.time())
         }

@@ -88,6 +88,7 @@ impl Server {
     /// # Errors
     /// If it cannot start.
     pub fn run(self) -> Result<Infallible, Error> {
+        self.options.check_destination(&self.state).and(self.options.check_temp_dir())?;
         let unusable = |cause: io::Error| Error::Listen { address: self.listen.clone(), cause };
         let addresses: Vec<SocketAddr> = self.listen.to_socket_addrs().map_err(unusable)?.collect();
         let is_loopback = addresses.iter().all(|address| Policy::is_loopback(address.ip()));

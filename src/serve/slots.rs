@@ -6,8 +6,6 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use clap::ValueEnum;
-
 use crate::base::{Cursor, Lsn, Malformed, Oid};
 use crate::engine::tail::{Bookmark, Tail};
 use crate::engine::{Bound, Error, Options};
@@ -36,7 +34,7 @@ fn check_name(name: &str) -> Result<(), Error> {
 }
 
 pub(super) fn plugin(name: &str) -> Result<FormatName, Error> {
-    FormatName::from_str(name, false).ok().filter(|format| PLUGINS.contains(format)).ok_or_else(|| {
+    PLUGINS.into_iter().find(|format| format.to_string() == name).ok_or_else(|| {
         refuse("58P01", format!("walrow has no output plugin {name:?}; use pgoutput, test_decoding or wal2json"))
     })
 }
@@ -168,6 +166,7 @@ impl Slots {
     /// If the name or the plugin is invalid, the slot exists, or the WAL at hand does not go back far enough.
     pub fn create(&self, name: &str, plugin: &str, options: &Options) -> Result<Lsn, Error> {
         let plugin = self::plugin(plugin)?;
+        options.check_destination(&self.path)?;
         let mut claim = self.reserve(name, None)?;
         let (database, mut bookmark) = locate(options)?;
         let position = bookmark.position;

@@ -34,3 +34,39 @@ fn the_samples_accidents_are_found_and_undone_without_a_warning() {
     let state = "SELECT sum(price) FROM products; SELECT count(*) FROM orders; SELECT count(*) FROM order_items";
     assert_eq!(database.query(state), "170.04\n5\n8");
 }
+
+#[test]
+fn what_people_type_works_or_is_explained() {
+    let rows = |arguments: &[&str]| {
+        on_sample(&[&["decode"], arguments].concat()).env("TZ", "Europe/Oslo").text().lines().count()
+    };
+    let log = on_sample(&["log", "--table=products", "--op=UPDATE", "--largest", "--limit=1"]).text();
+    let &[date, time, _, lsn, ..] = &log.lines().last().unwrap().split_whitespace().collect::<Vec<_>>()[..] else {
+        panic!("{log}")
+    };
+    let utc = time.strip_suffix("+00").unwrap();
+    let local = format!("{date}T{utc}Z").parse::<jiff::Timestamp>().unwrap().in_tz("Europe/Oslo").unwrap().datetime();
+    for from in [
+        format!(" {lsn} "),
+        format!("00000000/0{}", lsn[2..].to_lowercase()),
+        format!("{date} {time}"),
+        format!("{date}T{utc}Z"),
+        format!("{date}t{utc}z"),
+        format!("{date}  {utc} utc"),
+        format!("{date} {utc} +00:00"),
+        format!("{local}"),
+        format!("{} {} Europe/Oslo", local.date(), local.time()),
+    ] {
+        assert_eq!(rows(&["--from", &from]), 21, "{from}");
+    }
+    for table in ["Products", "PUBLIC.products", "\"public\".\"products\"", " products ", "prod*"] {
+        for memory in ["64MB", "64m", "1 GiB"] {
+            assert_eq!(rows(&["--table", table, "--memory", memory, "-f", "JSON"]), 8, "{table} {memory}");
+        }
+    }
+    on_sample(&["decode", "--table=\"Products\""]).fails(1, &["matches no table", "remedy"]);
+    on_sample(&["decode", "--from=01/02/2026"]).fails(2, &["neither an LSN"]);
+    on_sample(&["decode", "--from=2026-10-25 02:30"]).env("TZ", "Europe/Oslo").fails(2, &["ambiguous", "offset"]);
+    on_sample(&["decode", "--memory=1,5GB"]).fails(2, &["such as 64MB"]);
+    on_sample(&["decode", "--memory=64"]).fails(2, &["unit"]);
+}

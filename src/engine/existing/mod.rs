@@ -4,15 +4,19 @@
 //! and the columns that the snapshot sees. TRUNCATE and a rewriting ALTER TABLE ignore snapshots, so a table that met
 //! one in between would look empty.
 
+mod cut;
 mod table;
 
 use std::io::Write;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+pub(crate) use cut::export_snapshot;
+
 use super::filter::TableFilter;
+use super::observer::tell_warnings;
 use super::tables::is_logged;
-use super::{Error, Notice, Options, inputs};
+use super::{Error, Options, inputs};
 use crate::base::{Lsn, Oid, Timestamp, Xid};
 use crate::catalog::rows::Class;
 use crate::catalog::{Catalog, Relation, Seed, View};
@@ -229,7 +233,7 @@ impl Printer<'_> {
     }
 
     fn pass_on(&mut self) -> Result<(), Error> {
-        self.format.new_warnings().into_iter().for_each(|text| self.options.notify(&Notice::Unrepresentable(text)));
+        tell_warnings(&*self.format, self.options.observer.as_deref());
         if self.out.is_settled() {
             self.sink.write_all(&self.out.bytes).map_err(Error::Output)?;
             self.out.clear();

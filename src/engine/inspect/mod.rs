@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use options::{Grouping, Hex, InspectOptions, Inspection, PageName};
 
 use super::inputs::{self, Inputs};
-use super::options::Progress;
+use super::observer::Progress;
 use super::{Error, Loss, Options, Phase, plan};
 use crate::base::{Lsn, Malformed, Pool, with_deep_stack};
 use crate::source::Source;

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use crate::base::choice;
 use crate::engine::{Options, TablePattern};
 
 /// What [`inspect`](super::inspect) needs beside [`Options`]. Start from the default, which lists every record.
@@ -46,28 +47,28 @@ pub enum Inspection {
     Check,
 }
 
-/// What a summary adds up by.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Grouping {
-    /// Resource manager and kind of record
-    Kind,
-    /// Table, with its indexes and its TOAST table
-    Table,
-    /// Why a page's image was logged, and its compression
-    Images,
+choice! {
+    /// What a summary adds up by.
+    pub enum Grouping {
+        /// Resource manager and kind of record
+        Kind = "kind",
+        /// Table, with its indexes and its TOAST table
+        Table = "table",
+        /// Why a page's image was logged, and its compression
+        Images = "images",
+    }
 }
 
-/// A part of a record.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Hex {
-    /// The main data
-    Main,
-    /// Each block's data
-    Blocks,
-    /// Each image, as a whole page
-    Images,
+choice! {
+    /// A part of a record.
+    pub enum Hex {
+        /// The main data
+        Main = "main",
+        /// Each block's data
+        Blocks = "blocks",
+        /// Each image, as a whole page
+        Images = "images",
+    }
 }
 
 /// A page of a table, written `TABLE:BLOCK`. The table is a [`TablePattern`] or a file number.

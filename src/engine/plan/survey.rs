@@ -10,7 +10,7 @@ use super::foregone::Finder;
 use super::{Anchor, Foresight, Purpose};
 use crate::base::{Lsn, Major, Map, Oid, Pool, Xid};
 use crate::catalog::{Collector, Files, Findings, Opaque, Seed};
-use crate::engine::options::Progress;
+use crate::engine::observer::Progress;
 use crate::engine::{Error, Options, Phase};
 use crate::source::Source;
 use crate::wal::{Checkpoint, Content, Operation, Outcome, Reader, Record, Rmgr, Sift, Verdict, WalError, WalLevel};
@@ -154,7 +154,7 @@ impl Survey {
         let mut gap = surveyor.read(&mut reader, &mut progress)?;
         reader.require(if to == Lsn::MAX { from } else { to })?;
         if purpose == Purpose::Inspect {
-            surveyor.need_open();
+            surveyor.show_open();
         }
 
         let is_unbroken = gap.is_none();
@@ -355,8 +355,9 @@ impl Surveyor<'_> {
         }
     }
 
-    /// Counts the transactions that have not ended among those to be shown.
-    fn need_open(&mut self) {
+    /// For a caller that shows records: the catalog has to reach back to the first of each open transaction, though it
+    /// does not matter whether that one is whole.
+    fn show_open(&mut self) {
         for (&xid, &first) in &self.open {
             self.first_change = self.first_change.min(first);
             let first = (!xid.precedes(self.scope.anchor.next_xid)).then_some(first);

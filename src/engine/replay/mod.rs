@@ -7,14 +7,17 @@
 //! PostgreSQL's counterpart: `ReorderBufferProcessTXN`.
 
 mod plain;
+mod recover;
+mod schema;
+mod truncate;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::batch::{Batch, Consumer, Rows, Step};
+use super::batch::{Shortfalls, refusal};
 use super::heaps::Heaps;
-use super::schema::{Definitions, Finding};
-use super::shortfalls::{self, Shortfalls};
+use super::observer::tell_warnings;
 use super::tables::{Key, Tables, Target};
 use super::{Error, Loss, Options};
 use crate::base::{Lsn, Oid, Xid};
@@ -24,6 +27,7 @@ use crate::reorder::{Entry, EntryKind, Flags};
 use crate::rows::{Event, Shortfall, Table, ToastValue, Transaction, Truncate, external_values};
 use crate::tuple::{ToastChunk, Tuple};
 use crate::wal::{Invalidations, Locator};
+use schema::{Definitions, Finding};
 
 /// A [`Target`], with a table as its index in the batch.
 #[derive(Clone, Copy)]
@@ -363,7 +367,7 @@ impl<'a> Replay<'a> {
             Place::Table(table) if entry.new.is_empty() && entry.kind != EntryKind::Delete && !self.counts_only => {
                 if self.batch.is_strict {
                     let (table, store) = (&self.batch.tables[table], self.tables.store.read());
-                    return Err(shortfalls::refusal(entry.lsn, Shortfall::Row, table, &store));
+                    return Err(refusal(entry.lsn, Shortfall::Row, table, &store));
                 }
                 *self.batch.work.shortfalls.entry((table, Shortfall::Row)).or_default() += 1;
             }
@@ -501,9 +505,7 @@ impl<'a> Replay<'a> {
 
     fn recycle(&mut self, mut batch: Batch) {
         self.shortfalls.add(&batch);
-        for notice in self.tables.format.new_warnings().into_iter().map(super::Notice::Unrepresentable) {
-            self.observer.iter().for_each(|observer| observer.notice(&notice));
-        }
+        tell_warnings(&*self.tables.format, self.observer.as_deref());
         batch.clear();
         self.spare.push(batch);
     }
@@ -516,6 +518,8 @@ impl<'a> Replay<'a> {
         while let Some(batch) = self.consumer.finish_one()? {
             self.recycle(batch);
         }
+        // Looking a table up may warn, though no batch comes of it.
+        tell_warnings(&*self.tables.format, self.observer.as_deref());
         Ok(())
     }
 

@@ -26,7 +26,7 @@ use outlet::{Outlet, Shared};
 pub(crate) use run::Pause;
 use run::{End, Run};
 
-use super::pipeline::Pipeline;
+use super::batch::Pipeline;
 use super::plan::{Foresight, Plan};
 use super::stream::Stream;
 use super::{Error, Options, inputs};

@@ -8,8 +8,8 @@ use super::Recipient;
 use super::bookmark::Delivered;
 use crate::base::Xid;
 use crate::engine::Error;
+use crate::engine::batch::Pipeline;
 use crate::engine::batch::{Batch, Consumer};
-use crate::engine::pipeline::Pipeline;
 use crate::rows::Event;
 
 /// How many delivered transactions can be named after a failover.

@@ -136,7 +136,6 @@ pub(super) struct Run<'a> {
     pub is_caught_up: bool,
     pub connections: u64,
     time: Option<Timestamp>,
-    warned: Vec<Notice>,
     pub witness: Witness,
 }
 
@@ -163,7 +162,6 @@ impl<'a> Run<'a> {
             is_caught_up: false,
             connections: 0,
             time: None,
-            warned: Vec::new(),
         }
     }
 
@@ -237,7 +235,7 @@ impl<'a> Run<'a> {
             let horizon = stats.oldest_open.map_or(self.read, |(_, first)| first);
             self.past.restarts.advance(&self.stream, self.read, horizon)?;
         }
-        self.warn();
+
         let mut losses = std::mem::take(&mut self.stream.plan.losses);
         losses.extend(self.stream.replay.losses());
         let is_caught_up = std::mem::take(&mut self.is_caught_up);
@@ -255,18 +253,6 @@ impl<'a> Run<'a> {
             stream,
             past,
         })
-    }
-
-    /// Tells once what a run with an end would tell there.
-    fn warn(&mut self) {
-        let format = &self.stream.format;
-        let unidentified = format.unidentified_tables().into_iter().map(Notice::NoIdentity);
-        for notice in unidentified.chain(format.warnings().into_iter().map(Notice::Warning)) {
-            if !self.warned.contains(&notice) {
-                self.stream.options.notify(&notice);
-                self.warned.push(notice);
-            }
-        }
     }
 
     pub fn check_cluster(&mut self, geometry: Geometry, holder: &str) -> Result<(), Error> {

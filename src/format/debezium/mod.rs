@@ -10,11 +10,10 @@ mod table;
 mod time;
 mod value;
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use super::record::{self, Position};
-use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, integer};
+use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Warnings, integer};
 use crate::base::Lsn;
 use crate::catalog::{Relation, View};
 use crate::rows::{Action, Event, Message, Prepared, PrintError, RowChange, Table, Transaction};
@@ -30,8 +29,7 @@ pub(super) struct Debezium {
     /// From `"source":{` to the label of its first member that varies.
     source: String,
     messages: Topic,
-    /// Every warning so far, and those that have not been passed on.
-    warnings: Mutex<(BTreeSet<String>, Vec<String>)>,
+    warnings: Warnings,
 }
 
 /// What a topic's records share.
@@ -104,14 +102,7 @@ impl Debezium {
         let source = format!(r#","source":{{"version":"walrow-{version}","connector":"postgresql","name":"{prefix}""#);
         let schemas = options.schemas.then(Schemas::of_messages);
         let messages = Topic::new(options.topics.message.clone(), [b"", b""], schemas, &session);
-        Ok(Self { session, options, is_keyed: given.is_keyed, source, messages, warnings: Mutex::default() })
-    }
-
-    fn warn(&self, warning: String) {
-        let (all, new) = &mut *self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
-        if all.insert(warning.clone()) {
-            new.push(warning);
-        }
+        Ok(Self { session, options, is_keyed: given.is_keyed, source, messages, warnings: Warnings::default() })
     }
 
     fn record(&self, about: Subject<'_>, part: u8, key: Payload<'_>, value: Payload<'_>, out: &mut Output) -> Printed {
@@ -266,8 +257,8 @@ impl Format for Debezium {
         self.change(about, shape, op, [before, after], out)
     }
 
-    fn new_warnings(&self) -> Vec<String> {
-        std::mem::take(&mut self.warnings.lock().unwrap_or_else(PoisonError::into_inner).1)
+    fn warnings(&self) -> Option<&Warnings> {
+        Some(&self.warnings)
     }
 
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {

@@ -63,7 +63,9 @@ impl Shape {
             let name = name(column.name(), session);
             // Rows could not be told apart without all of their key.
             let Some(mapping) = mapping.or(is_key.then_some(Mapping::String(None))) else {
-                format.warn(format!("column {name} of {relation} is left out: Debezium has no type for it; {REMEDY}"));
+                format
+                    .warnings
+                    .add(format!("column {name} of {relation} is left out: Debezium has no type for it; {REMEDY}"));
                 return None;
             };
             let is_optional = !is_key && (options.lossless || !column.attribute.attnotnull);
@@ -89,7 +91,7 @@ impl Shape {
     pub fn warn_of_anonymous_delete(&self, format: &Debezium) {
         if !self.has_warned_of_delete.swap(true, Relaxed) {
             let table = &self.name;
-            format.warn(format!(
+            format.warnings.add(format!(
                 "deletes from {table} do not say which row; give it a replica identity, or use --old-rows"
             ));
         }
@@ -161,7 +163,7 @@ impl Shape {
         ];
         if !field.has_warned[cause].swap(true, Relaxed) {
             let (column, table, cause) = (&field.name, &self.name, CAUSES[cause]);
-            format.warn(format!("values of column {column} of {table} {cause} are written as NULL; {REMEDY}"));
+            format.warnings.add(format!("values of column {column} of {table} {cause} are written as NULL; {REMEDY}"));
         }
         "null"
     }

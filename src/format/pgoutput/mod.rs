@@ -11,15 +11,14 @@ mod publication;
 mod schema;
 mod table;
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use self::message::{Fields, NO_LSN};
 use self::options::{Options, Streaming};
 use self::publication::Coverage;
 use self::schema::Schemas;
 use self::table::Published;
-use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run};
+use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, Warnings};
 use crate::base::{Lsn, Oid, Xid};
 use crate::catalog::rows::Publication;
 use crate::catalog::{Relation, View};
@@ -34,7 +33,7 @@ pub(super) struct Pgoutput {
     schemas: Schemas,
     /// From 15, Begin waits for something to send.
     is_begin_due: bool,
-    warnings: Mutex<BTreeSet<String>>,
+    warnings: Warnings,
 }
 
 #[inline]
@@ -63,7 +62,7 @@ impl Pgoutput {
             every_table,
             schemas: Schemas::default(),
             is_begin_due: false,
-            warnings: Mutex::default(),
+            warnings: Warnings::default(),
         })
     }
 
@@ -81,16 +80,9 @@ impl Pgoutput {
             if !self.session.major().since(18) {
                 return Err(PrintError::new(format_args!("{cause} at this point of the WAL"), REMEDY));
             }
-            self.warn(format!("{cause} at some of the changes, and sends none of those; {REMEDY}"));
+            self.warnings.add(format!("{cause} at some of the changes, and sends none of those; {REMEDY}"));
         }
         Ok(found)
-    }
-
-    #[cold]
-    fn warn(&self, warning: String) {
-        if let Ok(mut warnings) = self.warnings.lock() {
-            warnings.insert(warning);
-        }
     }
 
     /// A message of the `kind` that opens a transaction, and the Origin that follows it.
@@ -235,7 +227,7 @@ impl Format for Pgoutput {
         }
         if table.is_first_blind_delete() {
             let name = change.relation;
-            self.warn(format!(
+            self.warnings.add(format!(
                 "deletes from {name} are left out where no old row was logged; pass --old-rows to get them"
             ));
         }
@@ -312,8 +304,8 @@ impl Format for Pgoutput {
         }
     }
 
-    fn warnings(&self) -> Vec<String> {
-        self.warnings.lock().map(|warnings| warnings.iter().cloned().collect()).unwrap_or_default()
+    fn warnings(&self) -> Option<&Warnings> {
+        Some(&self.warnings)
     }
 
     fn invalidate(&mut self, invalidation: Invalidation) {

@@ -8,11 +8,10 @@ mod options;
 mod version1;
 mod version2;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run};
-use crate::base::Oid;
+use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, Warnings};
+use crate::base::{Oid, Set};
 use crate::catalog::{Relation, View};
 use crate::rows::{Action, Event, Prepared, PrintError, RowChange, Table, Transaction};
 use crate::types::{Encoding, Session, escape};
@@ -21,7 +20,12 @@ use columns::Columns;
 use options::Options;
 
 pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Box<dyn Format>, OptionError> {
-    let plugin = Plugin { options: Options::parse(options, &session)?, session, unidentified: Mutex::default() };
+    let plugin = Plugin {
+        options: Options::parse(options, &session)?,
+        session,
+        unidentified: Mutex::default(),
+        warnings: Warnings::default(),
+    };
     Ok(if plugin.options.is_version_2 {
         Box::new(Wal2json { plugin, version: version2::Version2 })
     } else {
@@ -34,7 +38,8 @@ struct Plugin {
     options: Options,
     session: Arc<Session>,
     /// The tables whose updates or deletes were left out for want of a replica identity.
-    unidentified: Mutex<BTreeMap<Oid, String>>,
+    unidentified: Mutex<Set<Oid>>,
+    warnings: Warnings,
 }
 
 impl Plugin {
@@ -107,13 +112,21 @@ impl<V: Version> Format for Wal2json<V> {
         if change.action == Action::Insert || relation.has_full_identity() || !relation.identity_key.is_empty() {
             return V::row(plugin, transaction, text, change, out);
         }
-        let mut tables = plugin.unidentified.lock().unwrap_or_else(PoisonError::into_inner);
-        tables.entry(relation.oid()).or_insert_with(|| relation.to_string());
+        if plugin.unidentified.lock().unwrap_or_else(PoisonError::into_inner).insert(relation.oid()) {
+            plugin.warnings.add(format!(
+                "table {relation} has no replica identity, so this format leaves out its updates and deletes; use \
+                 --old-rows to get them"
+            ));
+        }
         Ok(())
     }
 
-    fn unidentified_tables(&self) -> Vec<String> {
-        self.plugin.unidentified.lock().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+    fn warnings(&self) -> Option<&Warnings> {
+        Some(&self.plugin.warnings)
+    }
+
+    fn follows_freely(&mut self, _: &Transaction, _: &Run<'_>) -> bool {
+        true
     }
 
     fn before_rows<'a>(&mut self, _: &Transaction, run: &Run<'a>, out: &mut Output) -> Result<&'a [u8], PrintError> {

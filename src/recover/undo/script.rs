@@ -2,8 +2,6 @@
 
 use std::io::{self, Write};
 
-use jiff::tz::TimeZone;
-
 use super::UndoOptions;
 use super::record::Commit;
 use super::schedule::{Run, Shape, Verb};
@@ -26,13 +24,12 @@ pub(super) struct Script<'a, W> {
     /// Each shape's staging table is used again, since every table holds locks until COMMIT.
     staging: Map<Shape, String>,
     staged_rows: u64,
-    zone: TimeZone,
     out: W,
 }
 
 impl<'a, W: Write> Script<'a, W> {
     pub fn new(options: &'a UndoOptions, targets: &'a [Target], out: W) -> Self {
-        Self { options, targets, staging: Map::default(), staged_rows: 0, zone: TimeZone::system(), out }
+        Self { options, targets, staging: Map::default(), staged_rows: 0, out }
     }
 
     fn line(&mut self, text: impl AsRef<[u8]>) -> io::Result<()> {
@@ -85,7 +82,7 @@ impl<'a, W: Write> Script<'a, W> {
     }
 
     pub fn transaction(&mut self, Commit { xid, time, lsn }: &Commit) -> io::Result<()> {
-        writeln!(self.out, "\n-- Transaction {xid}, committed {} at LSN {lsn}", local_time(*time, &self.zone))
+        writeln!(self.out, "\n-- Transaction {xid}, committed {} at LSN {lsn}", local_time(*time))
     }
 
     pub fn run(&mut self, shape: &Shape, run: &Run) -> io::Result<()> {

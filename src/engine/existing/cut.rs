@@ -9,9 +9,9 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Error, Options, inputs};
 use crate::base::{Lsn, Oid, Pool, Set, Xid};
 use crate::catalog::CatalogError;
+use crate::engine::{Error, Options, inputs};
 use crate::pgwire::Connection;
 use crate::source::{Source, SourceError};
 use crate::wal::{Content, Feed, Reader, Rmgr, WalError};

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::batch::Batch;
-use super::{Error, Loss};
+use super::Batch;
 use crate::base::Lsn;
 use crate::catalog::Store;
 use crate::catalog::rows::Type;
+use crate::engine::{Error, Loss};
 use crate::rows::{Shortfall, Table};
 
-pub(super) struct Shortfalls {
+pub(crate) struct Shortfalls {
     /// By the name of the table, or of the type that is unknown.
     counts: BTreeMap<(String, Shortfall), u64>,
     /// Whether an old row may lack the out-of-line values that its update left alone.
@@ -45,7 +45,7 @@ impl Shortfalls {
 
 /// For a run that stops at the first.
 #[cold]
-pub(super) fn refusal(lsn: Lsn, shortfall: Shortfall, table: &Table, store: &Store) -> Error {
+pub(crate) fn refusal(lsn: Lsn, shortfall: Shortfall, table: &Table, store: &Store) -> Error {
     Error::Lost { lsn, loss: loss(name(shortfall, table, store), shortfall, 1) }
 }
 

@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use super::Error;
-use super::batch::Step;
-use super::tables::{Key, Tables, Target, is_logged};
 use super::truncate::Inference;
 use crate::base::{Lsn, Map, Oid, Set, Xid};
 use crate::catalog::rows::Class;
 use crate::catalog::{Relation, View};
+use crate::engine::Error;
+use crate::engine::batch::Step;
+use crate::engine::tables::{Key, Tables, Target, is_logged};
 use crate::format::Needs;
 use crate::reorder::{Entry, EntryKind, Flags};
 use crate::rows::{SchemaChange, SchemaChangeKind, Table};

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::Arc;
 
-use super::Error;
-use super::batch::{Batch, Boundary, Consumer, RowReader, Step};
+use super::{Batch, Boundary, Consumer, RowReader, Step};
 use crate::base::{Pool, Task, Xid};
+use crate::engine::Error;
 use crate::format::{Format, Framing, Output, Run};
 use crate::rows::{PrintError, Transaction};
 

@@ -2,19 +2,17 @@
 //!
 //! Which table a file holds is not asked yet: a subtransaction's view of the catalog is known only once its parent is.
 
-use super::Error;
+use super::Stream;
 use super::runs::Run;
-use super::stream::Stream;
 use super::tuples::{Effect, Tuples, is_write};
 use crate::base::{Lsn, Oid, Xid};
 use crate::catalog::{Files, Touched};
+use crate::engine::Error;
+use crate::engine::tables::FIRST_UNPINNED;
 use crate::reorder::{Entry, EntryKind, Flags, Reach, Slot};
 use crate::wal::{
     Body, Failure, Heap, Invalidations, Locator, LogicalMessage, Operation, OriginId, Record, StorageChange, WalLevel,
 };
-
-/// The catalogs that initdb makes have lower OIDs, and until they are rewritten lower file numbers.
-pub(super) const FIRST_UNPINNED: Oid = Oid(12_000);
 
 /// Whether the file may hold one of the database's own tables.
 #[inline]

@@ -1,10 +1,10 @@
 //! What happens when a transaction commits, aborts or is prepared, or grows large enough to be streamed.
 
-use super::stream::Stream;
-use super::{Error, Loss};
+use super::Stream;
 use crate::base::{Lsn, Oid, Timestamp, Xid};
 use crate::catalog::rows::Origin as OriginRow;
 use crate::catalog::{CatalogError, View};
+use crate::engine::{Error, Loss};
 use crate::reorder::{Ending, Reach, Slot};
 use crate::rows::{Event, Origin, Transaction};
 use crate::wal::{OriginId, Outcome, Record, Verdict, WalLevel};
@@ -208,7 +208,7 @@ impl Stream<'_> {
     }
 
     /// Drops a transaction that a crash left without an abort record.
-    pub(super) fn abandon(&mut self, slot: Slot) -> Result<(), Error> {
+    pub fn abandon(&mut self, slot: Slot) -> Result<(), Error> {
         if self.buffer[slot].is_streamed {
             self.abort_streamed(slot, self.buffer[slot].xid, no_ending(OriginId(0)));
             self.replay.end_transaction()?;

@@ -2,28 +2,35 @@
 //!
 //! PostgreSQL's counterpart: replication/logical/decode.c.
 
+mod early;
+mod intake;
+mod left_out;
+mod outcome;
+mod runs;
+mod tuples;
+
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::batch::Consumer;
-use super::early::Early;
 use super::filter::TableFilter;
 use super::heaps::{Backup, Heaps};
-use super::left_out::LeftOut;
-use super::options::Progress;
+use super::observer::Progress;
 use super::plan::{Foresight, Plan};
 use super::replay::Replay;
-use super::runs::{RunMaker, bears_on_rows};
 use super::tables::Tables;
 use super::{Error, Loss, Options, Phase, Report, Stats};
 use crate::base::{Lsn, Map, Oid, Pool, Timestamp, Xid, drop_elsewhere};
 use crate::catalog::{Catalog, Seed, Touched, View};
-use crate::format::{Format, Needs};
+use crate::format::{Format, Needs, Warnings};
 use crate::reorder::ReorderBuffer;
 use crate::source::Source;
 use crate::types::Session;
 use crate::wal::{Body, Content, Failure, Reader, Record, Rmgr, RunningXacts, Sieve, WalLevel};
+use early::Early;
+use left_out::LeftOut;
+use runs::{RunMaker, bears_on_rows};
 
 pub(crate) struct Stream<'a> {
     pub(super) plan: Plan,
@@ -35,7 +42,7 @@ pub(crate) struct Stream<'a> {
     pub(super) catalog: Catalog,
     pub(super) buffer: ReorderBuffer,
     pub(super) replay: Replay<'a>,
-    pub(super) early: Early,
+    early: Early,
     pub(super) touched: Vec<Touched>,
     /// The names of the transactions that are prepared.
     pub(super) gids: Map<Xid, Vec<u8>>,
@@ -130,7 +137,7 @@ impl<'a> Stream<'a> {
         let stats = self.stats(end);
         self.plan.losses.extend(self.replay.losses());
         let (commit_times, images_from) = (self.commit_times, self.plan.images_from);
-        let warnings = self.format.warnings();
+        let warnings = self.format.warnings().map(Warnings::sorted).unwrap_or_default();
         let cache = self.replay.tables.take_cache();
         drop(self.replay);
         drop_elsewhere((self.catalog, cache));

@@ -4,9 +4,9 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::tables::Tables;
 use crate::base::{Lsn, Set};
 use crate::catalog::Catalog;
+use crate::engine::tables::Tables;
 use crate::wal::Locator;
 
 #[derive(Default)]

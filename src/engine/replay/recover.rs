@@ -2,25 +2,15 @@
 
 use std::sync::Arc;
 
-use super::replay::Replay;
+use super::Replay;
 use super::schema::Vanished;
-use super::{Error, Loss};
 use crate::base::{Lsn, Oid};
 use crate::catalog::View;
-use crate::catalog::rows::{Class, Database};
+use crate::engine::tables::file_of;
+use crate::engine::{Error, Loss};
 use crate::reorder::{Entry, EntryKind, Flags};
 use crate::rows::{ToastValue, external_values, shown_values};
 use crate::wal::Locator;
-
-/// The file of a table or a TOAST table.
-pub(super) fn file_of(relation: Oid, database: Oid, view: &View<'_>) -> Option<Locator> {
-    let class = view.get::<Class>(relation)?;
-    let tablespace = match class.reltablespace {
-        Oid::INVALID => view.get::<Database>(database)?.dattablespace,
-        tablespace => tablespace,
-    };
-    Some(Locator { tablespace, database, number: class.relfilenode })
-}
 
 impl Replay<'_> {
     fn file(&self, relation: Oid, lsn: Lsn) -> Option<Locator> {

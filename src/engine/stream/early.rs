@@ -5,11 +5,11 @@
 
 use std::collections::VecDeque;
 
-use super::Error;
-use super::plan::Foregone;
+use super::Stream;
 use super::runs::Run;
-use super::stream::Stream;
 use crate::base::Lsn;
+use crate::engine::Error;
+use crate::engine::plan::Foregone;
 use crate::reorder::{Ending, Reach, Slot};
 use crate::wal::OriginId;
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Error;
-use super::batch::{Batch, Consumer, Step};
+use super::{Batch, Consumer, Step};
 use crate::base::Xid;
+use crate::engine::Error;
 use crate::reorder::{Entry, EntryKind};
 use crate::rows::{Event, Table, Transaction};
 
@@ -17,7 +17,7 @@ pub(crate) trait Tally: Send {
     fn event(&mut self, transaction: &Transaction, event: Event<'_>) -> Result<(), Error>;
 }
 
-pub(super) struct Counter<'a>(pub &'a mut dyn Tally);
+pub(crate) struct Counter<'a>(pub &'a mut dyn Tally);
 
 impl Consumer for Counter<'_> {
     fn take(&mut self, batch: Batch) -> Result<Option<Batch>, Error> {

@@ -1,16 +1,16 @@
 //! Shows batches to a caller's function, in order, instead of printing them.
 
-use super::Error;
-use super::batch::{Batch, Boundary, Consumer, RowReader, Step};
+use super::{Batch, Boundary, Consumer, RowReader, Step};
 use crate::base::Xid;
 use crate::catalog::{Relation, View};
+use crate::engine::Error;
 use crate::format::{Format, Needs, Output, Printed};
 use crate::rows::{Event, Prepared, PrintError, RowChange, Table, Transaction};
 
 type Visit<'a> =
     &'a mut (dyn FnMut(&Transaction, Event<'_>) -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send);
 
-pub(super) struct Visitor<'a> {
+pub(crate) struct Visitor<'a> {
     visit: Visit<'a>,
     boundary: Boundary,
 }
@@ -50,7 +50,7 @@ impl Consumer for Visitor<'_> {
 }
 
 /// Asks the engine for every kind of event, and prints none.
-pub(super) struct Everything;
+pub(crate) struct Everything;
 
 impl Format for Everything {
     fn needs(&self) -> Needs {

@@ -1,10 +1,21 @@
 //! A stretch of the output, complete in itself, so that any thread can print it.
 
+mod count;
+mod pipeline;
+mod shortfalls;
+mod visit;
+
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
+pub(super) use count::Counter;
+pub(crate) use count::Tally;
+pub(super) use pipeline::Pipeline;
+pub(super) use shortfalls::{Shortfalls, refusal};
+pub(super) use visit::{Everything, Visitor};
+
 use super::Error;
-use super::shortfalls::refusal;
+
 use crate::base::{Lsn, Map, Xid};
 use crate::catalog::{SharedStore, Store, View};
 use crate::format::Output;

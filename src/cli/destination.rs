@@ -1,0 +1,60 @@
+//! `--output`.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use walrow::{Error, Options};
+
+/// Where the output goes.
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Destination {
+    /// Write to this file, which only its owner may read, instead of stdout
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Destination {
+    fn file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| path.as_os_str() != "-")
+    }
+
+    /// Fails if it is among the inputs. Nothing is opened yet, so that a run that cannot start leaves the file alone.
+    pub fn checked(self, options: &Options) -> Result<Checked, Error> {
+        self.file().map(|path| options.check_destination(path)).transpose()?;
+        Ok(Checked(self))
+    }
+}
+
+/// A [`Destination`] that may be written.
+pub struct Checked(Destination);
+
+impl Checked {
+    /// Unbuffered: the library writes large pieces, which stdout's line buffer would only search and split.
+    pub fn open(&self) -> Result<File, Error> {
+        match self.0.file() {
+            Some(path) => {
+                private(path).map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+            }
+            None => io::stdout().as_fd().try_clone_to_owned().map(File::from),
+        }
+        .map_err(Error::Output)
+    }
+}
+
+fn private(path: &Path) -> io::Result<File> {
+    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    let found = file.metadata()?;
+    if found.is_file() {
+        // The mode counts only for a file that is new.
+        if found.permissions().mode() & 0o077 != 0 {
+            file.set_permissions(Permissions::from_mode(0o600))?;
+        }
+        file.set_len(0)?;
+    }
+    Ok(file)
+}
