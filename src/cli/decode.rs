@@ -10,9 +10,7 @@ use super::terminal::{Watch, print_stats};
 
 /// Print committed changes
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  walrow decode /var/lib/postgresql/data/pg_wal -d dbname=app --from '10 minutes ago' --table orders"
-)]
+#[command(after_help = "Example:\n  walrow decode pg_wal -d dbname=app --from '10 minutes ago' --table orders")]
 pub struct Decode {
     #[command(flatten)]
     input: Input,

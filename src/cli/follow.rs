@@ -17,7 +17,7 @@ use super::{Outcome, size};
 /// Decode without end, durably
 #[derive(Args)]
 #[command(after_help = "WAL names the archive, which supplies what the server no longer has.\n\n\
-                  Example:\n  walrow follow -d 'host=one,two dbname=app' --state state --sink file:changes --slot walrow")]
+                  Example:\n  walrow follow -d dbname=app --state state --sink file:changes --slot walrow")]
 pub struct Follow {
     /// The folder in which the position is kept
     #[arg(long, value_name = "DIR")]

@@ -10,7 +10,7 @@ use super::terminal::{Watch, print_stats};
 
 /// List what happened: a line a transaction, with its time, xid, tables and row counts
 #[derive(Args)]
-#[command(after_help = "Example:\n  walrow log /safe/pg_wal -d dbname=app --op update,delete --largest --limit 10")]
+#[command(after_help = "Example:\n  walrow log pg_wal -d dbname=app --op update,delete --largest --limit 10")]
 pub struct Log {
     #[command(flatten)]
     input: Input,

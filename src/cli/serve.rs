@@ -14,7 +14,7 @@ use super::{Outcome, size};
 
 /// Answer logical replication clients in place of the server
 #[derive(Args)]
-#[command(after_help = "Example:\n  walrow serve -d 'host=primary user=walrow dbname=app' --state state --slot walrow")]
+#[command(after_help = "Example:\n  walrow serve -d 'host=primary dbname=app' --state state --slot walrow")]
 pub struct Serve {
     /// The folder in which the slots are kept
     #[arg(long, value_name = "DIR")]

@@ -41,7 +41,7 @@ pub enum Slot {
         state: PathBuf,
     },
     /// Put a slot that is not in use at an earlier or a later position, and print that
-    #[command(after_help = "Example:\n  walrow slot move orders -d dbname=app --state state --from '10 minutes ago'")]
+    #[command(after_help = "Example:\n  walrow slot move orders -d dbname=app --state state --from '1 hour ago'")]
     Move {
         #[command(flatten)]
         which: Which,

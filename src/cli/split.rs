@@ -12,9 +12,7 @@ use super::terminal::Watch;
 
 /// Print adjacent ranges of about equal WAL, a line each, to run as separate jobs
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  walrow split archive --from 1/0 --parts 8 | xargs -L1 -P8 sh -c 'walrow decode archive --catalog app.catalog \"$@\" >part$$' sh"
-)]
+#[command(after_help = "Example:\n  walrow split archive --from 1/0 --parts 8")]
 pub struct Split {
     /// How many
     #[arg(long, value_name = "N")]

@@ -11,7 +11,7 @@ use super::terminal::{Watch, print_stats};
 /// Print a psql script that reverses the chosen changes; this changes no database
 #[derive(Args)]
 #[command(
-    after_help = "Example:\n  walrow undo /safe/pg_wal -d dbname=app --xid 764 --output undo.sql\n  psql -X -d app -f undo.sql"
+    after_help = "Example:\n  walrow undo pg_wal -d dbname=app --xid 764 --output undo.sql\n  psql -X -d app -f undo.sql"
 )]
 pub struct Undo {
     #[command(flatten)]
