@@ -52,7 +52,7 @@ pub use rows::{
     Truncate, Value,
 };
 pub use serve::{Server, SlotInfo, Slots};
-pub use sink::{KafkaUrl, Sink, SinkUrl};
+pub use sink::{Sink, SinkUrl};
 pub use source::SourceError;
 pub use types::{Printers, SettingError, Settings};
 pub use wal::{Fault, WalError};

@@ -110,6 +110,10 @@ pub struct Timestamp(pub i64);
 impl Timestamp {
     const UNIX_MICROS_AT_EPOCH: i64 = 946_684_800_000_000;
 
+    pub(crate) fn now() -> Self {
+        Self::from_unix_micros(jiff::Timestamp::now().as_microsecond())
+    }
+
     /// From microseconds since 1970.
     pub fn from_unix_micros(micros: i64) -> Self {
         Self(micros.saturating_sub(Self::UNIX_MICROS_AT_EPOCH))

@@ -60,7 +60,7 @@ pub struct Follow {
 impl Follow {
     pub fn run(self) -> Outcome {
         // Not left to clap, which would repeat the value, password and all, in its message.
-        let sink: SinkUrl = self.sink.parse().map_err(|problem| Error::Usage(format!("--sink: {problem}")))?;
+        let sink: SinkUrl = self.sink.parse()?;
         let mut options = self.input.options()?;
         (options.from, options.to, options.tables) = (self.from, self.to, self.table);
         options.observer = Some(Arc::new(Log));

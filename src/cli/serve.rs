@@ -74,6 +74,7 @@ impl Serve {
         (server.allow_plaintext, server.allow_passwordless) = (self.allow_plaintext, self.allow_passwordless);
         (server.max_connections, server.max_message) = (self.max_connections.get(), self.max_message);
         server.login_timeout = Duration::from_secs(self.login_timeout.into());
-        match server.run()? {}
+        server.run()?;
+        Ok(Vec::new())
     }
 }

@@ -103,7 +103,7 @@ pub(super) fn files(options: &Options) -> Request<'_> {
 /// The server that the seed is to come from.
 fn seed_server(options: &Options) -> Option<ConnInfo> {
     let server = options.server.as_ref().filter(|_| options.catalog.is_none() && options.pgdata.is_none())?;
-    Some(options.database.as_ref().map_or_else(|| server.clone(), |name| server.with_database(name)))
+    Some(server.with_database(options.database.as_deref()))
 }
 
 pub(super) fn seed(options: &Options) -> Result<Seed, Error> {

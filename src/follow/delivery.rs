@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use super::metrics::{Gauges, Metrics};
 use super::slot::Slot;
-use super::state::{Folder, State};
-use super::{Follower, TICK};
-use crate::engine::tail::{Pause, Recipient, now};
+use super::state::State;
+use super::{Folder, Follower, TICK};
+use crate::base::Timestamp;
+use crate::engine::tail::{Pause, Recipient};
 use crate::engine::{Error, Loss, Notice, Report};
 use crate::sink::Sink;
 
@@ -68,7 +69,7 @@ impl<'a> Delivery<'a> {
     }
 
     fn measure(&mut self, pause: &Pause<'_, '_>) {
-        let (gauges, now) = (&mut self.gauges, now());
+        let (gauges, now) = (&mut self.gauges, Timestamp::now());
         gauges.server_end = pause.server_end.unwrap_or(gauges.server_end).max(pause.position);
         let current_at = if pause.is_caught_up { Some(now) } else { pause.time };
         gauges.current_at = gauges.current_at.max(current_at.unwrap_or_default());
@@ -88,10 +89,10 @@ impl<'a> Delivery<'a> {
         };
         let Some(bookmark) = bookmark else { return Ok(()) };
         self.state.mark = self.sink.commit().map_err(Error::Output)?;
-        (self.state.bookmark, self.state.saved_at) = (bookmark, now());
+        (self.state.bookmark, self.state.saved_at) = (bookmark, Timestamp::now());
         (self.state.server_end, self.state.current_at) = (self.gauges.server_end, self.gauges.current_at);
         let committed = Instant::now();
-        self.folder.save(&self.state)?;
+        self.state.save(self.folder)?;
         // A large catalog makes a large state, which should not take more than a small part of the time.
         self.next_save = began + SAVE_INTERVAL.max(10 * committed.elapsed());
         self.told.clear();

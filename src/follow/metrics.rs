@@ -10,7 +10,6 @@ use std::time::Duration;
 use super::lag;
 use crate::base::{Lsn, Timeline, Timestamp};
 use crate::engine::Stats;
-use crate::engine::tail::now;
 
 const MAX_CLIENTS: usize = 16;
 const MAX_REQUEST: u64 = 16 << 10;
@@ -39,7 +38,7 @@ impl Gauges {
         let Self { stats, position, .. } = self;
         let behind = |lsn: Lsn, end: Lsn| end.0.saturating_sub(lsn.0) as f64;
         let (oldest, first) = stats.oldest_open.map_or((0, *position), |(xid, first)| (xid.0, first));
-        let open_for = if oldest == 0 { Duration::ZERO } else { lag(self.oldest_since, now()) };
+        let open_for = if oldest == 0 { Duration::ZERO } else { lag(self.oldest_since, Timestamp::now()) };
         let all = [
             ("streaming", "1 while WAL comes from the server", f64::from(u8::from(self.is_streaming))),
             ("timeline", "The timeline being followed", self.timeline.0.into()),
@@ -47,7 +46,11 @@ impl Gauges {
             ("saved_lsn", "Every commit before this is durable", self.saved.0 as f64),
             ("restart_lsn", "The oldest WAL that a restart needs", self.restart.0 as f64),
             ("lag_bytes", "WAL that the server has and that is not yet decoded", behind(*position, self.server_end)),
-            ("lag_seconds", "How old the newest delivered state is", lag(self.current_at, now()).as_secs_f64()),
+            (
+                "lag_seconds",
+                "How old the newest delivered state is",
+                lag(self.current_at, Timestamp::now()).as_secs_f64(),
+            ),
             ("oldest_open_xid", "The oldest open transaction, or 0", oldest.into()),
             ("oldest_open_bytes", "WAL since its first record", behind(first, *position)),
             ("oldest_open_seconds", "How long it has been the oldest", open_for.as_secs_f64()),
@@ -78,7 +81,7 @@ pub(super) struct Metrics {
 impl Metrics {
     pub fn serve(address: &str) -> io::Result<Self> {
         let listener = TcpListener::bind(address)?;
-        let gauges = Arc::new(Mutex::new(Gauges { current_at: now(), ..Gauges::default() }));
+        let gauges = Arc::new(Mutex::new(Gauges { current_at: Timestamp::now(), ..Gauges::default() }));
         let (accepting, shown) = (listener.try_clone()?, Arc::clone(&gauges));
         thread::Builder::new().name("walrow metrics".into()).spawn(move || accept(&accepting, &shown))?;
         Ok(Self { address: listener.local_addr()?, gauges, listener })

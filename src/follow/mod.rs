@@ -1,12 +1,14 @@
 //! `walrow follow`: an endless decoder, a sink, and the state that lets the next run go on where this one stopped.
 
 mod delivery;
+mod folder;
 mod metrics;
 mod shape;
 mod slot;
 mod snapshot;
 mod state;
 mod status;
+mod stored;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,15 +16,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use delivery::Delivery;
+pub(crate) use folder::{Folder, unusable};
 use metrics::Metrics;
 use shape::Shape;
-pub(crate) use slot::Slot;
-pub(crate) use state::Folder;
+pub(crate) use slot::{Slot, is_slot_name};
 use state::State;
 pub use status::Status;
+pub(crate) use stored::Stored;
 
 use crate::base::Timestamp;
-use crate::engine::tail::{Bookmark, Start, Tail, now};
+use crate::engine::tail::{Bookmark, Start, Tail};
 use crate::engine::{Error, Notice, Options, Report};
 use crate::format::FormatOptions;
 use crate::pgwire::{ConnInfo, Connection};
@@ -90,7 +93,7 @@ impl Follower {
     /// # Errors
     /// If it cannot go on and waiting would not help. The state is then sound, and a later run goes on from it.
     pub fn run(&self, sink: &SinkUrl) -> Result<Report, Error> {
-        if let SinkUrl::Files(folder) = sink {
+        if let Some(folder) = sink.folder() {
             self.options.check_destination(folder)?;
         }
         let this = Self { format: sink.adapt(&self.format)?, ..self.clone() };
@@ -140,12 +143,17 @@ impl Follower {
                 if self.snapshot && !self.take_snapshot(server, (&folder, sink_kind), &mut *sink, &mut bookmark)? {
                     return Ok(Report::default());
                 }
-                let (server_end, current_at) = (bookmark.position, self.options.from.map_or(now(), |_| Timestamp(0)));
-                (sink, State { shape, mark: Vec::new(), bookmark, saved_at: now(), server_end, current_at }, losses)
+                let (server_end, current_at) =
+                    (bookmark.position, self.options.from.map_or(Timestamp::now(), |_| Timestamp(0)));
+                (
+                    sink,
+                    State { shape, mark: Vec::new(), bookmark, saved_at: Timestamp::now(), server_end, current_at },
+                    losses,
+                )
             }
         };
-        (state.mark, state.saved_at) = (sink.commit().map_err(Error::Output)?, now());
-        folder.save(&state)?;
+        (state.mark, state.saved_at) = (sink.commit().map_err(Error::Output)?, Timestamp::now());
+        state.save(&folder)?;
         snapshot::forget(&self.state);
 
         let bookmark = state.bookmark.clone();
@@ -167,9 +175,6 @@ impl Follower {
 
     fn server(&self) -> Result<&ConnInfo, Error> {
         let usage = |text: &str| Err(Error::Usage(text.into()));
-        let is_slot_name = |name: &str| {
-            (1..64).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-        };
         match &self.options {
             Options { server: None, .. } => usage("follow needs a server: name it with -d"),
             Options { timeline: Some(_), .. } | Options { diverged: true, .. } | Options { skip_damage: true, .. } => {
@@ -180,10 +185,7 @@ impl Follower {
                 usage("--snapshot decides where the changes begin: leave out --from")
             }
             Options { two_phase_at: Some(_), .. } => usage("follow keeps --two-phase-at in its state: use --two-phase"),
-            _ if !self.slot.as_deref().is_none_or(is_slot_name) => {
-                usage("--slot takes up to 63 lower-case letters, digits and underscores")
-            }
-            Options { server: Some(server), .. } => Ok(server),
+            Options { server: Some(server), .. } => Slot::check_name(self.slot.as_deref()).map(|()| server),
         }
     }
 
@@ -197,7 +199,7 @@ impl Follower {
 
     /// The catalog comes from the state, so a server that is away is no reason to stop.
     fn check_database(&self, server: &ConnInfo, bookmark: &Bookmark) -> Result<(), Error> {
-        let server = self.options.database.as_ref().map_or_else(|| server.clone(), |name| server.with_database(name));
+        let server = server.with_database(self.options.database.as_deref());
         let sql = format!(
             "SELECT datname FROM pg_catalog.pg_database, pg_catalog.pg_control_system() \
              WHERE oid = {} AND datname <> pg_catalog.current_database() AND system_identifier = '{}'",

@@ -6,12 +6,17 @@
 use std::time::{Duration, Instant};
 
 use crate::base::Lsn;
-use crate::engine::{Notice, Options};
+use crate::engine::{Error, Notice, Options};
 use crate::source::{Call, Hub, SourceError};
 
 /// Often enough that `idle_replication_slot_timeout` does not take it for abandoned.
 const REFRESH: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(10);
+
+/// PostgreSQL's rule, for slots of either kind.
+pub(crate) fn is_slot_name(name: &str) -> bool {
+    (1..64).contains(&name.len()) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+}
 
 pub(crate) struct Slot<'a> {
     name: &'a str,
@@ -21,6 +26,11 @@ pub(crate) struct Slot<'a> {
 }
 
 impl<'a> Slot<'a> {
+    pub fn check_name(name: Option<&str>) -> Result<(), Error> {
+        let refuse = || Error::Usage("--slot takes up to 63 lower-case letters, digits and underscores".into());
+        name.is_none_or(is_slot_name).then_some(()).ok_or_else(refuse)
+    }
+
     pub fn new(name: &'a str, hub: &'a Hub) -> Self {
         Self { name, hub, last: None }
     }

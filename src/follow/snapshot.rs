@@ -4,31 +4,34 @@
 //! state takes a new snapshot. A continuous sink is opened with its mark from before, and so drops the earlier rows.
 //! Any other is opened afresh, lest it take the new rows for ones that it has, and is first sent a truncate of each table.
 
+use std::fs;
 use std::path::Path;
 use std::sync::atomic::Ordering;
-use std::{fs, io};
 
-use super::{Folder, Follower};
-use crate::engine::tail::{Bookmark, now};
+use super::{Folder, Follower, Stored};
+use crate::base::Timestamp;
+use crate::engine::tail::Bookmark;
 use crate::engine::{Error, ExistingRows, Notice, export_snapshot};
 use crate::pgwire::{ConnInfo, Connection};
 use crate::sink::Sink;
 use crate::source::SourceError;
 
-const NOTE: &str = "snapshot";
+/// The kind of sink on a line, then its mark.
+const NOTE: Stored = Stored {
+    name: "snapshot",
+    version: 1,
+    problem: "the note of an interrupted snapshot cannot be read",
+    remedy: "delete this file and what the sink holds, and rerun",
+};
 
 impl Follower {
     /// The sink's mark from before a snapshot that was not finished; empty unless the sink is continuous.
     pub(super) fn interrupted_snapshot(&self, sink_kind: &str) -> Result<Option<Vec<u8>>, Error> {
-        let path = self.state.join(NOTE);
-        let note = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(super::state::unusable(&path))?,
-        };
+        let Some(note) = NOTE.load(&self.state, |fields| Ok(fields.rest().to_vec()))? else { return Ok(None) };
         match note.strip_prefix(format!("{sink_kind}\n").as_bytes()) {
             Some(mark) if self.snapshot => Ok(Some(mark.to_vec())),
             _ => Err(Error::State {
-                path,
+                path: self.state.join(NOTE.name),
                 problem: "a snapshot was interrupted",
                 cause: "the sink of that run may hold a part of it".into(),
                 remedy: "give --snapshot and the same sink to redo it, or delete this file and what the sink holds",
@@ -44,17 +47,17 @@ impl Follower {
         sink: &mut dyn Sink,
         bookmark: &mut Bookmark,
     ) -> Result<bool, Error> {
-        let server = self.options.database.as_ref().map_or_else(|| server.clone(), |name| server.with_database(name));
+        let server = server.with_database(self.options.database.as_deref());
         let is_wanted = || !self.stop.load(Ordering::Relaxed);
         while is_wanted() {
             let mut exporter = Connection::open(&server).map_err(SourceError::from)?;
-            let (cut, time) = (export_snapshot(&mut exporter, &self.options, bookmark.position)?, now());
+            let (cut, time) = (export_snapshot(&mut exporter, &self.options, bookmark.position)?, Timestamp::now());
             let Some(rows) = ExistingRows::open(&self.options, &self.format, &server, &cut.snapshot)? else { continue };
             drop(exporter);
 
             let is_redo = self.interrupted_snapshot(sink_kind)?.is_some() && !sink.is_continuous();
             let mark = if sink.is_continuous() { sink.commit().map_err(Error::Output)? } else { Vec::new() };
-            folder.replace(NOTE, &[sink_kind.as_bytes(), b"\n", &mark].concat())?;
+            NOTE.save(folder, &[sink_kind.as_bytes(), b"\n", &mark].concat())?;
             self.options.notify(&Notice::Snapshot { lsn: cut.lsn, is_redo });
             let Some(memory) = rows.write((cut.lsn, time), is_redo, sink, &is_wanted)? else { break };
             (bookmark.position, bookmark.format_memory) =
@@ -67,5 +70,5 @@ impl Follower {
 
 /// Once there is a state, the note is not read, so a failure does no harm.
 pub(super) fn forget(state: &Path) {
-    _ = fs::remove_file(state.join(NOTE));
+    _ = fs::remove_file(state.join(NOTE.name));
 }

@@ -1,27 +1,19 @@
-//! The state folder: a lock, and one file that is replaced whole.
-//!
-//! ```text
-//! "walrow state\n"   u32 format version   fields   u32 CRC-32C of all that precedes it
-//! ```
-//!
-//! Numbers are little-endian, and each run of bytes has its length before it as a u64.
+//! What a run leaves for the next. Numbers are little-endian, and each run of bytes has its length before it as a u64.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
 use super::shape::Shape;
+use super::{Folder, Stored};
 use crate::base::{Cursor, Lsn, Malformed, Timestamp};
 use crate::engine::Error;
 use crate::engine::tail::Bookmark;
-use crate::sink::sync_folder;
 
-const MAGIC: &[u8] = b"walrow state\n";
-const VERSION: u32 = 1;
-const FILE: &str = "state";
-const LOCK: &str = "lock";
+const FILE: Stored = Stored {
+    name: "state",
+    version: 1,
+    problem: "the state cannot be read",
+    remedy: "restore it from a backup, or start afresh with --from at the sink's last commit",
+};
 
 pub(super) struct State {
     pub shape: Shape,
@@ -37,15 +29,14 @@ pub(super) struct State {
 
 impl State {
     fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = [MAGIC, &VERSION.to_le_bytes()].concat();
         let numbers = [self.saved_at.0.cast_unsigned(), self.server_end.0, self.current_at.0.cast_unsigned()];
-        bytes.extend(numbers.into_iter().chain([self.shape.0.len() as u64]).flat_map(u64::to_le_bytes));
+        let mut bytes =
+            Vec::from_iter(numbers.into_iter().chain([self.shape.0.len() as u64]).flat_map(u64::to_le_bytes));
         let shape = self.shape.0.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
         for field in shape.chain([&self.mark[..], &self.bookmark.to_bytes()]) {
             bytes.extend((field.len() as u64).to_le_bytes());
             bytes.extend_from_slice(field);
         }
-        bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
         bytes
     }
 
@@ -61,99 +52,21 @@ impl State {
 
     /// `None` if no run has saved one there.
     pub fn load(folder: &Path) -> Result<Option<Self>, Error> {
-        let path = folder.join(FILE);
-        let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            read => read.map_err(unusable(&path))?,
-        };
-        let refuse =
-            |cause, remedy| Error::State { path: path.clone(), problem: "the state cannot be read", cause, remedy };
-        let damaged = |Malformed(what)| {
-            refuse(what.into(), "restore it from a backup, or start afresh with --from at the sink's last commit")
-        };
-        let foreign = Malformed("it is not the state of walrow follow");
-        let mut data = Cursor::new(bytes.strip_prefix(MAGIC).ok_or(foreign).map_err(damaged)?);
-        let version = data.u32().map_err(damaged)?;
-        if version > VERSION {
-            let cause = format!("it has format version {version}, and this walrow reads up to {VERSION}");
-            return Err(refuse(cause, "use the walrow that wrote it, or a later one"));
-        }
-        match data.rest().split_last_chunk() {
-            Some((fields, checksum)) if crc32c::crc32c(&bytes[..bytes.len() - 4]) == u32::from_le_bytes(*checksum) => {
-                Self::parse(Cursor::new(fields)).map(Some).map_err(damaged)
-            }
-            _ => Err(damaged(Malformed("its checksum is wrong"))),
-        }
+        FILE.load(folder, Self::parse)
+    }
+
+    pub fn save(&self, folder: &Folder) -> Result<(), Error> {
+        FILE.save(folder, &self.to_bytes())
     }
 }
 
-pub(super) fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
-    |error| Error::State {
-        path: path.to_owned(),
-        problem: "the state cannot be kept there",
-        cause: error.to_string(),
-        remedy: "check the path, its owner and the free space, and rerun",
-    }
-}
-
-/// A state folder that no other process uses. The lock ends with the process, however that ends.
-pub(crate) struct Folder {
-    path: PathBuf,
-    _lock: File,
-}
-
-impl Folder {
-    pub fn lock(path: &Path) -> Result<Self, Error> {
-        Self::try_lock(path)?.ok_or_else(|| Error::State {
-            path: path.to_owned(),
-            problem: "the state is in use",
-            cause: "another walrow holds its lock".into(),
-            remedy: "stop that one first, or give this one a --state of its own",
-        })
-    }
-
-    /// `None` if another keeps holding it.
-    pub fn try_lock(path: &Path) -> Result<Option<Self>, Error> {
-        // `status` holds it for an instant, and a process that was killed until it is gone.
-        for _ in 0..20 {
-            DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable(path))?;
-            let lock = private().open(path.join(LOCK)).map_err(unusable(path))?;
-            let inode = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|metadata| metadata.ino());
-            match lock.try_lock() {
-                // Its last holder may have removed the folder.
-                Ok(()) if inode(lock.metadata()) != inode(fs::metadata(path.join(LOCK))) => {}
-                Ok(()) => return Ok(Some(Self { path: path.to_owned(), _lock: lock })),
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),
-                Err(TryLockError::Error(error)) => return Err(unusable(path)(error)),
-            }
-        }
-        Ok(None)
-    }
-
-    pub fn is_locked(path: &Path) -> bool {
-        File::open(path.join(LOCK)).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
-    }
-
-    /// After a crash, the file is either the old one or the new one.
-    pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<(), Error> {
-        let (path, new) = (self.path.join(name), self.path.join(format!("{name}.new")));
-        let write = || {
-            let mut file = private().truncate(true).open(&new)?;
-            file.write_all(bytes)?;
-            file.sync_data()?;
-            fs::rename(&new, &path)?;
-            sync_folder(&self.path)
-        };
-        write().map_err(unusable(&path))
-    }
-
-    pub(super) fn save(&self, state: &State) -> Result<(), Error> {
-        self.replace(FILE, &state.to_bytes())
-    }
-}
-
-fn private() -> fs::OpenOptions {
-    let mut options = File::options();
-    options.write(true).create(true).mode(0o600);
-    options
+#[test]
+fn damaged_fields_under_a_sound_checksum_are_read_or_refused() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/follow-v1");
+    let mut state = State::load(&fixture).unwrap().unwrap();
+    // The catalog is at the end, and has its own parser.
+    state.bookmark = Bookmark::from_bytes(&state.bookmark.to_bytes()[..400]).unwrap();
+    crate::base::fuzz::fuzz(&[state.to_bytes()], 5000, |_, bytes| {
+        State::parse(Cursor::new(bytes)).inspect(|state| _ = (state.bookmark.timeline(), state.to_bytes())).is_ok()
+    });
 }

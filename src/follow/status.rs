@@ -3,11 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::lag;
-use super::state::{Folder, State};
+use super::state::State;
+use super::{Folder, lag};
 use crate::base::{Lsn, Timeline, Timestamp, Xid};
 use crate::engine::Error;
-use crate::engine::tail::now;
 use crate::pgwire::ConnInfo;
 use crate::source::Hub;
 
@@ -44,7 +43,8 @@ impl Status {
     ///
     /// # Errors
     /// If there is no sound state, or the server cannot be asked or is another cluster.
-    pub fn read(folder: &Path, server: Option<&ConnInfo>) -> Result<Self, Error> {
+    pub fn read(folder: impl AsRef<Path>, server: Option<&ConnInfo>) -> Result<Self, Error> {
+        let folder = folder.as_ref();
         let refuse = |problem, cause, remedy| Error::State { path: folder.to_owned(), problem, cause, remedy };
         let State { shape, bookmark, saved_at, mut server_end, current_at, .. } =
             State::load(folder)?.ok_or_else(|| {
@@ -75,7 +75,7 @@ impl Status {
             saved_at,
             server_end,
             lag_bytes,
-            lag: if is_current { Duration::ZERO } else { lag(current_at, now()) },
+            lag: if is_current { Duration::ZERO } else { lag(current_at, Timestamp::now()) },
             options: shape.0.into_iter().collect(),
         })
     }

@@ -75,11 +75,10 @@ pub struct ConnInfo {
 }
 
 impl ConnInfo {
-    /// The same server and role, but another database.
-    #[must_use]
-    pub fn with_database(&self, database: &str) -> Self {
+    /// The same server and role, but another database if one is named.
+    pub(crate) fn with_database(&self, database: Option<&str>) -> Self {
         let mut other = self.clone();
-        other.values.insert("dbname", database.into());
+        other.values.extend(database.map(|name| ("dbname", name.into())));
         other
     }
 

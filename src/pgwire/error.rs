@@ -11,27 +11,33 @@ use crate::base::{Cursor, Malformed};
 pub enum ConnectionError {
     /// The connection string, a `PG*` variable or a file that they name cannot be used.
     #[error("the connection settings cannot be used\ncause: {cause}\nremedy: {remedy}")]
+    #[non_exhaustive]
     Settings { cause: String, remedy: String },
     /// Nothing answered at the address.
     #[error(
         "{server}: cannot connect\ncause: {cause}\n\
          remedy: check that the server is running, and that host and port name an address on which it listens"
     )]
+    #[non_exhaustive]
     Unreachable { server: String, cause: io::Error },
     /// The server answered, but the session cannot meet the settings: TLS, authentication or its role.
     #[error("{server}: cannot start a session\ncause: {cause}\nremedy: {remedy}")]
+    #[non_exhaustive]
     Handshake { server: String, cause: String, remedy: String },
     /// The server reported an error.
     #[error("{server}: the server reported an error (SQLSTATE {sqlstate})\ncause: {message}\nremedy: {remedy}")]
+    #[non_exhaustive]
     Server { server: String, sqlstate: String, message: String, remedy: String },
     /// The connection broke.
     #[error("{server}: the connection was lost\ncause: {cause}\nremedy: check the server's log, then rerun")]
+    #[non_exhaustive]
     Lost { server: String, cause: io::Error },
     /// The peer does not follow PostgreSQL's protocol.
     #[error(
         "{server}: the answer does not follow PostgreSQL's protocol\ncause: {cause}\n\
          remedy: check that host and port name PostgreSQL itself, not a proxy or another service"
     )]
+    #[non_exhaustive]
     Protocol { server: String, cause: String },
     /// Several attempts were made, and each failed in its own way.
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]

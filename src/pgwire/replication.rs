@@ -228,7 +228,7 @@ impl Replication {
         if !matches!(self.state, State::Streaming) {
             return Ok(());
         }
-        let now = Timestamp::from_unix_micros(jiff::Timestamp::now().as_microsecond()).0.to_be_bytes();
+        let now = Timestamp::now().0.to_be_bytes();
         let [written, flushed, applied] = [self.received.0, flushed.0, 0].map(u64::to_be_bytes);
         self.connection.wire.send(b'd', &[b"r", &written, &flushed, &applied, &now, &[wants_reply.into()]])?;
         self.last_status = Instant::now();

@@ -18,7 +18,6 @@ mod session;
 mod slots;
 mod stream;
 
-use std::convert::Infallible;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -86,8 +85,8 @@ impl Server {
     /// Serves until the process ends, which it may do at any moment.
     ///
     /// # Errors
-    /// If it cannot start.
-    pub fn run(self) -> Result<Infallible, Error> {
+    /// If it cannot start: the settings are unsafe, the state or the address is in use, or the server is away.
+    pub fn run(self) -> Result<(), Error> {
         self.options.check_destination(&self.state).and(self.options.check_temp_dir())?;
         let unusable = |cause: io::Error| Error::Listen { address: self.listen.clone(), cause };
         let addresses: Vec<SocketAddr> = self.listen.to_socket_addrs().map_err(unusable)?.collect();
@@ -100,6 +99,7 @@ impl Server {
         })?;
         let tls = self.tls.as_ref().map(|(certificate, key)| ServerTls::load(certificate, key));
         let tls = tls.transpose().map_err(SourceError::from)?;
+        follow::Slot::check_name(self.slot.as_deref())?;
         let server = slots::server(&self.options)?;
         let upstream = Upstream::new(&server).map_err(SourceError::from)?;
 
@@ -147,7 +147,7 @@ impl Drop for Counted<'_> {
 }
 
 impl Shared {
-    fn accept(&self, listener: &TcpListener) -> Result<Infallible, Error> {
+    fn accept(&self, listener: &TcpListener) -> Result<(), Error> {
         let open = AtomicUsize::new(0);
         thread::scope(|scope| {
             if let Some(name) = &self.config.slot {

@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use super::link::{BACKLOG, Link};
 use super::session::Target;
 use super::slots::{self, Claim, Slot};
-use crate::base::{Cursor, Lsn};
+use crate::base::{Cursor, Lsn, Timestamp};
 use crate::engine::Error;
-use crate::engine::tail::{Bookmark, Pause, Recipient, Tail, now};
+use crate::engine::tail::{Bookmark, Pause, Recipient, Tail};
 use crate::pgwire::{Refusal, Wire};
 
 /// How soon an idle stream notices what its client says.
@@ -149,13 +149,13 @@ impl<'a> Stream<'a> {
 
     fn keepalive(&mut self, wants_reply: bool) -> io::Result<()> {
         self.told = self.told.max(self.complete);
-        let (end, time) = (self.complete.0.to_be_bytes(), now().0.to_be_bytes());
+        let (end, time) = (self.complete.0.to_be_bytes(), Timestamp::now().0.to_be_bytes());
         self.link.client.send(b'd', &[b"k", &end, &time, &[wants_reply.into()]])
     }
 
     /// Queues the whole messages that `framed` starts with, and returns the rest.
     fn send<'b>(&mut self, mut framed: &'b [u8]) -> io::Result<&'b [u8]> {
-        let time = now().0.to_be_bytes();
+        let time = Timestamp::now().0.to_be_bytes();
         while let Some((lsn, rest)) = framed.split_first_chunk::<8>()
             && let Some((len, rest)) = rest.split_first_chunk()
             && let Some((message, rest)) = rest.split_at_checked(u32::from_be_bytes(*len) as usize)

@@ -6,12 +6,12 @@
 //! Invariant: a file is begun only once the state has a mark past the one before. So all but the last are final, end
 //! with a whole transaction, and may be taken away.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use super::disk::{make_folder, private_file, sync_folder};
 use super::{Opening, Sink};
 use crate::base::{Cursor, Malformed};
 use crate::engine::Error;
@@ -46,19 +46,15 @@ pub(super) struct Files {
     is_synced: bool,
 }
 
-/// The number and the series in a name.
+/// The number and the series in a name. One with a further ending, such as `.gz`, is the consumer's own copy.
 fn parse_name(name: &str) -> Option<(u64, u32)> {
-    let (number, series) = name.split_once('.')?.0.split_once('-').filter(|(a, b)| (a.len(), b.len()) == (12, 8))?;
+    let (stem, _) = name.rsplit_once('.')?;
+    let (number, series) = stem.split_once('-').filter(|(a, b)| (a.len(), b.len()) == (12, 8))?;
     Some((number.parse().ok()?, u32::from_str_radix(series, 16).ok()?))
 }
 
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-}
-
-/// Makes the names in a folder durable.
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
 }
 
 impl Files {
@@ -73,7 +69,7 @@ impl Files {
         let first = Mark { series: RandomState::new().hash_one(0) as u32, number: 1, len: 0 };
         let at = opening.mark.map_or(Ok(first), Mark::parse);
         let at = at.map_err(|_| refuse("its mark is of another sink".into(), "name the sink of the last run"))?;
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)?;
+        make_folder(folder).map_err(failed)?;
 
         let mut last = None;
         for entry in fs::read_dir(folder).map_err(failed)? {
@@ -87,6 +83,10 @@ impl Files {
                 Some((number, _)) if number > at.number => {
                     let cause = format!("{name} is newer than the state, which may have come from a backup");
                     return Err(refuse(cause, "move that file and the later ones away, and they are written again"));
+                }
+                Some((number, _)) if number == at.number && last.is_some() => {
+                    let cause = format!("two files have the number {number}, and one of them is {name}");
+                    return Err(refuse(cause, "move the one away that walrow did not write"));
                 }
                 Some((number, _)) if number == at.number => last = Some(entry.path()),
                 _ => {}
@@ -111,7 +111,7 @@ impl Files {
 
     fn create(&self) -> io::Result<(File, PathBuf)> {
         let path = self.folder.join(format!("{:012}-{:08x}.{}", self.at.number, self.at.series, self.format));
-        let file = File::options().append(true).create_new(true).mode(0o600).open(&path).map_err(naming(&path))?;
+        let file = private_file().append(true).create_new(true).open(&path).map_err(naming(&path))?;
         sync_folder(&self.folder).map_err(naming(&self.folder))?;
         Ok((file, path))
     }

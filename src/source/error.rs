@@ -17,6 +17,7 @@ pub enum SourceError {
          cause: no file is a written segment, with a name like 000000010000000000000001\n\
          remedy: give the cluster's pg_wal folder, a copy of it, or its WAL archive"
     )]
+    #[non_exhaustive]
     NoWal { places: String },
 
     #[error(
@@ -25,6 +26,7 @@ pub enum SourceError {
          remedy: fetch it from the archive or the promoted server's pg_wal, or choose another --timeline",
         timeline.0
     )]
+    #[non_exhaustive]
     NoHistory { timeline: Timeline, places: String },
 
     #[error(
@@ -32,6 +34,7 @@ pub enum SourceError {
          cause: each line has an earlier timeline, in rising order, and the LSN at which it was left\n\
          remedy: fetch the file again from the archive or the server"
     )]
+    #[non_exhaustive]
     BadHistory { file: String, line: usize },
 
     #[error(
@@ -40,6 +43,7 @@ pub enum SourceError {
          remedy: check the path, and that this user may read it",
         path.display()
     )]
+    #[non_exhaustive]
     Io { path: PathBuf, source: io::Error },
 
     #[error(
@@ -48,6 +52,7 @@ pub enum SourceError {
          remedy: give the folder that holds those",
         path.display()
     )]
+    #[non_exhaustive]
     NoDataDir { path: PathBuf },
 
     #[error(
@@ -56,6 +61,7 @@ pub enum SourceError {
          remedy: check that this is the cluster that wrote the WAL",
         path.display()
     )]
+    #[non_exhaustive]
     UnsupportedDataDir { path: PathBuf, what: String },
 
     #[error(
@@ -64,6 +70,7 @@ pub enum SourceError {
          remedy: give the full backup that it rests on, or what pg_combinebackup makes of both",
         path.display()
     )]
+    #[non_exhaustive]
     IncrementalBackup { path: PathBuf },
 
     #[error(
@@ -72,6 +79,7 @@ pub enum SourceError {
          remedy: use a whole copy with its tablespaces, another backup, or a standby",
         path.display()
     )]
+    #[non_exhaustive]
     DamagedDataDir { path: PathBuf, what: &'static str },
 
     #[error(
@@ -79,6 +87,7 @@ pub enum SourceError {
          cause: no written segment is on that timeline, or on one that leads to it\n\
          remedy: supply its segments, or choose another --timeline"
     )]
+    #[non_exhaustive]
     NoTimeline { timeline: Timeline, places: String },
 
     #[error(
@@ -86,6 +95,7 @@ pub enum SourceError {
          cause: it needs the old primary's segments, and the history of a later timeline that says where it branches off\n\
          remedy: give the old primary's pg_wal, and name the new primary with -d or add its newest .history file"
     )]
+    #[non_exhaustive]
     NoFailover { places: String },
 
     #[error(
@@ -93,6 +103,7 @@ pub enum SourceError {
          cause: the one has the system identifier {id} and the other {other_id}, so two clusters' WAL is mixed\n\
          remedy: name only the folders or files of one cluster; pg_controldata shows its identifier"
     )]
+    #[non_exhaustive]
     Mixed { file: String, id: u64, other: String, other_id: u64 },
 
     #[error(
@@ -100,6 +111,7 @@ pub enum SourceError {
          cause: it was written with {with}, and walrow does not decrypt\n\
          remedy: fetch the segments with the archiver, as by `pgbackrest archive-get` or `wal-g wal-fetch`, and give their folder"
     )]
+    #[non_exhaustive]
     Encrypted { file: String, with: &'static str },
 
     #[error(
@@ -107,6 +119,7 @@ pub enum SourceError {
          cause: it does not start as gzip, lz4, zstd, bzip2, xz, lzma or brotli do, so it may be encrypted\n\
          remedy: fetch the segments with the tool that archived them, and give their folder"
     )]
+    #[non_exhaustive]
     UnknownPacking { file: String },
 
     #[error(
@@ -114,6 +127,7 @@ pub enum SourceError {
          cause: {source}; the file is damaged, cut short or encrypted\n\
          remedy: fetch it again from the archive or a standby"
     )]
+    #[non_exhaustive]
     Corrupt { file: String, source: io::Error },
 
     #[error(
@@ -122,6 +136,7 @@ pub enum SourceError {
          remedy: free space there, or choose another folder with --temp-dir or TMPDIR",
         folder.display()
     )]
+    #[non_exhaustive]
     Spool { folder: PathBuf, source: io::Error },
 
     #[error(
@@ -129,6 +144,7 @@ pub enum SourceError {
          cause: {cause}\n\
          remedy: check the bucket, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and --s3-endpoint if the store is not Amazon's"
     )]
+    #[non_exhaustive]
     Bucket { url: String, cause: String },
 
     #[error(
@@ -136,6 +152,7 @@ pub enum SourceError {
          cause: this walrow was built without the feature s3\n\
          remedy: use a build that has it, or copy the files to a folder"
     )]
+    #[non_exhaustive]
     NoS3 { url: String },
 
     #[error(transparent)]

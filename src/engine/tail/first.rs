@@ -4,9 +4,9 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Tail;
 use super::bookmark::{Bookmark, Restart};
-use super::{Tail, now};
-use crate::base::{Pool, Xid};
+use crate::base::{Pool, Timestamp, Xid};
 use crate::engine::filter::TableFilter;
 use crate::engine::plan::{Plan, Purpose};
 use crate::engine::{Bound, Error, Loss, Notice, Options, inputs};
@@ -51,7 +51,7 @@ impl Tail<'_> {
         let end = call.identity.flushed;
         drop(call);
         let (planned, later) = match from {
-            Some(Bound::Time(time)) if time > now() => {
+            Some(Bound::Time(time)) if time > Timestamp::now() => {
                 return Err(Error::Usage(format!("--from {time} is in the future; give an earlier time, or none")));
             }
             Some(Bound::Time(time)) => (Bound::Time(time), None),

@@ -30,7 +30,7 @@ use super::batch::Pipeline;
 use super::plan::{Foresight, Plan};
 use super::stream::Stream;
 use super::{Error, Options, inputs};
-use crate::base::{Lsn, Pool, Timeline, Timestamp, with_deep_stack};
+use crate::base::{Lsn, Pool, Timeline, with_deep_stack};
 use crate::catalog::Seed;
 use crate::format::{Format, FormatOptions};
 use crate::source::{Hub, Request, Source, SourceError};
@@ -127,8 +127,4 @@ impl Tail<'_> {
 
 fn seed_of(bookmark: &Bookmark) -> Result<Seed, Error> {
     Ok(Seed::from_bytes(&bookmark.restart.catalog, "the saved state".into())?)
-}
-
-pub(crate) fn now() -> Timestamp {
-    Timestamp::from_unix_micros(jiff::Timestamp::now().as_microsecond())
 }

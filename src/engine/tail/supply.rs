@@ -5,9 +5,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Tail;
 use super::run::{End, Exit, Run};
-use super::{Tail, now};
-use crate::base::{Lsn, Pool};
+use crate::base::{Lsn, Pool, Timestamp};
 use crate::engine::stream::Stream;
 use crate::engine::{Error, Notice};
 use crate::pgwire::ConnectionError;
@@ -114,7 +114,7 @@ impl Run<'_> {
         let mut reader = Reader::new(&mut feed, &alone, from, self.until, Stream::sieve());
         let (mut seen, mut is_told) = (Lsn(self.read.0.saturating_sub(1)), false);
         loop {
-            let is_late = now().0.saturating_sub(COMMIT_DELAY_MICROS) > self.until_time.0;
+            let is_late = Timestamp::now().0.saturating_sub(COMMIT_DELAY_MICROS) > self.until_time.0;
             let reach = match live.wait(seen, self.patience) {
                 Ok(reach) => reach,
                 Err(ending) => return Ok(setback(ending, live.history())),

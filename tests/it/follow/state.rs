@@ -83,10 +83,11 @@ fn a_state_of_format_version_1_still_resumes_and_damage_to_it_is_noticed() {
     follow.args(["follow", "-f", "test_decoding", "--to", to, "-d", &format!("host={}", root.display())]);
     assert_eq!(String::from_utf8(follow.arg(fixture.join("wal")).arg("--state").arg(&root).bytes()).unwrap(), rows);
 
-    for (at, words) in [(0, "not the state"), (14, "format version"), (saved.len() / 2, "checksum")] {
+    for (at, words) in [(0, "does not start as"), (14, "checksum"), (saved.len() / 2, "checksum")] {
         let mut damaged = saved.clone();
         damaged[at] ^= 1;
-        fs::write(root.join("state"), damaged).unwrap();
-        follow.fails(1, &[words]);
+        fs::write(root.join("state"), &damaged).unwrap();
+        follow.fails(1, &[root.join("state").to_str().unwrap(), words, "restore it from a backup"]);
+        assert!(fs::read(root.join("state")).unwrap() == damaged);
     }
 }

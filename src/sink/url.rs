@@ -1,0 +1,126 @@
+//! The built-in sinks, by the names that `--sink` takes.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+
+use super::files::Files;
+use super::stdout::Stdout;
+use super::{Opening, Sink};
+use crate::engine::Error;
+use crate::format::{FormatName, FormatOptions, Framing};
+
+/// One of the built-in sinks. It is parsed from:
+///
+/// - `stdout` or `-`, the default: every transaction at least once.
+/// - `file:DIR`, or `file://DIR` with a URL's percent-encoding: every transaction exactly once, in rotated files.
+/// - `kafka://HOST:PORT`: a topic a table. It needs the Cargo feature `kafka`.
+///
+/// Neither `Debug` nor an error repeats a Kafka URL, since that may hold a password.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct SinkUrl(Target);
+
+#[derive(Clone, Default, PartialEq, Eq)]
+enum Target {
+    #[default]
+    Stdout,
+    Files(PathBuf),
+    /// What follows `kafka://`.
+    Kafka(String),
+}
+
+impl SinkUrl {
+    /// As `file:DIR`, for any path.
+    pub fn files(folder: impl Into<PathBuf>) -> Self {
+        Self(Target::Files(folder.into()))
+    }
+
+    /// Where it writes, if that is to files.
+    pub(crate) fn folder(&self) -> Option<&PathBuf> {
+        if let Target::Files(folder) = &self.0 { Some(folder) } else { None }
+    }
+
+    /// A mark is good only for a sink of the kind that gave it.
+    pub(crate) fn kind(&self) -> &'static str {
+        match self.0 {
+            Target::Stdout => "stdout",
+            Target::Files(_) => "file",
+            Target::Kafka(_) => "kafka",
+        }
+    }
+
+    /// The format as this sink takes it.
+    pub(crate) fn adapt(&self, format: &FormatOptions) -> Result<FormatOptions, Error> {
+        match (&self.0, format.name) {
+            (Target::Kafka(_), FormatName::Json | FormatName::Debezium) => {
+                Ok(FormatOptions { is_keyed: true, framing: Framing::Length, ..format.clone() })
+            }
+            (Target::Kafka(_), name) => Err(Error::Usage(format!(
+                "format {name} has no topics and keys; for Kafka, use -f json or -f debezium"
+            ))),
+            _ => Ok(format.clone()),
+        }
+    }
+
+    pub(crate) fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Sink>, Error> {
+        Ok(match &self.0 {
+            Target::Stdout => Box::new(Stdout::open().map_err(Error::Output)?),
+            Target::Files(folder) => Box::new(Files::open(folder, opening)?),
+            #[cfg(feature = "kafka")]
+            Target::Kafka(url) => Box::new(super::kafka::Kafka::open(url, opening)?),
+            #[cfg(not(feature = "kafka"))]
+            Target::Kafka(_) => {
+                return Err(Error::Usage("--sink: this walrow lacks Kafka; build it with --features kafka".into()));
+            }
+        })
+    }
+}
+
+impl FromStr for SinkUrl {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let (scheme, rest) = text.split_once(':').unwrap_or((text, ""));
+        match (scheme, rest.strip_prefix("//")) {
+            ("stdout" | "-", _) if rest.is_empty() => Ok(Self(Target::Stdout)),
+            ("file", None) if !rest.is_empty() => Ok(Self::files(rest)),
+            ("file", Some(path)) if !path.is_empty() => {
+                Ok(Self::files(OsString::from_vec(percent_decode_str(path).collect())))
+            }
+            ("kafka", Some(url)) => Ok(Self(Target::Kafka(url.into()))),
+            _ => Err(Error::Usage("--sink: there is no such sink; write stdout, file:DIR or kafka://HOST:PORT".into())),
+        }
+    }
+}
+
+impl fmt::Debug for SinkUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SinkUrl").field("kind", &self.kind()).field("folder", &self.folder()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_form_with_slashes_is_percent_encoded() {
+        for (text, folder) in [("file:a b%20c", "a b%20c"), ("file:///a b%20c", "/a b c"), ("file:/100%", "/100%")] {
+            assert_eq!(text.parse::<SinkUrl>().unwrap(), SinkUrl::files(folder));
+        }
+    }
+
+    #[test]
+    fn a_damaged_url_is_parsed_or_refused_and_never_repeated() {
+        let samples = ["stdout", "file:///a%20b", "kafka://one:9092?sasl.password=hunter2"];
+        crate::base::fuzz::fuzz(&samples, 2000, |_, bytes| {
+            let url = String::from_utf8_lossy(bytes).parse::<SinkUrl>();
+            assert!(bytes.starts_with(b"file:") || !format!("{url:?}").contains("hunter2"));
+            url.is_ok()
+        });
+    }
+}
