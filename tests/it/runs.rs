@@ -1,7 +1,7 @@
 //! WAL that is long enough for the pool's threads to run ahead of a catalog that changes under them.
 
 use crate::support::compare::assert_same_output;
-use crate::support::{Case, Cluster, Run, Seed, majors};
+use crate::support::{Case, Cluster, Random, Run, Seed, majors};
 
 /// About 2 MB of WAL.
 fn rows(table: &str, tag: &str) -> String {
@@ -71,7 +71,7 @@ fn a_transaction_that_is_printed_while_it_is_read_comes_out_as_the_servers() {
     )
     .replacen("-- start", "-- start\n-- on main", 1);
     for major in majors() {
-        let wal = Case::new(&script).published().record(major);
+        let wal = Case::new(&script).published().conf("autovacuum = off").record(major);
         wal.assert_same("test_decoding", &[]);
         wal.assert_same("pgoutput", &[]);
     }
@@ -97,5 +97,39 @@ fn the_surveys_journal_changes_nothing_in_the_output() {
     // With so little memory, the journal is given up.
     for memory in ["--memory=1kB", "--memory=64MB"] {
         assert_same_output(memory, "json", &expected, &wal.decode(Seed::Live, "json", &[]).arg(memory).bytes());
+    }
+}
+
+#[test]
+fn large_transactions_with_random_savepoints_come_out_as_the_servers() {
+    for major in majors() {
+        let mut random = Random::new(major.into());
+        let (mut script, mut depth) =
+            ("CREATE TABLE t (id int PRIMARY KEY, v text);\n-- start\nBEGIN;\n".to_owned(), 0);
+        for step in 0..120 {
+            let (first, upsert) = (random.below(2000), "ON CONFLICT (id) DO UPDATE SET v = excluded.v");
+            let noise = "(SELECT string_agg(md5(n || ' ' || g), '') FROM generate_series(1, 200) n)";
+            let (statement, deeper) = match random.below(14) {
+                0..=2 => (format!("SAVEPOINT s{depth}"), depth + 1),
+                3 if depth > 0 => (format!("RELEASE s{}", depth - 1), depth - 1),
+                4 | 5 if depth > 0 => (format!("ROLLBACK TO s{}", depth / 2), depth / 2 + 1),
+                6 if random.one_in(2) => ("COMMIT; BEGIN".into(), 0),
+                7 => (format!("ALTER TABLE t ADD c{step} int DEFAULT {step}"), depth),
+                8 => (format!("DELETE FROM t WHERE id % 9 = {}", first % 9), depth),
+                9 | 10 => (
+                    format!("INSERT INTO t SELECT g, {noise} FROM generate_series({first}, {first} + 15) g {upsert}"),
+                    depth,
+                ),
+                _ => (
+                    format!(
+                        "INSERT INTO t SELECT g, repeat('x', 500) FROM generate_series({first}, {first} + 200) g {upsert}"
+                    ),
+                    depth,
+                ),
+            };
+            (script, depth) = (format!("{script}{statement};\n"), deeper);
+        }
+        // On a cluster of its own, no other test's commit comes in between.
+        Case::new(&(script + "COMMIT;")).conf("autovacuum = off").record(major).assert_same("test_decoding", &[]);
     }
 }
