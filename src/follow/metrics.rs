@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::lag;
 use crate::base::{Lsn, Timeline, Timestamp};
@@ -117,9 +117,27 @@ fn accept(listener: &TcpListener, gauges: &Mutex<Gauges>) {
 }
 
 fn answer(mut client: &TcpStream, gauges: &Gauges) -> io::Result<()> {
-    client.set_read_timeout(Some(PATIENCE))?;
+    let response = respond(Until { client, deadline: Instant::now() + PATIENCE }, gauges)?;
     client.set_write_timeout(Some(PATIENCE))?;
-    let mut lines = BufReader::new(client.take(MAX_REQUEST)).lines();
+    client.write_all(response.as_bytes())
+}
+
+/// A timeout for each read would let a few clients that trickle keep all others out.
+struct Until<'a> {
+    client: &'a TcpStream,
+    deadline: Instant,
+}
+
+impl Read for Until<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = self.deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?;
+        self.client.set_read_timeout(Some(left))?;
+        self.client.read(buffer)
+    }
+}
+
+fn respond(request: impl Read, gauges: &Gauges) -> io::Result<String> {
+    let mut lines = BufReader::new(request.take(MAX_REQUEST)).lines();
     let request = lines.next().transpose()?.unwrap_or_default();
     // Closing with headers unread would reset the connection.
     while lines.next().transpose()?.is_some_and(|header| !header.is_empty()) {}
@@ -136,5 +154,27 @@ fn answer(mut client: &TcpStream, gauges: &Gauges) -> io::Result<()> {
     let (len, body) = (body.len(), if method == Some("HEAD") { "" } else { &body });
     let kind = "text/plain; version=0.0.4; charset=utf-8";
     let head = format!("HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len}\r\nConnection: close");
-    client.write_all(format!("{head}\r\n\r\n{body}").as_bytes())
+    Ok(format!("{head}\r\n\r\n{body}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const REQUEST: &str = "GET /metrics?a=b HTTP/1.1\r\nHost: localhost\r\n\r\n";
+
+    #[test]
+    fn a_damaged_or_endless_request_is_answered_or_dropped() {
+        let gauges = Gauges::default();
+        crate::base::fuzz::fuzz(&[REQUEST, "HEAD /health\n\n"], 2000, |_, bytes| respond(bytes, &gauges).is_ok());
+        assert!(respond(io::repeat(b'x'), &gauges).unwrap().starts_with("HTTP/1.1 404"));
+    }
+
+    #[test]
+    fn nothing_is_read_past_the_deadline() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        TcpStream::connect(listener.local_addr().unwrap()).unwrap().write_all(REQUEST.as_bytes()).unwrap();
+        let late = Until { client: &listener.accept().unwrap().0, deadline: Instant::now() - PATIENCE };
+        assert_eq!(respond(late, &Gauges::default()).unwrap_err().kind(), io::ErrorKind::TimedOut);
+    }
 }

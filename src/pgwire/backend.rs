@@ -4,16 +4,14 @@
 
 use std::io;
 use std::net::TcpStream;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::CertificateDer;
 
 use super::error::report_field;
 use super::socket::Socket;
-use super::tls::SSL_REQUEST;
+use super::tls::{SSL_REQUEST, bad_file, provider, read_key, read_pem};
 use super::{ConnectionError, Wire};
 use crate::base::{Cursor, Malformed, Oid};
 
@@ -80,23 +78,12 @@ pub(crate) struct ServerTls {
 
 impl ServerTls {
     pub fn load(certificate: &Path, key: &Path) -> Result<Self, ConnectionError> {
-        let bad = |path: &Path, problem: &dyn std::fmt::Display| {
-            let cause = format!("{} cannot be used: {problem}", path.display());
-            ConnectionError::settings(cause, "name a PEM certificate, and its unencrypted key with mode 600")
-        };
-        let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let chain = chain.map_err(|error| bad(certificate, &error))?;
-        let own = chain.first().ok_or_else(|| bad(certificate, &"it holds no certificate"))?.clone();
-        let metadata = std::fs::metadata(key).map_err(|error| bad(key, &error))?;
-        if metadata.mode() & if metadata.uid() == 0 { 0o037 } else { 0o077 } != 0 {
-            return Err(bad(key, &"others have access to it"));
-        }
-        // The parser's errors can quote the key's lines.
-        let secret = PrivateKeyDer::from_pem_file(key).map_err(|_| bad(key, &"it holds no key in the clear"))?;
-        let mut config = rustls::ServerConfig::builder_with_provider(super::tls::provider())
+        let chain: Vec<CertificateDer<'_>> = read_pem("--tls-cert", certificate)?;
+        let (own, secret) = (chain[0].clone(), read_key("--tls-key", key)?);
+        let mut config = rustls::ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, secret))
-            .map_err(|error| bad(certificate, &error))?;
+            .map_err(|error| bad_file("--tls-cert", certificate, error))?;
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         config.send_tls13_tickets = 0;
         Ok(Self { config: Arc::new(config), certificate: own })
@@ -197,4 +184,17 @@ impl Wire {
     pub fn send_complete(&mut self, tag: &str) -> io::Result<()> {
         self.send(b'C', &[tag.as_bytes(), b"\0"])
     }
+}
+
+#[test]
+fn a_damaged_opening_is_read_or_refused() {
+    let packet =
+        |code: u32, body: &[u8]| [&(8 + body.len() as u32).to_be_bytes()[..], &code.to_be_bytes(), body].concat();
+    let startup = packet(3 << 16 | 2, b"user\0me\0replication\0database\0\0");
+    let samples =
+        [[packet(GSSENC_REQUEST, b""), packet(SSL_REQUEST, b""), startup].concat(), packet(CANCEL_REQUEST, &[7; 8])];
+    crate::base::fuzz::fuzz(&samples, 3000, |_, bytes| {
+        let (mut wire, _client) = super::scripted::saying(bytes);
+        wire.opening(None).is_ok()
+    });
 }

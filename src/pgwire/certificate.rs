@@ -188,4 +188,19 @@ mod tests {
             assert!(!name_matches(b"*.example.test", host), "{host}");
         }
     }
+
+    #[test]
+    fn a_damaged_certificate_is_refused_or_fails_its_signature() {
+        let sound = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/certificate.der")).unwrap();
+        let (root, algorithms) =
+            (Certificate::parse(&sound).unwrap(), super::super::tls::provider().signature_verification_algorithms.all);
+        assert!(root.is_issued_by(&root, algorithms));
+        crate::base::fuzz::fuzz(&[&sound], 1000, |_, der| {
+            let Ok(certificate) = Certificate::parse(der) else { return false };
+            assert!(certificate.signed == root.signed || !certificate.is_issued_by(&root, algorithms));
+            certificate.is_for("db.example.test")
+                && certificate.is_for("127.0.0.1")
+                && certificate.binding_hash().is_some()
+        });
+    }
 }

@@ -34,8 +34,9 @@ pub(super) const KEYWORDS: &[(&str, Option<&str>)] = &[
     ("require_auth", Some("PGREQUIREAUTH")),
     ("channel_binding", Some("PGCHANNELBINDING")),
     ("requirepeer", Some("PGREQUIREPEER")),
-    ("sslmode", Some("PGSSLMODE")),
+    // An old spelling of the next, which overrides it.
     ("requiressl", Some("PGREQUIRESSL")),
+    ("sslmode", Some("PGSSLMODE")),
     ("sslnegotiation", Some("PGSSLNEGOTIATION")),
     ("sslcompression", Some("PGSSLCOMPRESSION")),
     ("sslrootcert", Some("PGSSLROOTCERT")),
@@ -112,7 +113,12 @@ impl ConnInfo {
         if value.contains('\0') {
             return Err(ConnectionError::settings(format!("{keyword} holds a NUL character"), "remove it"));
         }
-        self.values.insert(keyword, value);
+        match keyword {
+            "requiressl" => {
+                self.values.insert("sslmode", if value.starts_with('1') { "require" } else { "prefer" }.into())
+            }
+            _ => self.values.insert(keyword, value),
+        };
         Ok(())
     }
 

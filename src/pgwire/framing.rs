@@ -260,3 +260,13 @@ pub(crate) fn data_row(body: &[u8]) -> Result<Vec<Option<Vec<u8>>>, Malformed> {
     };
     (0..columns).map(|_| column()).collect()
 }
+
+#[test]
+fn a_stranger_may_send_only_small_messages() {
+    let claiming = |len: usize| super::scripted::saying(&[&b"p"[..], &(len as u32).to_be_bytes()].concat()).0;
+    assert_eq!(claiming(STRANGER_LIMIT).receive().unwrap_err().kind(), ErrorKind::UnexpectedEof);
+    assert_eq!(claiming(STRANGER_LIMIT + 1).receive().unwrap_err().kind(), ErrorKind::InvalidData);
+    let mut known = claiming(LIMIT + 1);
+    known.allow_large_messages();
+    assert_eq!(known.receive().unwrap_err().kind(), ErrorKind::InvalidData);
+}

@@ -17,6 +17,8 @@ mod files;
 mod framing;
 mod relay;
 mod replication;
+#[cfg(test)]
+pub(crate) mod scripted;
 mod settings;
 mod socket;
 mod startup;

@@ -8,7 +8,6 @@ use std::time::Instant;
 use socket2::SockAddr;
 
 use super::backend::{CANCEL_REQUEST, Refusal, ServerTls, Startup};
-use super::error::Fault;
 use super::settings::{Host, Settings, SslMode};
 use super::tls::Tls;
 use super::{ConnInfo, Connection, ConnectionError, Wire, startup};
@@ -71,12 +70,8 @@ impl Upstream {
         let dialled = startup::dial(&self.settings, &route.host, &route.address, Some(deadline));
         let unreachable = |cause| ConnectionError::Unreachable { server: route.host.to_string(), cause };
         let (mut wire, peer) = dialled.map_err(unreachable)?;
-        if let Some(tls) = self.tls.as_ref().filter(|_| !route.is_unix())
-            && !tls.start(&mut wire, &route.host.name).map_err(|fault| peer.explain(fault))?
-            && self.settings.ssl_mode >= SslMode::Require
-        {
-            let cause = "sslmode demands TLS, but the server does not offer it";
-            return Err(peer.explain(Fault::handshake(cause, "set ssl = on in the server's configuration")));
+        if let Some(tls) = self.tls.as_ref().filter(|_| !route.is_unix()) {
+            tls.start(&mut wire, &route.host.name).map_err(|fault| peer.explain(fault))?;
         }
         Ok(wire)
     }
@@ -142,4 +137,21 @@ pub(crate) fn authenticate(
         server.send(b'p', &[answer])?;
         asked = true;
     }
+}
+
+#[test]
+fn a_client_is_admitted_only_on_the_servers_word() {
+    use super::scripted::{messages, saying};
+    let ok = messages(&[(b'R', &[0; 4])]);
+    let offer = (b'R', &b"\0\0\0\x0ASCRAM-SHA-256-PLUS\0SCRAM-SHA-256\0\0"[..]);
+    let challenges = messages(&[(b'v', &[0; 8]), offer, (b'R', b"\0\0\0\x0Br=x"), (b'R', b"\0\0\0\x0Cv=x")]);
+    let sides = [[challenges, ok].concat(), messages(&[(b'p', b"SCRAM-SHA-256\0\0\0\0\x03n,,"), (b'p', b"p=x")])];
+    let startup = Startup { version: 3 << 16, parameters: Vec::new() };
+    crate::base::fuzz::fuzz(&sides, 2000, |index, bytes| {
+        let said = |side: usize| if side == index { bytes } else { &sides[side] };
+        let ((mut server, _kept), (mut client, _also_kept)) = (saying(said(0)), saying(said(1)));
+        let is_admitted = authenticate(&mut client, &mut server, &startup, None).is_ok();
+        assert!(!is_admitted || said(0).windows(9).any(|message| message == messages(&[(b'R', &[0; 4])])));
+        is_admitted
+    });
 }

@@ -80,7 +80,9 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn resolve(info: &ConnInfo) -> Result<Self, ConnectionError> {
-        Self::check(Values::gather(info, &|name| std::env::var(name).ok(), std::env::home_dir())?)
+        // A value that is not UTF-8 is to fail where it is used, and not to count as absent.
+        let variable = |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
+        Self::check(Values::gather(info, &variable, std::env::home_dir())?)
     }
 
     fn check(values: Values) -> Result<Self, ConnectionError> {
@@ -151,11 +153,11 @@ impl Values {
         }
         let mut info = info.clone();
         if let Some(service) = info.get("service").or(environment.get("service")).filter(|name| !name.is_empty()) {
-            let own = variable("PGSERVICEFILE").map(PathBuf::from);
-            let own = own.or_else(|| Some(home.as_ref()?.join(".pg_service.conf")));
+            let named = variable("PGSERVICEFILE").map(PathBuf::from);
+            let own = home.as_ref().filter(|_| named.is_none()).map(|home| home.join(".pg_service.conf"));
             let folders = variable("PGSYSCONFDIR").map_or(SYSTEM_FOLDERS.map(String::from).into(), |one| vec![one]);
             let system = folders.iter().map(|folder| Path::new(folder).join("pg_service.conf"));
-            info.fill_from(files::find_service(service, &own.into_iter().chain(system).collect::<Vec<_>>())?);
+            info.fill_from(files::find_service(service, named, own.into_iter().chain(system).collect())?);
         }
         info.fill_from(environment);
         Ok(Self { info, home })
@@ -173,11 +175,13 @@ impl Values {
 
     pub fn choice<T: Copy>(&self, keyword: &str, choices: &[(&str, T)]) -> Result<Option<T>, ConnectionError> {
         let Some(text) = self.text(keyword) else { return Ok(None) };
-        choices.iter().find(|(name, _)| *name == text).map(|&(_, value)| Some(value)).ok_or_else(|| {
-            let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-            let remedy = format!("set {keyword} to one of: {}", names.join(", "));
-            ConnectionError::settings(format!("{keyword}={text} is not supported"), remedy)
-        })
+        choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|&(_, value)| Some(value)).ok_or_else(
+            || {
+                let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+                let remedy = format!("set {keyword} to one of: {}", names.join(", "));
+                ConnectionError::settings(format!("{keyword}={text} is not supported"), remedy)
+            },
+        )
     }
 
     fn positive(&self, keyword: &str) -> Result<Option<u32>, ConnectionError> {
@@ -205,19 +209,22 @@ impl Values {
             ("verify-ca", SslMode::VerifyCa),
             ("verify-full", SslMode::VerifyFull),
         ];
-        let least = |keyword, value, mode| (self.text(keyword) == Some(value)).then_some(mode);
-        let system_roots = least("sslrootcert", "system", SslMode::VerifyFull);
-        let default = system_roots.or(least("requiressl", "1", SslMode::Require)).unwrap_or(SslMode::Prefer);
+        let system_roots = (self.text("sslrootcert") == Some("system")).then_some(SslMode::VerifyFull);
+        let default = system_roots.unwrap_or(SslMode::Prefer);
         let mode = self.choice("sslmode", &modes)?.unwrap_or(default);
         if system_roots.is_some_and(|least| mode < least) {
             let cause = "sslrootcert=system proves nothing unless the host name is checked";
             return Err(ConnectionError::settings(cause, "use sslmode=verify-full"));
         }
-        if least("sslnegotiation", "direct", SslMode::Require).is_some_and(|least| mode < least) {
+        if self.is_tls_direct()? && mode < SslMode::Require {
             let cause = "sslnegotiation=direct cannot fall back to a connection in the clear";
             return Err(ConnectionError::settings(cause, "use sslmode=require or stronger"));
         }
         Ok(mode)
+    }
+
+    pub fn is_tls_direct(&self) -> Result<bool, ConnectionError> {
+        Ok(self.choice("sslnegotiation", &[("postgres", false), ("direct", true)])? == Some(true))
     }
 
     fn keepalive(&self) -> Result<Option<socket2::TcpKeepalive>, ConnectionError> {
@@ -319,5 +326,26 @@ mod tests {
             let error = resolve(text, &[("PGUSER", "u")]).err().unwrap().to_string();
             assert!(error.contains(named), "{text}: {error}");
         }
+    }
+
+    #[test]
+    fn requiressl_is_an_old_spelling_of_sslmode() {
+        let mode = |text, variables: &[_]| resolve(text, variables).unwrap().ssl_mode;
+        assert_eq!(mode("user=u requiressl=1", &[("PGSSLMODE", "disable")]), SslMode::Require);
+        assert_eq!(mode("user=u", &[("PGREQUIRESSL", "1")]), SslMode::Require);
+        assert_eq!(mode("user=u", &[("PGREQUIRESSL", "1"), ("PGSSLMODE", "verify-ca")]), SslMode::VerifyCa);
+    }
+
+    #[test]
+    fn a_damaged_string_is_refused_or_prints_as_it_is_read() {
+        let samples = [
+            r"host=a,/b port=1,2 user='it\'s' dbname=é\ x keepalives_idle=5 require_auth=!md5 connect_timeout=9",
+            "postgresql://me@[::1]:5,b/d%20?sslmode=require&hostaddr=::1,127.0.0.1",
+        ];
+        crate::base::fuzz::fuzz(&samples, 3000, |_, bytes| {
+            let Ok(info) = String::from_utf8_lossy(bytes).parse::<ConnInfo>() else { return false };
+            assert_eq!(info.to_string().parse::<ConnInfo>().unwrap().to_string(), info.to_string());
+            Values::gather(&info, &|_| None, None).and_then(Settings::check).is_ok()
+        });
     }
 }

@@ -110,14 +110,8 @@ impl Search<'_> {
 
     fn start(&self, connection: &mut Connection, host: &Host, with_tls: bool) -> Result<(), Fault> {
         let (settings, wire) = (self.settings, &mut connection.wire);
-        if let Some(tls) = self.tls.as_ref().filter(|_| with_tls)
-            && !tls.start(wire, &host.name)?
-            && settings.ssl_mode >= SslMode::Require
-        {
-            return Err(Fault::handshake(
-                "sslmode demands TLS, but the server does not offer it",
-                "set ssl = on in the server's configuration, or use sslmode=prefer on a network that you trust",
-            ));
+        if let Some(tls) = self.tls.as_ref().filter(|_| with_tls) {
+            tls.start(wire, &host.name)?;
         }
         wire.send(None, &[&PROTOCOL_3_0.to_be_bytes(), &self.startup_parameters(), b"\0"])?;
         let password = &|| settings.password(host, self.replication);

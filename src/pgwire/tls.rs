@@ -26,6 +26,7 @@ pub(super) struct Tls {
     config: Arc<ClientConfig>,
     /// Whether to skip the SSLRequest, as servers allow since 17.
     direct: bool,
+    is_required: bool,
 }
 
 impl Tls {
@@ -49,18 +50,24 @@ impl Tls {
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         config.enable_sni = values.choice("sslsni", &[("0", false), ("1", true)])?.unwrap_or(true);
         config.resumption = rustls::client::Resumption::disabled();
-        let direct = values.choice("sslnegotiation", &[("postgres", false), ("direct", true)])? == Some(true);
-        Ok(Self { config: Arc::new(config), direct })
+        let (direct, is_required) = (values.is_tls_direct()?, settings.ssl_mode >= SslMode::Require);
+        Ok(Self { config: Arc::new(config), direct, is_required })
     }
 
-    /// Negotiates TLS on a new connection. False if the server does not offer it, which leaves the wire usable.
-    pub fn start(&self, wire: &mut Wire, host: &str) -> Result<bool, Fault> {
+    /// Negotiates TLS on a new connection. If the server declines and `sslmode` allows that, the wire stays in the clear.
+    pub fn start(&self, wire: &mut Wire, host: &str) -> Result<(), Fault> {
         if !self.direct {
             wire.send(None, &[&SSL_REQUEST.to_be_bytes()])?;
             wire.flush()?;
             match wire.receive_byte()? {
                 b'S' => {}
-                b'N' => return Ok(false),
+                b'N' if self.is_required => {
+                    return Err(Fault::handshake(
+                        "sslmode demands TLS, but the server does not offer it",
+                        "set ssl = on in the server's configuration, or use sslmode=prefer on a network that you trust",
+                    ));
+                }
+                b'N' => return Ok(()),
                 other => return Err(Fault::unexpected(other)),
             }
         }
@@ -73,7 +80,7 @@ impl Tls {
             let cause = "the server does not confirm PostgreSQL's protocol for sslnegotiation=direct";
             return Err(Fault::handshake(cause, "leave sslnegotiation out"));
         }
-        Ok(true)
+        Ok(())
     }
 }
 
@@ -105,7 +112,7 @@ pub(super) fn explain(error: &Error) -> Fault {
     Fault::handshake(format!("TLS failed: {error}"), remedy)
 }
 
-fn bad_file(keyword: &str, path: &Path, problem: impl std::fmt::Display) -> ConnectionError {
+pub(super) fn bad_file(keyword: &str, path: &Path, problem: impl std::fmt::Display) -> ConnectionError {
     let cause = format!("{} ({keyword}) cannot be used: {problem}", path.display());
     ConnectionError::settings(cause, format!("name a readable, unencrypted PEM file in {keyword}"))
 }
@@ -115,11 +122,24 @@ fn optional_file(values: &Values, keyword: &str, in_home: &str) -> Option<PathBu
     values.path(keyword, in_home).filter(|path| values.text(keyword).is_some() || path.exists())
 }
 
-fn read_pem<T: PemObject>(keyword: &str, path: &Path) -> Result<Vec<T>, ConnectionError> {
+/// At least one item.
+pub(super) fn read_pem<T: PemObject>(keyword: &str, path: &Path) -> Result<Vec<T>, ConnectionError> {
     match T::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<T>, _>>) {
         Ok(items) if items.is_empty() => Err(bad_file(keyword, path, "it holds nothing of that kind")),
         items => items.map_err(|error| bad_file(keyword, path, error)),
     }
+}
+
+pub(super) fn read_key(keyword: &str, path: &Path) -> Result<PrivateKeyDer<'static>, ConnectionError> {
+    let metadata = fs::metadata(path).map_err(|error| bad_file(keyword, path, error))?;
+    // Root may share a key with a group, which is how system-wide keys are handed out.
+    if metadata.mode() & if metadata.uid() == 0 { 0o037 } else { 0o077 } != 0 {
+        let cause = format!("others have access to the private key {}", path.display());
+        return Err(ConnectionError::settings(cause, "chmod 600 it"));
+    }
+    // The parser's errors can quote the key's lines.
+    PrivateKeyDer::from_pem_file(path)
+        .map_err(|_| bad_file(keyword, path, "no private key in the clear can be read from it"))
 }
 
 /// The client's certificate, if it has one.
@@ -134,15 +154,7 @@ impl Identity {
         };
         let chain = read_pem("sslcert", &path)?;
         let path = values.path("sslkey", ".postgresql/postgresql.key").unwrap_or_default();
-        let metadata = fs::metadata(&path).map_err(|error| bad_file("sslkey", &path, error))?;
-        // Root may share a key with a group, which is how system-wide keys are handed out.
-        if metadata.mode() & if metadata.uid() == 0 { 0o037 } else { 0o077 } != 0 {
-            let cause = format!("others have access to the private key {}", path.display());
-            return Err(ConnectionError::settings(cause, "chmod 600 it"));
-        }
-        // The parser's errors can quote the key's lines.
-        let key = PrivateKeyDer::from_pem_file(&path)
-            .map_err(|_| bad_file("sslkey", &path, "no private key in the clear can be read from it"))?;
+        let key = read_key("sslkey", &path)?;
         let key = provider.key_provider.load_private_key(key).map_err(|error| bad_file("sslkey", &path, error))?;
         Ok(Self(Some(Arc::new(CertifiedKey::new(chain, key)))))
     }

@@ -186,4 +186,15 @@ mod tests {
             assert!(Command::parse(&whole.as_bytes()[..end]).unwrap().is_err(), "{}", &whole[..end]);
         }
     }
+
+    #[test]
+    fn a_damaged_command_is_read_or_refused() {
+        let samples = [
+            r#"START_REPLICATION SLOT s LOGICAL 1E/00A0 ("a-b" 'it''s', c /* /* */ */, d $x$'$x$, e E'\'é')"#,
+            "CREATE_REPLICATION_SLOT s TEMPORARY LOGICAL pgoutput (TWO_PHASE on, SNAPSHOT 'use'); -- note",
+            "ALTER_REPLICATION_SLOT s (FAILOVER)",
+            "DROP_REPLICATION_SLOT s WAIT",
+        ];
+        crate::base::fuzz::fuzz(&samples, 5000, |_, text| matches!(Command::parse(text), Some(Ok(_))));
+    }
 }

@@ -113,4 +113,21 @@ mod tests {
             assert_eq!(rewritten(same), None);
         }
     }
+
+    #[test]
+    fn damaged_sql_is_passed_on_with_its_strings() {
+        let samples = [
+            r#"SELECT 'a''b', $x$ $x$ FROM pg_catalog.pg_replication_slots, "pg_replication_slots" s /* c */"#,
+            "SELECT E'\\''; SHOW wal_level; show wal_level",
+        ];
+        let strings = |sql: &[u8]| {
+            Vec::from_iter(tokens(sql).map(|(token, _)| token).filter(|token| matches!(token, Token::Text(_))))
+        };
+        crate::base::fuzz::fuzz(&samples, 2000, |_, sql| {
+            let Some(rewritten) = rewrite(sql, || Ok(Vec::new())).unwrap() else { return false };
+            let mut kept = strings(&rewritten).into_iter();
+            assert!(strings(sql).iter().all(|string| kept.any(|other| other == *string)));
+            true
+        });
+    }
 }

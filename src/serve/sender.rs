@@ -24,6 +24,7 @@ use crate::types::SETTING_NAMES;
 
 const TEXT: Oid = Oid(25);
 const INT4: Oid = Oid(23);
+const INT8: Oid = Oid(20);
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
@@ -150,9 +151,10 @@ impl<'a> Sender<'a> {
 
     fn identify(&self, link: &mut Link) -> Result<(), Refusal> {
         let identity = self.shared.hub.call()?.identity;
+        let integer = if identity.geometry.major.since(16) { INT8 } else { INT4 };
         Ok(link.client.send_row(&[
             ("systemid", TEXT, Some(&identity.geometry.system_id.to_string())),
-            ("timeline", INT4, Some(&identity.history.timeline.to_string())),
+            ("timeline", integer, Some(&identity.history.timeline.to_string())),
             ("xlogpos", TEXT, Some(&identity.flushed.to_string())),
             ("dbname", TEXT, Some(&self.grant.database_name)),
         ])?)

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use super::link::{BACKLOG, Link};
 use super::session::Target;
 use super::slots::{self, Claim, Slot};
-use crate::base::{Cursor, Lsn, Timestamp};
+use crate::base::{Cursor, Lsn, Malformed, Timestamp};
 use crate::engine::Error;
 use crate::engine::tail::{Bookmark, Pause, Recipient, Tail};
 use crate::pgwire::{Refusal, Wire};
@@ -106,11 +106,9 @@ impl<'a> Stream<'a> {
             (self.last_reply, self.is_reply_asked) = (Instant::now(), false);
             match self.link.client.receive()? {
                 (b'd', [b'r', status @ ..]) => {
-                    let mut status = Cursor::at(status, 8)?;
-                    let flushed = Lsn(u64::from_be_bytes(status.array()?));
+                    let (flushed, wants_reply) = feedback(status)?;
                     self.flushed = self.flushed.max(flushed.min(self.told.max(self.complete)));
-                    status.take(16)?; // The position applied, and the client's clock.
-                    if status.u8()? != 0 && self.link.client.backlog() < 2 * BACKLOG {
+                    if wants_reply && self.link.client.backlog() < 2 * BACKLOG {
                         self.keepalive(false)?;
                     }
                 }
@@ -187,6 +185,14 @@ impl<'a> Stream<'a> {
     }
 }
 
+/// Of a standby status update: the position that is flushed, and whether the client wants a reply.
+fn feedback(status: &[u8]) -> Result<(Lsn, bool), Malformed> {
+    let mut status = Cursor::at(status, 8)?;
+    let flushed = Lsn(u64::from_be_bytes(status.array()?));
+    status.take(16)?; // The position applied, and the client's clock.
+    Ok((flushed, status.u8()? != 0))
+}
+
 impl Write for Stream<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut partial = std::mem::take(&mut self.partial);
@@ -219,4 +225,9 @@ impl Recipient for Stream<'_> {
         self.save(pause)?;
         Ok(if goes_on { ControlFlow::Continue(ATTENTION) } else { ControlFlow::Break(()) })
     }
+}
+
+#[test]
+fn damaged_feedback_is_read_or_refused() {
+    crate::base::fuzz::fuzz(&[[1; 33]], 500, |_, status| feedback(status).is_ok());
 }

@@ -156,3 +156,45 @@ impl Sink for Files {
         self.at.len >= self.rotate_size
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As format version 1 of the state has it: four bytes into file 7 of a series.
+    const MARK: &[u8] = b"\x64\x5F\xA8\x3F\x07\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0";
+    const LAST: &str = "000000000007-3fa85f64.json";
+
+    fn open(folder: &Path, mark: &[u8]) -> Result<Files, Error> {
+        let (format, stop) = Default::default();
+        Files::open(
+            folder,
+            &Opening { mark: Some(mark), format: &format, rotate_size: 100, stop: &stop, observer: None },
+        )
+    }
+
+    #[test]
+    fn only_its_own_last_file_is_cut_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let copies = [".gz", ".bak", ".sent"].map(|ending| folder.path().join(format!("{LAST}{ending}")));
+        for file in copies.iter().chain([&folder.path().join(LAST)]) {
+            fs::write(file, "one\ntw").unwrap();
+        }
+        open(folder.path(), MARK).unwrap().write_all(b"two\n").unwrap();
+        assert_eq!(fs::read(folder.path().join(LAST)).unwrap(), b"one\ntwo\n");
+        assert!(copies.iter().all(|copy| fs::read(copy).unwrap() == b"one\ntw"));
+
+        fs::write(folder.path().join(LAST).with_extension("bak"), "one\n").unwrap();
+        assert!(open(folder.path(), MARK).err().unwrap().to_string().contains("two files"));
+    }
+
+    #[test]
+    fn a_damaged_mark_or_name_is_read_or_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        crate::base::fuzz::fuzz(&[MARK], 500, |_, mark| {
+            fs::write(folder.path().join(LAST), "one\n").unwrap();
+            open(folder.path(), mark).is_ok()
+        });
+        crate::base::fuzz::fuzz(&[LAST], 2000, |_, name| parse_name(&String::from_utf8_lossy(name)).is_some());
+    }
+}

@@ -92,3 +92,20 @@ impl<R: BufRead> Read for Lz4Frames<R> {
         Ok(0)
     }
 }
+
+#[test]
+fn a_damaged_stream_is_unpacked_or_refused() {
+    let endings = ["gz", "lz4", "zst", "bz2", "xz", "lzma", "br"];
+    let fixture = |ending| format!("{}/tests/fixtures/packed/history.{ending}", env!("CARGO_MANIFEST_DIR"));
+    crate::base::fuzz::fuzz(&endings.map(|ending| std::fs::read(fixture(ending)).unwrap()), 1500, |index, bytes| {
+        let mut text = Vec::new();
+        // A window is as large as its stream says, up to the decoder's own limit.
+        allocation_counter::opt_out(|| {
+            _ = Codec::detect(bytes, None, "file");
+            if let Ok(codec) = Codec::detect(bytes, Some(endings[index]), "file") {
+                _ = codec.unpack(bytes).and_then(|unpacked| unpacked.take(64 << 10).read_to_end(&mut text));
+            }
+        });
+        text.starts_with(b"1\t0/9000000")
+    });
+}

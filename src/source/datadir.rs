@@ -11,6 +11,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::SourceError;
 use super::codec::Codec;
+use super::tar::{Input, Member, scan};
 use crate::base::Oid;
 use crate::wal::{BLOCK_SIZE, Locator};
 
@@ -172,10 +173,12 @@ fn find_tars(path: &Path) -> Result<(PathBuf, BTreeMap<String, PathBuf>), Source
     find().map_err(|source| SourceError::Io { path: path.to_owned(), source })
 }
 
-fn decompress(path: &Path) -> io::Result<Box<dyn Read>> {
+fn open_tar(path: &Path) -> io::Result<Input> {
     let mut file = io::BufReader::new(File::open(path)?);
-    let codec = Codec::detect(file.fill_buf()?, None, &path.display().to_string()).map_err(io::Error::other)?;
-    codec.unpack(file)
+    match Codec::detect(file.fill_buf()?, None, &path.display().to_string()).map_err(io::Error::other)? {
+        Codec::Plain => File::open(path).map(Input::File),
+        codec => codec.unpack(file).map(Input::Stream),
+    }
 }
 
 impl Archive {
@@ -226,22 +229,18 @@ impl Archive {
         &self,
         mut each: impl FnMut(PathBuf, u64, &mut dyn Read) -> io::Result<ControlFlow<()>>,
     ) -> Result<(), SourceError> {
-        let mut scan = || {
-            let mut tar = tar::Archive::new(decompress(&self.path)?);
-            for entry in tar.entries()? {
-                let mut entry = entry?;
-                let mut member = self.prefix.clone();
-                member.extend(entry.path()?.components().filter(|part| matches!(part, Component::Normal(_))));
-                if entry.header().entry_type().is_file() && each(member, entry.size(), &mut entry)?.is_break() {
-                    break;
-                }
-            }
-            Ok(())
+        let each = |Member { path, size, content, .. }: Member<'_>| {
+            let mut member = self.prefix.clone();
+            member.extend(path.components().filter(|part| matches!(part, Component::Normal(_))));
+            each(member, size, content)
         };
-        scan().map_err(|source| self.failed(source))
+        open_tar(&self.path).and_then(|input| scan(input, |error| error, each)).map_err(|source| self.failed(source))
     }
 
     fn failed(&self, source: io::Error) -> SourceError {
-        SourceError::Io { path: self.path.clone(), source }
+        match source.raw_os_error() {
+            Some(_) => SourceError::Io { path: self.path.clone(), source },
+            None => SourceError::Corrupt { file: self.path.display().to_string(), source },
+        }
     }
 }

@@ -131,6 +131,14 @@ pub enum SourceError {
     Corrupt { file: String, source: io::Error },
 
     #[error(
+        "{file}: the file holds too much for its name\n\
+         cause: it unpacks to more than a segment has, or as a history file to more than 4 MB\n\
+         remedy: fetch it again from the archive or a standby, or move it away if it is something else"
+    )]
+    #[non_exhaustive]
+    TooLarge { file: String },
+
+    #[error(
         "{}: cannot keep unpacked or fetched WAL there\n\
          cause: {source}\n\
          remedy: free space there, or choose another folder with --temp-dir or TMPDIR",

@@ -2,20 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, Read};
+use std::io;
+use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::file::{Bytes, Content, File, Home};
 use super::name::{Kind, Name, SegmentId};
 use super::spool::Spool;
+use super::tar::{Input, Member, scan};
 use super::{History, Request, SourceError};
 use crate::base::{Set, Timeline};
 use crate::wal::Geometry;
 
 /// Far more than a history file ever holds.
-const MAX_HISTORY_SIZE: u64 = 4 << 20;
+const MAX_HISTORY_SIZE: usize = 4 << 20;
+/// The largest segment, and room for a compression that makes it grow.
+const MAX_MEMBER_SIZE: u64 = (1 << 30) + (16 << 20);
 
 pub(super) struct Listing {
     /// In the order of the log.
@@ -102,55 +106,35 @@ impl Listing {
         match file.name.kind {
             Kind::Segment(id) => self.segments.push((id, Arc::new(file))),
             Kind::History(timeline) => self.histories.entry(timeline).or_default().push(file),
-            Kind::Tar => match file.content()? {
-                Content::Plain(Bytes::Disk { path, .. }) => {
-                    let mut tar = tar::Archive::new(fs::File::open(&path).map_err(unreadable(&path))?);
-                    self.add_members(&file, tar.entries_with_seek(), |member| {
-                        Ok(Bytes::Disk {
-                            path: Arc::clone(&path),
-                            start: member.raw_file_position(),
-                            len: member.size(),
-                        })
-                    })?;
-                }
-                // There is no going back in such a stream, so its segments are kept as they pass.
-                content => {
-                    let (mut tar, spool) = (tar::Archive::new(content.into_reader()), Arc::clone(&self.spool));
-                    self.add_members(&file, tar.entries(), |member| match spool.keep(member.take(1 << 30))? {
-                        (spooled, None) => Ok(Bytes::Spooled(spooled)),
-                        (_, Some(source)) => Err(file.corrupt(source)),
-                    })?;
-                }
-            },
+            Kind::Tar => self.add_members(&file)?,
         }
         Ok(())
     }
 
-    fn add_members<R: Read>(
-        &mut self,
-        tar: &File,
-        members: io::Result<tar::Entries<'_, R>>,
-        bytes: impl Fn(&mut tar::Entry<'_, R>) -> Result<Bytes, SourceError>,
-    ) -> Result<(), SourceError> {
-        for member in members.map_err(|source| tar.corrupt(source))? {
-            let mut member = member.map_err(|source| tar.corrupt(source))?;
-            let path = PathBuf::from(&*String::from_utf8_lossy(&member.path_bytes()));
-            let name = Name::parse(file_name(&path)).filter(|name| name.kind != Kind::Tar);
-            let (label, kind) = (format!("{} in {}", path.display(), tar.label).into(), member.header().entry_type());
-            match name {
-                // Its holes are not in the file, so it has to be read through.
-                Some(name) if kind.is_gnu_sparse() => {
-                    let (spooled, error) = self.spool.keep(member.take(1 << 30))?;
-                    error.map_or(Ok(()), |source| Err(tar.corrupt(source)))?;
-                    self.add(File { name, label, home: Home::Here(Bytes::Spooled(spooled)) })?;
-                }
-                Some(name) if kind.is_file() => {
-                    self.add(File { name, label, home: Home::Here(bytes(&mut member)?) })?
-                }
-                _ => {}
+    fn add_members(&mut self, tar: &File) -> Result<(), SourceError> {
+        let (input, on_disk) = match tar.content()? {
+            Content::Plain(Bytes::Disk { path, .. }) => {
+                (Input::File(fs::File::open(&path).map_err(unreadable(&path))?), Some(path))
             }
-        }
-        Ok(())
+            content => (Input::Stream(content.into_reader()), None),
+        };
+        let failed = |source| tar.corrupt(source);
+        scan(input, failed, |Member { path, size, offset, content }| {
+            let Some(name) = Name::parse(file_name(&path)).filter(|name| name.kind != Kind::Tar) else {
+                return Ok(ControlFlow::Continue(()));
+            };
+            let label: Arc<str> = format!("{} in {}", path.display(), tar.label).into();
+            let bytes = match (&on_disk, offset) {
+                _ if size > MAX_MEMBER_SIZE => return Err(SourceError::TooLarge { file: label.to_string() }),
+                (Some(path), Some(start)) => Bytes::Disk { path: Arc::clone(path), start, len: size },
+                // There is no going back in a stream, nor to the holes of a sparse file, so they are kept as they pass.
+                _ => match self.spool.keep(content)? {
+                    (spooled, None) => Bytes::Spooled(spooled),
+                    (_, Some(source)) => return Err(failed(source)),
+                },
+            };
+            self.add(File { name, label, home: Home::Here(bytes) }).map(ControlFlow::Continue)
+        })
     }
 
     /// What the first readable segment says of the cluster, and that file.
@@ -181,7 +165,10 @@ impl Listing {
     /// From the timeline's own file, or else from that of a descendant. `None` if no file tells.
     pub fn history(&self, timeline: Timeline) -> Result<Option<History>, SourceError> {
         for (&own, files) in self.histories.range(timeline..) {
-            let read = |file: &File| History::parse(own, &file.head(MAX_HISTORY_SIZE)?, &file.label);
+            let read = |file: &File| match file.head(MAX_HISTORY_SIZE as u64 + 1)? {
+                text if text.len() > MAX_HISTORY_SIZE => Err(SourceError::TooLarge { file: file.label.to_string() }),
+                text => History::parse(own, &text, &file.label),
+            };
             match files.iter().map(read).reduce(Result::or) {
                 Some(Ok(history)) if history.has(timeline) => return Ok(Some(history.up_to(timeline))),
                 Some(Err(error)) if own == timeline => return Err(error),

@@ -24,6 +24,7 @@ mod s3;
 mod segment;
 mod server;
 mod spool;
+mod tar;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

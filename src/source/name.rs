@@ -98,4 +98,18 @@ mod tests {
             assert_eq!(name, Some(Name { kind, is_partial: true, packing: Some("gz") }), "{ending}");
         }
     }
+
+    #[test]
+    fn a_damaged_name_is_read_or_passed_over() {
+        let samples =
+            ["000000010000000A000000FE.gz.partial", "FFFFFFFFFFFFFFFFFFFFFFFF", "00000002.history.br", "a.tgz"];
+        let geometry = Geometry { major: crate::base::Major(18), system_id: 1, segment_size: 1 << 30 };
+        crate::base::fuzz::fuzz(&samples, 5000, |_, bytes| {
+            let name = Name::parse(&String::from_utf8_lossy(bytes));
+            if let Some(Name { kind: Kind::Segment(id), .. }) = name {
+                assert!(id.start(geometry).is_none_or(|start| geometry.segment_start(start) == start));
+            }
+            name.is_some()
+        });
+    }
 }

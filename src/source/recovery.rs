@@ -63,24 +63,27 @@ impl RecoveryStart {
         }
         if let Some(label) = directory.read("backup_label")? {
             let label = String::from_utf8_lossy(&label);
-            let line = |key: &str| label.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
-            if line("INCREMENTAL FROM LSN").is_some() {
+            if label_line(&label, "INCREMENTAL FROM LSN").is_some() {
                 return Err(SourceError::IncrementalBackup { path: path() });
             }
-            (start.redo, start.timeline) = line("START WAL LOCATION")
-                .and_then(|location| {
-                    let (lsn, file) = location.split_once(" (file ")?;
-                    Some((lsn.parse().ok()?, Timeline(u32::from_str_radix(file.get(..8)?, 16).ok()?)))
-                })
-                .ok_or_else(|| damaged("backup_label", Malformed("it has no START WAL LOCATION")))?;
-            start.state = match (line("BACKUP FROM"), line("BACKUP METHOD")) {
-                (Some("standby"), _) => State::StandbyBackup,
-                (_, Some("streamed")) => State::Backup,
-                // An exclusive backup's label is in the running server's own directory too.
-                _ => State::Open,
-            };
+            start.apply_label(&label).map_err(|what| damaged("backup_label", what))?;
         }
         Ok(start)
+    }
+
+    fn apply_label(&mut self, label: &str) -> Result<(), Malformed> {
+        let start = label_line(label, "START WAL LOCATION").and_then(|location| {
+            let (lsn, file) = location.split_once(" (file ")?;
+            Some((lsn.parse().ok()?, Timeline(u32::from_str_radix(file.get(..8)?, 16).ok()?)))
+        });
+        (self.redo, self.timeline) = start.ok_or(Malformed("it has no START WAL LOCATION"))?;
+        self.state = match (label_line(label, "BACKUP FROM"), label_line(label, "BACKUP METHOD")) {
+            (Some("standby"), _) => State::StandbyBackup,
+            (_, Some("streamed")) => State::Backup,
+            // An exclusive backup's label is in the running server's own directory too.
+            _ => State::Open,
+        };
+        Ok(())
     }
 
     /// `ControlFileData` (`catalog/pg_control.h`).
@@ -103,4 +106,18 @@ impl RecoveryStart {
             state: if at(16)?.u32()? == DB_SHUTDOWNED { State::ShutDown } else { State::Open },
         })
     }
+}
+
+fn label_line<'a>(label: &'a str, key: &str) -> Option<&'a str> {
+    label.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "))
+}
+
+#[test]
+fn a_damaged_control_file_or_label_is_read_or_refused() {
+    let sealed = |fields: &[u8]| [fields, &crc32c::crc32c(fields).to_le_bytes()].concat();
+    let control = |fields: &[u8]| RecoveryStart::parse(&sealed(fields), Major(18));
+    crate::base::fuzz::fuzz(&[[0; 292]], 2000, |_, bytes| control(bytes).is_ok());
+    let mut start = control(&[0; 292]).unwrap();
+    let label = "START WAL LOCATION: 0/2000028 (file 000000010000000000000002)\nBACKUP METHOD: streamed\n";
+    crate::base::fuzz::fuzz(&[label], 3000, |_, bytes| start.apply_label(&String::from_utf8_lossy(bytes)).is_ok());
 }

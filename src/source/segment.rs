@@ -174,7 +174,11 @@ impl Segment {
         let (bytes, failure) = match file.content().map_err(|error| failed(error, self.start))? {
             Content::Plain(bytes) => (bytes, None),
             Content::Packed(packed) => {
-                let (spooled, error) = spool.keep(packed.take(*limit))?;
+                let wanted = if *limit < geometry.segment_size { *limit } else { geometry.segment_size + 1 };
+                let (spooled, error) = spool.keep(packed.take(wanted))?;
+                if spooled.len() > geometry.segment_size {
+                    return Err(SourceError::TooLarge { file: file.label.to_string() }.into());
+                }
                 let pages = whole_pages(spooled.len());
                 // A partial file stops in the middle of its stream.
                 let error = error.filter(|_| !file.name.is_partial);

@@ -59,6 +59,7 @@ impl ProducerContext for Reports {
 fn refusal(topic: &str, error: &KafkaError) -> String {
     let advice = match error.rdkafka_error_code() {
         Some(RDKafkaErrorCode::MessageSizeTooLarge) => "; raise message.max.bytes in the sink's URL and on the broker",
+        Some(RDKafkaErrorCode::QueueFull) => "; raise queue.buffering.max.kbytes in the sink's URL above its size",
         Some(RDKafkaErrorCode::InvalidRecord) => "; a compacted topic takes no truncate, and no row without a key",
         _ => "",
     };
@@ -178,14 +179,16 @@ impl Kafka {
         let mut message = BaseRecord::to(record.topic).partition(partition);
         (message.key, message.payload) = (record.key, record.value);
         let mut unsent = Some(message.headers(headers.fold(OwnedHeaders::new_with_capacity(2), OwnedHeaders::insert)));
-        let mut attempt = || match self.producer.send(unsent.take()?) {
-            Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), message)) => {
+        let mut attempt = |was_empty: bool| match self.producer.send(unsent.take()?) {
+            Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), message)) if !was_empty => {
                 unsent = Some(message);
                 None
             }
             sent => Some(sent.map_err(|(error, _)| io::Error::other(refusal(record.topic, &error)))),
         };
-        attempt().unwrap_or_else(|| self.wait("made room in the queue", || Ok(attempt()))?)
+        // No wait helps a message that is larger than the whole queue.
+        let is_empty = || self.producer.in_flight_count() == 0;
+        attempt(false).unwrap_or_else(|| self.wait("made room in the queue", || Ok(attempt(is_empty())))?)
     }
 }
 

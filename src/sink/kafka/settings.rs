@@ -12,14 +12,17 @@ use rdkafka::error::KafkaError;
 const DEFAULTS: [(&str, &str); 3] =
     [("client.id", "walrow"), ("queue.buffering.max.kbytes", "32768"), ("linger.ms", "1")];
 
-/// With these, a partition always holds an unbroken beginning of what was sent to it.
-const FIXED: [(&str, &str); 6] = [
+/// With these, a partition always holds an unbroken beginning of what was sent to it. A message must never run
+/// out of time or of retries: librdkafka would give it up, and send the later ones.
+const FIXED: [(&str, &str); 8] = [
     ("enable.idempotence", "true"),
     ("enable.gapless.guarantee", "true"),
     ("acks", "all"),
     ("request.required.acks", "all"),
     ("message.timeout.ms", "0"),
     ("delivery.timeout.ms", "0"),
+    ("retries", "2147483647"),
+    ("message.send.max.retries", "2147483647"),
 ];
 
 /// The settings of a producer for what follows `kafka://`, or what is wrong with that.
@@ -83,4 +86,14 @@ pub(super) fn for_reading(producer: &ClientConfig) -> ClientConfig {
     config.set("enable.auto.commit", "false").set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
     config.set("isolation.level", "read_uncommitted").set("auto.offset.reset", "earliest");
     config
+}
+
+#[test]
+fn a_damaged_url_is_refused_or_keeps_the_guarantees() {
+    let samples = ["one:9092,[::1]:9093/?linger.ms=5&acks=all&retries=2147483647", "one:1?sasl.password=a%26b"];
+    crate::base::fuzz::fuzz(&samples, 1000, |_, bytes| {
+        let Ok(config) = parse(&String::from_utf8_lossy(bytes)) else { return false };
+        assert!(FIXED.iter().all(|&(name, value)| config.get(name) == Some(value)));
+        true
+    });
 }

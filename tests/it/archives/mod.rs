@@ -276,6 +276,47 @@ fn a_tar_file_is_read_in_place_or_compressed() {
 }
 
 #[test]
+fn a_tar_file_that_is_cut_short_is_an_error_and_not_the_end() {
+    let (folder, tar) = (LOG.plain().0, scratch("tars").join("wal.tar"));
+    let names = LOG.segments.iter().map(|(name, _)| name);
+    let whole = command("tar").args(["--format=gnu", "-cf", "-", "-C"]).arg(folder).args(names).bytes();
+    let three_members = 3 * (512 + SEGMENT_SIZE as usize);
+    for len in [three_members, three_members + 20_000] {
+        LOG.decode(&[write(&tar, &whole[..len])]).fails(1, &["wal.tar", "cut short"]);
+    }
+    LOG.decode(&[write(&tar, &packed("gzip", &whole[..three_members]))]).fails(1, &["wal.tar", "cut short"]);
+}
+
+#[test]
+fn a_file_that_unpacks_to_far_more_than_it_should_is_refused() {
+    let (folder, files) = LOG.plain();
+    // Streams that are joined are read as one, so this is 10 GB.
+    let filler = packed("gzip", &vec![b'#'; 10 << 20]).repeat(1000);
+    write(&files[2], &[packed("gzip", &LOG.segments[2].1), filler.clone()].concat());
+    LOG.decode(&[&folder]).fails(1, &[name(&files[2]), "holds too much"]);
+    write(&folder.join("00000002.history.gz"), &filler);
+    LOG.decode(&[&folder]).fails(1, &["00000002.history.gz", "holds too much"]);
+
+    let mut header = tar::Header::new_gnu();
+    header.set_path(&LOG.segments[0].0).unwrap();
+    header.set_size(10 << 30);
+    header.set_cksum();
+    let tar = write(&scratch("tars").join("wal.tgz"), &[packed("gzip", header.as_bytes()), filler].concat());
+    LOG.decode(&[tar]).fails(1, &["wal.tgz", "holds too much"]);
+}
+
+#[test]
+fn a_data_directory_stands_for_its_pg_wal_whatever_its_path() {
+    let data = scratch("archive").join("my data é");
+    write(&data.join("PG_VERSION"), b"18\n");
+    LOG.decode(&[&data]).fails(1, &["my data é: no WAL is there", "pg_wal"]);
+    symlink(LOG.plain().0, data.join("pg_wal")).unwrap();
+    // What lies elsewhere in it is not its log.
+    write(&data.join("base/00000002.history"), b"not a history");
+    LOG.assert_in(&[data]);
+}
+
+#[test]
 fn an_unusable_temporary_folder_is_named_and_plain_files_need_none() {
     let (folder, files) = LOG.plain();
     LOG.assert_output(LOG.decode(&[&folder]).args(["--temp-dir", "/nonexistent"]));

@@ -100,6 +100,28 @@ fn settings_come_from_variables_and_from_files_in_the_home_folder() {
 }
 
 #[test]
+fn odd_password_and_service_files_work_where_psql_takes_them() {
+    let (pg, home) = (with_passwords(*majors().last().unwrap()), scratch("home"));
+    // A line that is cut short, a host with bare colons, and a comment in Latin-1.
+    write(home.join(".pgpass"), 0o600, "*:*:*:scram\n::1:*:*:scram:s3\\:cret\n");
+    let service = format!("[app]\nhost=::1\nhostaddr=127.0.0.1\nport={}\nuser=scram\ndbname=postgres\n", pg.port);
+    fs::write(home.join("pg_service.conf"), [b"# caf\xE9\n", service.as_bytes()].concat()).unwrap();
+    let missing = home.join("missing");
+    for (conninfo, variable, works) in [
+        ("service=app", ("PGAPPNAME", "any"), true),
+        ("service=app", ("PGSERVICEFILE", missing.to_str().unwrap()), false),
+        ("service=app requiressl=1", ("PGSSLMODE", "disable"), false),
+    ] {
+        let mut psql = pg.command("psql");
+        psql.args(["-Xw", "-c", "SELECT", "-d", conninfo]);
+        for mut client in [psql, connect(conninfo)] {
+            let output = client.envs([("HOME", &home), ("PGSYSCONFDIR", &home)]).envs([variable]).output().unwrap();
+            assert_eq!(output.status.success(), works, "{client:?}: {}", output.stderr.escape_ascii());
+        }
+    }
+}
+
+#[test]
 fn a_method_that_the_user_rules_out_is_refused() {
     let pg = with_passwords(majors()[0]);
     let with = |rest: &str| connect(&tcp(&pg, &format!("password=s3:cret {rest}")));

@@ -122,7 +122,7 @@ fn certificates_made_as_postgresqls_manual_says_are_verified() {
         certificates.agree(&pg, root, true);
         certificates.agree(&pg, &format!("{root} host=wrong.test"), false);
         certificates.agree(&pg, "sslmode=verify-full sslrootcert=other.crt", false);
-        certificates.connect(&pg, &format!("{root} ssl_max_protocol_version=TLSv1.2")).bytes();
+        certificates.connect(&pg, &format!("{root} ssl_max_protocol_version=tlsv1.2")).bytes();
         assert!(last_login(&pg).contains("TLSv1.2"));
     }
 }

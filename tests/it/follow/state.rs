@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::{Follow, ask_judge, own_database, status_of};
+use crate::support::process::command;
 use crate::support::{Cluster, Run, scratch, walrow};
 
 #[test]
@@ -53,6 +54,20 @@ fn files_that_do_not_go_with_the_state_are_left_alone() {
     fs::rename(follow.state(), &aside).unwrap();
     follow.command().fails(1, &["another state folder"]);
     assert_eq!(follow.output(), whole);
+}
+
+#[test]
+fn paths_may_have_spaces_and_each_new_folder_is_private() {
+    let (database, root) = (own_database(""), scratch("follow"));
+    database.query("INSERT INTO parcel (note) VALUES ('one')");
+    let mut follow = walrow();
+    follow
+        .args(["follow", "--snapshot", "-d", &database.conninfo(), "--to", "0/1", "--state"])
+        .arg(root.join("a b/my state"));
+    follow.arg(format!("--sink=file://{}/a b/my%20rows", root.display())).bytes();
+    let file = fs::read_dir(root.join("a b/my rows")).unwrap().next().unwrap().unwrap().path();
+    assert!(fs::read_to_string(file).unwrap().contains(r#""one""#) && root.join("a b/my state/state").exists());
+    assert_eq!(command("find").arg(root.join("a b")).args(["-perm", "/077"]).text(), "");
 }
 
 #[test]

@@ -190,10 +190,24 @@ fn a_snapshot_that_is_redone_sends_a_truncate_and_every_row() {
 }
 
 #[test]
+fn a_message_that_is_larger_than_the_queue_stops_the_run_until_that_is_raised() {
+    let (database, brokers, url) = start();
+    database.query("ALTER TABLE t ADD note text");
+    let state = scratch("state");
+    catch_up(&database, follow(&database, &state).arg(&url));
+    database.query("INSERT INTO t VALUES (1, 1, repeat('x', 5000))");
+    let mut small = follow(&database, &state);
+    small.arg(format!("{url}?queue.buffering.max.kbytes=1")).fails(1, &[TOPIC, "raise queue.buffering.max.kbytes"]);
+    catch_up(&database, follow(&database, &state).arg(&url));
+    assert_eq!(messages(&config(&brokers), TOPIC).len(), 1);
+}
+
+#[test]
 fn wrong_settings_are_refused_without_repeating_a_password() {
     let (database, _brokers, url) = start();
     for (sink, format, words) in [
         (format!("{url}?sasl.password=hunter2&acks=1"), "json", "acks cannot be changed"),
+        (format!("{url}?retries=2"), "json", "retries cannot be changed"),
         (format!("{url}?sasl.pasword=hunter2"), "json", "no setting \"sasl.pasword\""),
         (format!("{url}?security.protocol=hunter2"), "json", "security.protocol"),
         (url.replace("//", "//me:hunter2@"), "json", "write kafka://HOST:PORT"),

@@ -135,6 +135,11 @@ fn size_time_and_connections_are_limited() {
     let gss = answer(&b"\0\0\0\x08\x04\xD2\x16\x30".repeat(2), true);
     assert!(gss.starts_with("NE") && gss.contains("unsupported frontend protocol"), "{gss}");
 
+    let serve = Serve::new(&source, "--max-connections 1 --login-timeout 600");
+    let [_first, _second, mut third] = [(); 3].map(|()| TcpStream::connect(("127.0.0.1", serve.port)).unwrap());
+    third.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    assert_eq!(third.read(&mut [0]).unwrap(), 0);
+
     let serve = Serve::new(&source, "--max-connections 1 --max-message 1MB");
     let large = format!("SELECT '{}'", "x".repeat(2 << 20));
     feed(&mut serve.psql(&source, "", &[]), large).exits(2);

@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use super::{LEDGER, Running, Serve, await_writes, client, receive, writers};
 use crate::support::cluster::wait_for;
 use crate::support::database::Database;
@@ -161,6 +163,43 @@ fn a_slot_starts_in_the_past_moves_both_ways_and_goes() {
     serve.slot("drop s").bytes();
     serve.slot("drop s").fails(1, &["does not exist"]);
     assert_eq!(std::fs::read_dir(serve.folder.join("slots")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_slot_is_private_and_damage_to_it_is_named_and_loses_nothing() {
+    let source = Cluster::builder(*majors().last().unwrap()).start().database();
+    source.query("CREATE TABLE marks ()");
+    let mut serve = Serve::new(&source, "");
+    serve.slot("create s --plugin test_decoding").bytes();
+    assert_eq!(command("find").arg(serve.folder.join("slots")).args(["-perm", "/077"]).text(), "");
+    let (end, file) = (end_of(&source), serve.folder.join("slots/s/slot"));
+    let sound = std::fs::read(&file).unwrap();
+    std::fs::write(&file, &sound[..sound.len() / 2]).unwrap();
+    serve.kill_and_restart();
+
+    let words = [file.to_str().unwrap(), "checksum is wrong", "walrow slot drop"];
+    let mut stream = receive(serve.major, &serve.conninfo(&source), "s", end);
+    stream.fails(1, &words);
+    serve.slot("list").fails(1, &words);
+    // A client that did not see its slot would make another.
+    serve.psql(&source, "", &["SELECT * FROM pg_replication_slots"]).fails(2, &words);
+    serve.psql(&source, REPLICATION, &["CREATE_REPLICATION_SLOT s LOGICAL test_decoding"]).fails(1, &words);
+    std::fs::write(&file, sound).unwrap();
+    assert!(stream.text().contains("table public.marks: INSERT"));
+}
+
+#[test]
+fn a_client_that_stops_reading_is_dropped_after_wal_sender_timeout() {
+    let source = Cluster::newest().database();
+    let serve = Serve::new(&source, "");
+    serve.slot("create s --plugin test_decoding").bytes();
+    let mut receive = source.cluster.command("pg_recvlogical");
+    receive.args(["-d", &serve.conninfo(&source), "-S", "s", "--start", "--no-loop", "-f", "-"]);
+    let client = Running(receive.env("PGOPTIONS", "-c wal_sender_timeout=2s").stdout(Stdio::null()).spawn().unwrap());
+    wait_for("the stream", || serve.log().contains("streams from"));
+    kill_process(Pid::from_child(&client.0), Signal::STOP).unwrap();
+    wait_for("the timeout", || serve.log().contains("has not replied"));
+    serve.await_active("s", false);
 }
 
 #[test]
