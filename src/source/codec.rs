@@ -60,7 +60,7 @@ impl Codec {
         Ok(match self {
             Self::Plain => Box::new(packed),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
-            Self::Lz4 => Box::new(Lz4Frames(Some(FrameDecoder::new(packed)))),
+            Self::Lz4 => Box::new(Lz4Frames(Some(lz4_frame(packed)?))),
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
             Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(packed, true, DICTIONARY_LIMIT)),
@@ -78,34 +78,77 @@ fn is_openpgp(head: &[u8]) -> bool {
 }
 
 /// A decoder serves for one frame only: it reports an end there, and keeps buffers of that frame's block size.
-struct Lz4Frames<R: BufRead>(Option<FrameDecoder<R>>);
+struct Lz4Frames<R: BufRead>(Option<FrameDecoder<Lz4Input<R>>>);
+
+/// The decoder takes the end of its input between two blocks for the end of the frame, as only the legacy format may.
+struct Lz4Input<R> {
+    packed: R,
+    may_end: bool,
+}
+
+fn lz4_frame<R: BufRead>(mut packed: R) -> io::Result<FrameDecoder<Lz4Input<R>>> {
+    let may_end = packed.fill_buf()?.starts_with(&[0x02]);
+    Ok(FrameDecoder::new(Lz4Input { packed, may_end }))
+}
+
+impl<R: Read> Read for Lz4Input<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.packed.read(buffer)? {
+            0 if !buffer.is_empty() && !self.may_end => Err(io::Error::other("the lz4 frame lacks its end")),
+            len => Ok(len),
+        }
+    }
+}
 
 impl<R: BufRead> Read for Lz4Frames<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while let Some(frame) = &mut self.0 {
             let len = frame.read(buffer)?;
-            if len > 0 || buffer.is_empty() || frame.get_mut().fill_buf()?.is_empty() {
+            if len > 0 || buffer.is_empty() {
                 return Ok(len);
             }
-            self.0 = self.0.take().map(|frame| FrameDecoder::new(frame.into_inner()));
+            if let Some(Lz4Input { mut packed, .. }) = self.0.take().map(FrameDecoder::into_inner)
+                && !packed.fill_buf()?.is_empty()
+            {
+                self.0 = Some(lz4_frame(packed)?);
+            }
         }
         Ok(0)
     }
 }
 
-#[test]
-fn a_damaged_stream_is_unpacked_or_refused() {
-    let endings = ["gz", "lz4", "zst", "bz2", "xz", "lzma", "br"];
-    let fixture = |ending| format!("{}/tests/fixtures/packed/history.{ending}", env!("CARGO_MANIFEST_DIR"));
-    crate::base::fuzz::fuzz(&endings.map(|ending| std::fs::read(fixture(ending)).unwrap()), 1500, |index, bytes| {
-        let mut text = Vec::new();
-        // A window is as large as its stream says, up to the decoder's own limit.
-        allocation_counter::opt_out(|| {
-            _ = Codec::detect(bytes, None, "file");
-            if let Ok(codec) = Codec::detect(bytes, Some(endings[index]), "file") {
-                _ = codec.unpack(bytes).and_then(|unpacked| unpacked.take(64 << 10).read_to_end(&mut text));
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ENDINGS: [&str; 7] = ["gz", "lz4", "zst", "bz2", "xz", "lzma", "br"];
+
+    fn sample(ending: &str) -> Vec<u8> {
+        std::fs::read(format!("{}/tests/fixtures/packed/history.{ending}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    }
+
+    fn unpacked(bytes: &[u8], ending: Option<&str>) -> Option<Vec<u8>> {
+        let (mut text, codec) = (Vec::new(), Codec::detect(bytes, ending, "file").ok()?);
+        codec.unpack(bytes).and_then(|unpacked| unpacked.take(64 << 10).read_to_end(&mut text)).ok().map(|_| text)
+    }
+
+    #[test]
+    fn a_stream_that_is_cut_short_does_not_pass_for_a_shorter_one() {
+        for ending in ENDINGS {
+            let packed = sample(ending);
+            for len in 1..packed.len() {
+                assert_eq!(unpacked(&packed[..len], Some(ending)), None, "{ending}, {len} bytes");
             }
+        }
+    }
+
+    #[test]
+    fn a_damaged_stream_is_unpacked_or_refused() {
+        crate::base::fuzz::fuzz(&ENDINGS.map(sample), 1500, |index, bytes| {
+            let mut text = None;
+            // A window is as large as its stream says, up to the decoder's own limit.
+            allocation_counter::opt_out(|| text = unpacked(bytes, Some(ENDINGS[index])).or(unpacked(bytes, None)));
+            text.is_some_and(|text| text.starts_with(b"1\t0/9000000"))
         });
-        text.starts_with(b"1\t0/9000000")
-    });
+    }
 }

@@ -10,6 +10,7 @@
 mod bookmark;
 mod first;
 mod outlet;
+mod pause;
 mod restarts;
 mod run;
 mod supply;
@@ -23,7 +24,7 @@ use std::time::Duration;
 pub(crate) use bookmark::Bookmark;
 pub(crate) use first::Start;
 use outlet::{Outlet, Shared};
-pub(crate) use run::Pause;
+pub(crate) use pause::Pause;
 use run::{End, Run};
 
 use super::batch::Pipeline;
