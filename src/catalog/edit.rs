@@ -70,10 +70,13 @@ impl Edit {
     pub fn note_touched(&self, touched: &mut Vec<Touched>) {
         let (oid, is_of_table) = match *self {
             Self::Row { key: Key { group: Group(_, oid), .. }, ref row, is_of_table, is_moved } => {
-                touched.extend(is_moved.then(|| match row {
-                    Some(Row::Class(class)) => Touched::File { table: oid, file: class.relfilenode },
-                    _ => Touched::Schema(oid),
-                }));
+                match row {
+                    Some(Row::Class(class)) if is_moved => {
+                        touched.push(Touched::File { table: oid, file: class.relfilenode })
+                    }
+                    _ if is_moved => touched.push(Touched::Schema(oid)),
+                    _ => {}
+                }
                 (oid, is_of_table)
             }
             Self::Unneeded(oid) => (oid, true),

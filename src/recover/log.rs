@@ -218,7 +218,7 @@ impl List<'_> {
             Some(from) => write!(out, "Recoverable: LSN {from} to {to}")?,
             None => write!(out, "Read: LSN {} to {to}", report.from)?,
         }
-        match report.commit_times.map(|times| times.map(|time| local_time(time))) {
+        match report.commit_times.map(|times| times.map(local_time)) {
             Some([first, last]) => writeln!(out, ", with commits from {first} to {last}")?,
             None => writeln!(out, ", with no commits")?,
         }
