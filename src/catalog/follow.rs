@@ -16,7 +16,7 @@ pub(crate) struct SharedStore(Arc<Shared>);
 
 struct Shared {
     store: RwLock<Store>,
-    /// The store's [`Store::edits`], to be read without the lock by the one thread that edits.
+    /// How often the store has been locked for writing. The one thread that does so reads this without the lock.
     edits: AtomicU64,
 }
 
@@ -31,11 +31,15 @@ impl SharedStore {
     }
 
     fn write(&self) -> RwLockWriteGuard<'_, Store> {
-        let mut store = self.0.store.write().unwrap_or_else(PoisonError::into_inner);
-        store.edits += 1;
-        self.0.edits.store(store.edits, Relaxed);
-        store
-    }
+        let store = self.0.store.write().unwrap_or_else(PoisonError::into_inner);
+self.0.edits.store(self.0.edits.load(Relaxed) + 1, Relaxed);
+store
+}
+
+/// The stretch around `lsn` in which the view of `xid` stays the same.
+pub fn moment(&self, xid: Xid, lsn: Lsn) -> Moment {
+self.read().moment(xid, lsn, self.0.edits.load(Relaxed))
+}
 
     /// Another transaction's moment for `xid`: still good if nothing was open when it was made, nor written since.
     #[inline]

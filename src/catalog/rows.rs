@@ -138,9 +138,8 @@ catalogs! {
         attcollation: Oid, attmissingval: Var,
     }
     Type = "pg_type" 1247, (oid;) {
-        oid: Oid, typname: Name, typnamespace: Oid, typlen: i16, typbyval: bool, typtype: u8, typdelim: u8, typrelid: Oid,
-        typelem: Oid, typoutput: Oid, typsend: Oid, typmodout: Oid, typalign: u8, typstorage: u8, typbasetype: Oid,
-        typtypmod: i32,
+        oid: Oid, typname: Name, typnamespace: Oid, typlen: i16, typtype: u8, typdelim: u8, typrelid: Oid,
+        typelem: Oid, typoutput: Oid, typsend: Oid, typmodout: Oid, typalign: u8, typbasetype: Oid, typtypmod: i32,
     }
     Namespace = "pg_namespace" 2615, (oid;) { oid: Oid, nspname: Name }
     Index = "pg_index" 2610, (indrelid; indexrelid) {

@@ -77,7 +77,7 @@ pub(crate) struct Moment {
     pub(super) id: (Lsn, Lsn),
     /// The last LSN that is within it.
     pub(super) until: Lsn,
-    /// The store's [`Store::edits`], if no transaction had writes of its own.
+    /// How often the store had been edited, if no transaction had writes of its own.
     pub(super) settled_at: Option<u64>,
 }
 
@@ -110,8 +110,7 @@ pub(crate) struct Store {
     dirty: VecDeque<(Lsn, Group)>,
     /// How many commits have changed it.
     pub(super) generation: u64,
-    /// How often it has been locked for writing.
-    pub(super) edits: u64,
+    
 }
 
 impl Store {
@@ -292,7 +291,7 @@ impl Store {
         }
     }
 
-    pub fn moment(&self, xid: Xid, lsn: Lsn) -> Moment {
+    pub(super) fn moment(&self, xid: Xid, lsn: Lsn, edits: u64) -> Moment {
         fn around<T>(points: &[T], lsn: Lsn, of: impl Fn(&T) -> Lsn) -> (Lsn, Lsn) {
             let at = if points.last().is_none_or(|last| of(last) < lsn) {
                 points.len()
@@ -308,7 +307,7 @@ impl Store {
             lsn,
             id: (commits.0, own.0),
             until: commits.1.min(own.1),
-            settled_at: self.open.is_empty().then_some(self.edits),
+            settled_at: self.open.is_empty().then_some(edits),
         }
     }
 }

@@ -124,14 +124,8 @@ impl Tracker {
         let page = pages.get(file, tid.block);
         let at = |offset| page.and_then(|page| page.current(offset));
         if contents == Some(Contents::Chunks) {
-            let old = if let Operation::Update(update) = operation { pages.tuple(file, update.old_tid) } else { None };
-            let others = if let Operation::MultiInsert(insert) = operation { Some(insert.tuples()) } else { None };
-            let others = others.into_iter().flatten().flatten().map(|(offset, _)| at(offset));
-            return [old, at(tid.offset)]
-                .into_iter()
-                .chain(others)
-                .flatten()
-                .try_for_each(|chunk| chunks.insert(chunk));
+            // A chunk is only ever inserted or deleted, and one at a time.
+            return at(tid.offset).map_or(Ok(()), |chunk| chunks.insert(chunk));
         }
         let mut find = |tuple| find(contents, file, tuple, layouts, files, chunks);
         match operation {

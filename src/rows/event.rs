@@ -99,7 +99,7 @@ pub enum Event<'a> {
     StreamPrepare,
 }
 
-/// What was done to a row.
+/// What was done to a row. These three are all that there will be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Action {
     /// By INSERT, COPY or the like.

@@ -17,6 +17,8 @@ pub struct Row<'a> {
 }
 
 /// What is known of one column of one row.
+///
+/// These four are all that there will be: a case that a caller could overlook would make its rows wrong.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
     /// SQL's NULL.

@@ -45,7 +45,7 @@ impl RecoveryStart {
             return Err(SourceError::NoDataDir { path: path() });
         };
         let version = String::from_utf8_lossy(&version).trim().chars().take(16).collect::<String>();
-        let Ok(major @ 12..=18) = version.parse() else {
+        let Some(major) = version.parse().ok().map(Major).filter(|major| major.is_supported()) else {
             return Err(SourceError::UnsupportedDataDir {
                 path: path(),
                 what: format!("it is of PostgreSQL {version}"),
@@ -53,8 +53,8 @@ impl RecoveryStart {
         };
         let damaged = |file: &str, Malformed(what)| SourceError::DamagedDataDir { path: path().join(file), what };
         // A running server may have been in the middle of writing it.
-        let mut start = match Self::parse(&control, Major(major)) {
-            Err(_) => Self::parse(&directory.read("global/pg_control")?.unwrap_or_default(), Major(major)),
+        let mut start = match Self::parse(&control, major) {
+            Err(_) => Self::parse(&directory.read("global/pg_control")?.unwrap_or_default(), major),
             parsed => parsed,
         }
         .map_err(|what| damaged("global/pg_control", what))?;

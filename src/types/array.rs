@@ -125,7 +125,7 @@ impl Array {
         let (row, mut subscripts, mut braces) = (u32::from_le_bytes(row) as usize, [0; MAXDIM], outer.len());
         let mut first = 0;
         while first < elements.count {
-            digits::prefix([b'{'; 8], braces + 1, out);
+            out.prefix(&[b'{'; 8], braces + 1);
             self.row(&mut elements, first..first + row, cx, out)?;
             (first, braces) = (first + row, 0);
             for (subscript, &length) in subscripts.iter_mut().zip(outer.iter().rev()) {
@@ -136,7 +136,7 @@ impl Array {
                 (*subscript, braces) = (0, braces + 1);
             }
             out.pop();
-            digits::prefix([b'}'; 8], braces + 1, out);
+            out.prefix(&[b'}'; 8], braces + 1);
             out.push(element.delimiter);
         }
         out.pop();

@@ -104,7 +104,7 @@ pub(super) fn offset(east: i32, out: &mut impl Out) {
     digits::padded((seconds / 3600).into(), out);
     if !seconds.is_multiple_of(3600) {
         let ([m1, m2], [s1, s2]) = (digits::two(seconds / 60 % 60), digits::two(seconds % 60));
-        digits::prefix([b':', m1, m2, b':', s1, s2], if seconds.is_multiple_of(60) { 3 } else { 6 }, out);
+        out.prefix(&[b':', m1, m2, b':', s1, s2], if seconds.is_multiple_of(60) { 3 } else { 6 });
     }
 }
 

@@ -56,20 +56,16 @@ pub(super) fn four(n: u32) -> [u8; 4] {
 pub(super) fn small(n: u32, out: &mut impl Out) {
     let digits = u32::from_le_bytes(four(n));
     let zeros = (digits ^ ZEROS as u32 | 1 << 24).trailing_zeros() / 8;
-    prefix((digits >> (8 * zeros)).to_le_bytes(), 4 - zeros as usize, out);
+    out.prefix(&(digits >> (8 * zeros)).to_le_bytes(), 4 - zeros as usize);
 }
 
-/// Appends the first `len` of `bytes`.
-#[inline(always)]
-pub(super) fn prefix<const N: usize>(bytes: [u8; N], len: usize, out: &mut impl Out) {
-    out.prefix(&bytes, len);
-}
+
 
 #[inline(always)]
 fn short(n: u32, out: &mut impl Out) {
     let digits = spread(n);
     let zeros = (digits | 1 << 56).trailing_zeros() / 8;
-    prefix(((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 8 - zeros as usize, out);
+    out.prefix(&((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 8 - zeros as usize);
 }
 
 #[inline(always)]
@@ -127,6 +123,6 @@ pub(super) fn micros(micros: u32, out: &mut impl Out) {
     if micros != 0 {
         let digits = spread(micros) >> 8;
         let len = 8 - digits.leading_zeros() as usize / 8;
-        prefix(((digits | ZEROS) & !0xFF | u64::from(b'.')).to_le_bytes(), len, out);
+        out.prefix(&((digits | ZEROS) & !0xFF | u64::from(b'.')).to_le_bytes(), len);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::settings::IntervalStyle;
 use super::{Context, Printed, datetime, digits};
-use crate::base::Cursor;
+use crate::base::{Cursor, Out};
 
 struct Interval {
     years: i64,
@@ -76,7 +76,7 @@ impl Interval {
         let mut previous = 0;
         let mut separate = |field: i64, out: &mut Vec<u8>| {
             if previous != 0 {
-                digits::prefix(*b" +", 1 + usize::from(previous < 0 && field > 0), out);
+                out.prefix(b" +", 1 + usize::from(previous < 0 && field > 0));
             }
             previous = field;
         };

@@ -5,7 +5,7 @@ use crate::base::{Cursor, Lsn, Out, Pen};
 
 #[inline]
 pub(crate) fn boolean_word(value: bool, out: &mut impl Out) {
-    digits::prefix(if value { *b"true " } else { *b"false" }, 5 - usize::from(value), out);
+    out.prefix(if value { b"true " } else { b"false" }, 5 - usize::from(value));
 }
 
 /// `bytes` up to the first NUL.

@@ -174,11 +174,7 @@ impl<'a> Decoder<'a> {
         })?;
         self.tables = self.list(|this| {
             let kind = kind(this.data.u32()?)?;
-            let index = |cell| {
-                kind.columns()
-                    .iter()
-                    .position(|(name, _)| matches!(cell, Cell::Portable(found) if found == name.as_bytes()))
-            };
+            let index = |cell| if let Cell::Portable(name) = cell { kind.column(name) } else { None };
             Ok((kind, this.list(|this| this.cell().map(index))?))
         })?;
         let rows = self.list(|this| Ok((this.row()?.ok_or(Malformed("a row is missing"))?, this.xid()?)))?;

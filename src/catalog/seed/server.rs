@@ -69,12 +69,12 @@ impl Seed {
         ))?;
         let (facts, columns) = answer.split_first().ok_or(UNEXPECTED).map_err(malformed)?;
         let (mut seed, mut flush) = read_facts(facts, &origin).map_err(malformed)?;
-        if !(12..=18).contains(&seed.major.0) || parsed(facts, 5) != Ok(PAGE_SIZE) {
+        if !seed.major.is_supported() || parsed(facts, 5) != Ok(PAGE_SIZE) {
             return Err(CatalogError::UnsupportedServer { origin, major: seed.major });
         }
 
         let has = |kind: Kind, name: &str| {
-            columns.iter().any(|row| row[1].as_deref() == Some(name.as_bytes()) && parsed(row, 0) == Ok(kind.oid().0))
+            columns.iter().any(|row| parsed(row, 0) == Ok(kind.oid().0) && parsed::<String>(row, 1).as_deref() == Ok(name))
         };
         let copy = |kind, condition: &str| copy_statement(kind, |name| has(kind, name), condition);
         let is_builtin = format!("oid < {}", Oid::FIRST_NORMAL);

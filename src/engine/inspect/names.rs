@@ -245,7 +245,7 @@ impl Follower {
     fn get(&mut self, file: Locator, top: Xid, lsn: Lsn) -> Option<Rc<Named>> {
         let viewer = self.viewer(file, top);
         let Self { catalog, session, filter, cache, mapped, .. } = self;
-        let moment = catalog.store().read().moment(viewer, lsn);
+        let moment = catalog.store().moment(viewer, lsn);
         let Ok(named) = cache.get::<Infallible>(file, catalog.store(), &moment, |view| {
             let in_map = || {
                 let known = mapped.get(&(file.database, file.number)).copied().or(catalog.files().catalog_in(file));

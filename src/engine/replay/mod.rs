@@ -205,7 +205,7 @@ impl<'a> Replay<'a> {
         match self.moment {
             Some(moment) if moment.covers(lsn) => moment,
             before => {
-                let moment = self.tables.store.read().moment(self.xid, lsn);
+                let moment = self.tables.store.moment(self.xid, lsn);
                 if before.is_none_or(|before| !before.has_view_of(&moment)) {
                     self.places.clear();
                 }

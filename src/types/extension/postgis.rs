@@ -103,8 +103,7 @@ impl Shapes<'_> {
 pub(in crate::types) fn text(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     let start = out.len();
     binary(datum, cx, out)?;
-    let bytes = out.split_off(start);
-    escape::hex(&bytes, out);
+    escape::replace_end(out, start, escape::hex);
     out[start..].make_ascii_uppercase();
     Ok(())
 }
