@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::error::malformed;
+use super::limits::check_size;
 use super::symbols::Alphabet;
 use super::{Context, Printed, Type, ValueError, digits, escape, send};
 use crate::base::{Cursor, Malformed, Out, Pen};
@@ -67,7 +68,8 @@ impl<'a> Elements<'a> {
     }
 
     fn binary(mut self, storage: Storage, out: &mut Vec<u8>, send: impl Fn(&[u8], &mut Vec<u8>) -> Printed) -> Printed {
-        let header = [self.lengths.len() as u32, u32::from(!self.not_null.is_empty()), self.element_type];
+        let start = out.len();
+let header = [self.lengths.len() as u32, u32::from(!self.not_null.is_empty()), self.element_type];
         out.extend_from_slice(header.map(u32::to_be_bytes).as_flattened());
         for (length, lower) in self.dimensions() {
             out.extend_from_slice([length, lower].map(i32::to_be_bytes).as_flattened());
@@ -78,6 +80,7 @@ impl<'a> Elements<'a> {
             } else {
                 let element = self.next(storage)?;
                 send::sized(out, |out| send(element, out))?;
+check_size(out.len() - start)?;
             }
         }
         Ok(())
@@ -98,7 +101,7 @@ pub(super) struct Array {
 
 impl Array {
     pub fn text(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-        let (mut elements, element) = (Elements::parse(datum)?, &*self.element);
+        let (mut elements, element, start) = (Elements::parse(datum)?, &*self.element, out.len());
         if elements.count == 0 {
             out.extend_from_slice(b"{}");
             return Ok(());
@@ -106,7 +109,7 @@ impl Array {
         if let [[1, 0, 0, 0]] = elements.lower_bounds {
             let count = elements.count;
             out.push(b'{');
-            self.row(&mut elements, 0..count, cx, out)?;
+            self.row(&mut elements, 0..count, start, cx, out)?;
             out.last_mut().into_iter().for_each(|delimiter| *delimiter = b'}');
             return Ok(());
         }
@@ -126,7 +129,7 @@ impl Array {
         let mut first = 0;
         while first < elements.count {
             out.prefix(&[b'{'; 8], braces + 1);
-            self.row(&mut elements, first..first + row, cx, out)?;
+            self.row(&mut elements, first..first + row, start, cx, out)?;
             (first, braces) = (first + row, 0);
             for (subscript, &length) in subscripts.iter_mut().zip(outer.iter().rev()) {
                 *subscript += 1;
@@ -143,9 +146,9 @@ impl Array {
         Ok(())
     }
 
-    /// Appends the next elements, each with a delimiter after it.
+    /// Appends the next elements, each with a delimiter after it, to the text that begins at `text_start`.
     #[inline]
-    fn row(&self, elements: &mut Elements<'_>, indexes: Range<usize>, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    fn row(&self, elements: &mut Elements<'_>, indexes: Range<usize>, text_start: usize, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
         let element = &*self.element;
         let may_need_quotes = element.alphabet != Alphabet::Word || element.delimiter != b',';
         let out = &mut Pen::new(out);
@@ -154,7 +157,8 @@ impl Array {
                 out.put(b"NULL");
             } else {
                 let start = out.len();
-                element.text(elements.next(element.storage)?, cx, out)?;
+check_size(start - text_start)?;
+element.text(elements.next(element.storage)?, cx, out)?;
                 if may_need_quotes {
                     out.lend(|out| quote(out, start, element.delimiter))?;
                 }
@@ -193,7 +197,7 @@ fn quote(out: &mut Vec<u8>, start: usize, delimiter: u8) -> Printed {
     let needs = text.iter().fold(0, |needs, &byte| needs | NEEDS[usize::from(byte)] | u8::from(byte == delimiter));
     if needs != 0 || text.is_empty() || text.eq_ignore_ascii_case(b"NULL") {
         if needs & ESCAPED != 0 {
-            super::record::check_size(text)?;
+            check_size(text.len())?;
             escape::backslash(out, start);
         }
         escape::enclose(out, start);

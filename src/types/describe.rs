@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::array::Array;
 use super::error::malformed;
+use super::limits::MAX_TYPE_DEPTH;
 use super::range::Range;
 use super::record::Record;
 use super::symbols::{self, Alphabet};
@@ -96,6 +97,8 @@ pub(crate) struct Type {
     pub(super) alphabet: Alphabet,
     needs_lookup: bool,
     unknown_type: Option<Oid>,
+/// How many levels of containers it is.
+depth: u16,
 }
 
 /// Resolves each type once, however often it occurs in the one that was asked for.
@@ -103,7 +106,8 @@ pub(super) struct Resolver<'a> {
     pub lookup: &'a dyn Lookup,
     session: &'a Session,
     resolved: Map<Oid, Arc<Type>>,
-    depth: usize,
+/// The types that wait for the one at hand.
+outer: Vec<Oid>,
 }
 
 impl Resolver<'_> {
@@ -118,15 +122,14 @@ impl Resolver<'_> {
     }
 
     fn resolve(&mut self, oid: Oid) -> Result<Type, ValueError> {
-        /// Quotes double at each level of a value's text, so only a cycle in a damaged catalog comes near.
-        const MAX_DEPTH: usize = 200;
-        if self.depth == MAX_DEPTH {
-            return malformed("a type contains itself");
-        }
+        if self.outer.contains(&oid) {
+return malformed("a type contains itself");
+}
+check_depth(self.outer.len())?;
         let entry = self.lookup.type_entry(oid).ok_or(ValueError::missing(ObjectKind::Type, oid))?;
-        self.depth += 1;
+        self.outer.push(oid);
         let resolved = if entry.kind == b'd' { self.resolve(entry.base) } else { self.describe(oid, &entry) };
-        self.depth -= 1;
+        self.outer.pop();
         Ok(Type { oid, ..resolved? })
     }
 
@@ -138,7 +141,10 @@ impl Resolver<'_> {
             Output::Range(range) | Output::Multirange(range) => vec![&range.subtype],
             _ => Vec::new(),
         };
-        let needs_lookup = alphabet == Alphabet::Names || parts.iter().any(|part| part.needs_lookup);
+        // Parts that were resolved earlier can make it deeper than the resolver ever went.
+let depth = parts.iter().map(|part| part.depth + 1).max().unwrap_or(0);
+check_depth(depth.into())?;
+let needs_lookup = alphabet == Alphabet::Names || parts.iter().any(|part| part.needs_lookup);
         let unknown_part = parts.iter().find_map(|part| part.unknown_type);
         let unknown_type = if matches!(output, Output::Unknown) { Some(oid) } else { unknown_part };
         let binary = match (entry.send.as_slice(), &output) {
@@ -152,7 +158,7 @@ impl Resolver<'_> {
                 .map_or_else(|| Binary::Unknown(String::from_utf8_lossy(symbol).into()), Binary::Scalar),
         };
         let (storage, delimiter) = (entry.storage, entry.delimiter);
-        Ok(Type { oid, output, binary, storage, delimiter, alphabet, needs_lookup, unknown_type })
+        Ok(Type { oid, output, binary, storage, delimiter, alphabet, needs_lookup, unknown_type, depth })
     }
 
     fn output(&mut self, oid: Oid, entry: &TypeEntry) -> Result<(Output, Alphabet), ValueError> {
@@ -200,7 +206,7 @@ impl Resolver<'_> {
 
 impl Type {
     pub fn resolve(oid: Oid, lookup: &dyn Lookup, session: &Session) -> Result<Self, ValueError> {
-        Resolver { lookup, session, resolved: Map::default(), depth: 0 }.resolve(oid)
+        Resolver { lookup, session, resolved: Map::default(), outer: Vec::new() }.resolve(oid)
     }
 
     /// The same, but a type that PostgreSQL's own source defines is resolved once a session: no DDL changes how it prints.
@@ -366,6 +372,10 @@ impl Type {
         }
         Ok(())
     }
+}
+
+fn check_depth(depth: usize) -> Printed {
+if depth > MAX_TYPE_DEPTH { malformed("a type is made of types more than 1,000 levels deep") } else { Ok(()) }
 }
 
 fn label<'a>(labels: &'a [(Oid, Vec<u8>)], datum: &[u8]) -> Result<&'a [u8], ValueError> {

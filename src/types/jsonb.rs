@@ -2,12 +2,12 @@
 //! object has all its keys and then all its values.
 
 use super::error::malformed;
+use super::limits::{MAX_VALUE_DEPTH, check_size};
 use super::{Context, Printed, escape, numeric};
 use crate::base::{Cursor, Malformed, Out, Pen};
 use crate::tuple::Stored;
 
-/// Deeper than PostgreSQL can parse with its default `max_stack_depth`.
-pub(super) const MAX_DEPTH: usize = 40_000;
+
 
 const LOW_BITS: u32 = 0x0FFF_FFFF;
 
@@ -20,13 +20,13 @@ fn end_of(entry: [u8; 4], start: usize) -> usize {
 }
 
 pub(super) fn text(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-    container(datum, 0, out)
+    container(datum, 0, out.len(), out)
 }
 
-fn container(bytes: &[u8], depth: usize, out: &mut Vec<u8>) -> Printed {
+fn container(bytes: &[u8], depth: usize, text_start: usize, out: &mut Vec<u8>) -> Printed {
     const JB_FSCALAR: u32 = 0x1000_0000;
     const JB_FOBJECT: u32 = 0x2000_0000;
-    if depth > MAX_DEPTH {
+    if depth > MAX_VALUE_DEPTH {
         return malformed("a jsonb value is nested too deeply");
     }
     let (mut data, out) = (Cursor::new(bytes), &mut Pen::new(out));
@@ -54,11 +54,14 @@ fn container(bytes: &[u8], depth: usize, out: &mut Vec<u8>) -> Printed {
         let aligned = || children.get((start + 3) & !3..end).ok_or(Malformed::SHORT);
         match entry[3] >> 4 & 7 {
             0 => escape::json_quoted(children.get(start..end).ok_or(Malformed::SHORT)?, out),
-            1 => numeric::numeric_text(embedded_numeric(aligned()?)?, out)?,
+            1 => {
+numeric::numeric_text(embedded_numeric(aligned()?)?, out)?;
+check_size(out.len() - text_start)?;
+}
             2 => out.put(b"false"),
             3 => out.put(b"true"),
             4 => out.put(b"null"),
-            5 => out.lend(|out| container(aligned()?, depth + 1, out))?,
+            5 => out.lend(|out| container(aligned()?, depth + 1, text_start, out))?,
             _ => return malformed("a jsonb value has an unknown kind of entry"),
         }
         // Children that overlapped could make the text grow exponentially.

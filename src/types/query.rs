@@ -4,7 +4,7 @@
 //! That is the order of the text read from its end, so the text is written backwards and then turned around.
 
 use super::error::malformed;
-use super::jsonb::MAX_DEPTH;
+use super::limits::MAX_VALUE_DEPTH;
 use super::{Printed, ValueError, digits};
 
 /// From the loosest binding to the tightest.
@@ -57,7 +57,7 @@ impl Backwards<'_, '_> {
     }
 
     fn item(&mut self, place: Place, depth: usize) -> Printed {
-        if depth > 2 * MAX_DEPTH {
+        if depth > 2 * MAX_VALUE_DEPTH {
             return malformed("a query is nested too deeply");
         }
         let start = self.out.len();

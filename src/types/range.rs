@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::limits::check_size;
 use super::{Context, Printed, Type, record, send};
 use crate::base::{Cursor, Malformed};
 
@@ -82,18 +83,23 @@ impl Range {
     }
 
     pub fn multirange_text(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-        let mut separator = None;
+        let (mut separator, start) = (None, out.len());
         out.push(b'{');
         self.each(datum, |range| {
             out.extend(separator.replace(b','));
-            self.print(range, cx, out)
-        })?;
+            self.print(range, cx, out)?;
+check_size(out.len() - start)
+})?;
         out.push(b'}');
         Ok(())
     }
 
     pub fn multirange_binary(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-        out.extend_from_slice(&Cursor::at(datum, 4)?.u32()?.to_be_bytes());
-        self.each(datum, |range| send::sized(out, |out| self.send(range, cx, out)))
+        let start = out.len();
+out.extend_from_slice(&Cursor::at(datum, 4)?.u32()?.to_be_bytes());
+        self.each(datum, |range| {
+send::sized(out, |out| self.send(range, cx, out))?;
+check_size(out.len() - start)
+})
     }
 }

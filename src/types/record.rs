@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::describe::Resolver;
-use super::error::malformed;
+use super::limits::check_size;
 use super::symbols::Alphabet;
 use super::{Context, Printed, Type, ValueError, escape, send};
 use crate::base::{Cursor, Oid};
@@ -41,25 +41,27 @@ impl Record {
     }
 
     pub fn text(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-        let mut separator = None;
+        let (mut separator, start) = (None, out.len());
         out.push(b'(');
         self.each(datum, |field, value| {
             out.extend(separator.replace(b','));
-            value.map_or(Ok(()), |value| member(field, value, b"()", cx, out))
+            value.map_or(Ok(()), |value| member(field, value, b"()", cx, out))?;
+check_size(out.len() - start)
         })?;
         out.push(b')');
         Ok(())
     }
 
     pub fn binary(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-        out.extend_from_slice(&(self.types().count() as u32).to_be_bytes());
+        let start = out.len();
+out.extend_from_slice(&(self.types().count() as u32).to_be_bytes());
         self.each(datum, |field, value| {
             out.extend_from_slice(&field.oid().0.to_be_bytes());
             match value {
                 Some(value) => send::sized(out, |out| field.binary(value, cx, out))?,
                 None => out.extend_from_slice(&send::NULL),
-            }
-            Ok(())
+}
+check_size(out.len() - start)
         })
     }
 }
@@ -72,16 +74,10 @@ pub(super) fn member(of: &Type, datum: &[u8], brackets: &[u8], cx: &Context<'_>,
     let is_special =
         |byte: &u8| matches!(byte, b'"' | b'\\' | b',') || brackets.contains(byte) || escape::is_space(*byte);
     if of.alphabet != Alphabet::Word && (text.is_empty() || text.iter().any(is_special)) {
-        check_size(text)?;
+        check_size(text.len())?;
         escape::double(out, start, b'"', b'\\');
         escape::enclose(out, start);
     }
     Ok(())
 }
 
-/// Quotes double at each level of nesting, so a small value can have an enormous text. Stops where PostgreSQL does.
-#[inline]
-pub(super) fn check_size(text: &[u8]) -> Printed {
-    const MAX_ALLOC_SIZE: usize = (1 << 30) - 1;
-    if text.len() > MAX_ALLOC_SIZE { malformed("a value's text is longer than 1 GB") } else { Ok(()) }
-}

@@ -3,8 +3,11 @@
 //! A *tuple* here is `xl_heap_header` followed by the stored tuple from its byte 23 on.
 
 use super::body::SimpleBody;
-use super::{Body, Content, Locator};
+use super::{BLOCK_SIZE, Body, Content, Locator};
 use crate::base::{Cursor, Malformed, Oid, Xid};
+
+/// `MaxOffsetNumber`.
+pub(crate) const MAX_OFFSET: usize = BLOCK_SIZE / 4;
 
 pub(super) const XLOG_HEAP2_NEW_CID: u8 = 0x70;
 const XLOG_HEAP_OPMASK: u8 = 0x70;
@@ -255,7 +258,10 @@ pub(super) fn parse_heap2<'a>(info: u8, body: &Body<'a>) -> Result<Content<'a>, 
         return parse_xmax(&mut main).and_then(|(offset, xmax)| heap(offset, Operation::LockUpdated(xmax)));
     }
     let (flags, _padding, count) = (InsertFlags(main.u8()?), main.u8()?, main.u16()?);
-    let offsets = if info & XLOG_HEAP_INIT_PAGE == 0 { main.items(count.into(), 2)? } else { &[] };
+    if usize::from(count) > MAX_OFFSET {
+return Err(Malformed("a record inserts more tuples than a page holds"));
+}
+let offsets = if info & XLOG_HEAP_INIT_PAGE == 0 { main.items(count.into(), 2)? } else { &[] };
     heap(Cursor::new(offsets).u16().unwrap_or(1), Operation::MultiInsert(MultiInsert { flags, count, offsets, data }))
 }
 

@@ -24,7 +24,7 @@ pub(crate) use control::{Checkpoint, LogicalMessage, MultiXact, RelationMap, Run
 pub(crate) use describe::{Field, Fields, FlagNames, Kind, describe, describe_masks, fork};
 pub(crate) use error::Failure;
 pub use error::{Fault, WalError};
-pub(crate) use heap::{Heap, Operation, PlainRow, Tid, Update, Xmax};
+pub(crate) use heap::{Heap, MAX_OFFSET, Operation, PlainRow, Tid, Update, Xmax};
 pub(crate) use page::{Geometry, PAGE_SIZE, SegmentHeader};
 pub(crate) use reader::{Extent, Feed, Reader};
 pub(crate) use record::{Content, Record, Rmgr};

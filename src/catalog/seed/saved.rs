@@ -22,8 +22,8 @@ use crate::catalog::{CatalogError, Files};
 
 const MAGIC: &[u8] = b"walrow catalog\n";
 const VERSION: u32 = 1;
-/// A million tables take under 2 GB.
-const MAX_SIZE: u64 = 8 << 30;
+/// The compressed part may hold this many bytes for each of its own, so that a small file cannot fill the memory.
+const MAX_RATIO: usize = 1000;
 
 const NULL: u32 = u32::MAX;
 const UNKNOWN: u32 = u32::MAX - 1;
@@ -50,7 +50,7 @@ impl Seed {
     }
 
     pub fn to_bytes(&self) -> std::io::Result<Vec<u8>> {
-        let mut bytes = [MAGIC, &VERSION.to_le_bytes(), &zstd::encode_all(&self.encode()[..], 3)?].concat();
+        let mut bytes = [MAGIC, &VERSION.to_le_bytes(), &compress(&self.encode())?].concat();
         bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
         Ok(bytes)
     }
@@ -68,9 +68,7 @@ impl Seed {
             if crc32c::crc32c(&bytes[..bytes.len() - 4]) != u32::from_le_bytes(*checksum) {
                 return Err(Malformed("its checksum is wrong"));
             }
-            let mut plain = Vec::new();
-            let inflated = zstd::Decoder::new(frame).and_then(|decoder| decoder.take(MAX_SIZE).read_to_end(&mut plain));
-            inflated.map_err(|_| Malformed("its compressed data is corrupt"))?;
+            let plain = decompress(frame)?;
             Decoder { data: Cursor::new(&plain), tables: Vec::new() }.seed(origin.clone())
         };
         read().map_err(unreadable)
@@ -118,6 +116,27 @@ impl Seed {
         });
         out.0
     }
+}
+
+fn compress(plain: &[u8]) -> std::io::Result<Vec<u8>> {
+const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
+let mut frames = zstd::encode_all(plain, 3)?;
+// Only a huge and very regular default shrinks this well.
+if let Some(padding) = (plain.len() / MAX_RATIO).checked_sub(frames.len()) {
+frames.extend([SKIPPABLE_FRAME, padding as u32].map(u32::to_le_bytes).as_flattened());
+frames.resize(frames.len() + padding, 0);
+}
+Ok(frames)
+}
+
+fn decompress(frames: &[u8]) -> Result<Vec<u8>, Malformed> {
+let (mut plain, limit) = (Vec::new(), frames.len().saturating_mul(MAX_RATIO));
+match zstd::Decoder::new(frames).and_then(|decoder| decoder.take(limit as u64 + 1).read_to_end(&mut plain)) {
+Ok(len) if len <= limit => Ok(plain),
+Ok(_) => Err(Malformed("it expands to more than 1,000 times its size")),
+Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => Err(Malformed("it does not fit in memory")),
+Err(_) => Err(Malformed("its compressed data is corrupt")),
+}
 }
 
 struct Encoder(Vec<u8>);

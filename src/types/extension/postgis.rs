@@ -3,6 +3,7 @@
 
 use crate::base::Cursor;
 use crate::types::error::malformed;
+use crate::types::limits::MAX_VALUE_DEPTH;
 use crate::types::{Context, Printed, digits, escape};
 
 const POINT: u32 = 1;
@@ -62,9 +63,9 @@ impl Shapes<'_> {
     fn shape(&mut self, srid: i32, depth: usize) -> Printed {
         const LITTLE_ENDIAN: u8 = 1;
         const QUIET_NAN: u64 = 0x7FF8 << 48;
-        const MAX_DEPTH: usize = 20_000;
+        
         let (kind, count) = (self.data.u32()?, self.data.u32()?);
-        let Some((_, number)) = KINDS.get(kind as usize).filter(|_| kind != 0 && depth < MAX_DEPTH) else {
+        let Some((_, number)) = KINDS.get(kind as usize).filter(|_| kind != 0 && depth <= MAX_VALUE_DEPTH) else {
             return malformed("a geometry is of an unknown kind or nested too deeply");
         };
         self.out.push(LITTLE_ENDIAN);

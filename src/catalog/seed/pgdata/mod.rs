@@ -103,7 +103,7 @@ impl Disk {
 
     fn read_map(&mut self, place: Locator) -> Result<(), SourceError> {
         let file = self.map_file(place);
-        let parse = |bytes: Vec<u8>| RelationMap::from_file(place.database, &bytes).map(|map| map.files().collect());
+        let parse = |bytes: Vec<u8>| RelationMap::from_file(place.database, &bytes, self.start.major).map(|map| map.files().collect());
         let map = self.directory.read(&file)?.map(parse).transpose();
         self.maps.insert(place, map.map_err(|Malformed(what)| self.damaged(&file, what))?);
         Ok(())

@@ -138,7 +138,7 @@ fn numeric_function(symbol: &str) -> Option<fn(&Scalar<'_>, &Scalar<'_>) -> Outc
         }
         "numeric_ceil" => |value, _| value.numeric()?.rounded(0, Rounding::Up),
         "numeric_floor" => |value, _| value.numeric()?.rounded(0, Rounding::Down),
-        "numeric" => |value, modifier| value.numeric()?.fitted(modifier.int()?),
+        "numeric" => |value, modifier| value.numeric()?.fitted(modifier.int4()?),
         "float4_numeric" => |value, _| Decimal::from_float(value.float()?, f32::DIGITS),
         "float8_numeric" => |value, _| Decimal::from_float(value.float()?, f64::DIGITS),
         _ => return None,

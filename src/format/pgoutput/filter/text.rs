@@ -4,7 +4,7 @@ use super::collation::Rules;
 use super::function::{Function, Signature};
 use super::scalar::Scalar;
 use super::{Outcome, Problem};
-use crate::types::Encoding;
+use crate::types::{Encoding, MAX_VALUE_SIZE};
 
 const ESCAPE: &[u8] = b"\\";
 /// What a `varchar(n)` or `character(n)` adds to `n` in its modifier.
@@ -32,6 +32,12 @@ fn copy(text: &[u8]) -> Outcome<Scalar<'static>> {
     Ok(text.to_vec().into())
 }
 
+/// Nested calls of `replace` can square a text's length at each level, so it is checked before the text is made.
+fn joined(pieces: &[&[u8]], between: &[u8]) -> Outcome<Scalar<'static>> {
+let len = pieces.iter().map(|piece| piece.len() + between.len()).sum::<usize>() - between.len();
+if len > MAX_VALUE_SIZE { Err(Problem::Fails("out of memory")) } else { Ok(pieces.join(between).into()) }
+}
+
 pub(super) fn find(symbol: &str, signature: &Signature) -> Option<Function> {
     let compute: Compute = match symbol {
         "booltext" => {
@@ -50,18 +56,18 @@ pub(super) fn find(symbol: &str, signature: &Signature) -> Option<Function> {
         "textlen" => |texts, text, _, _| count(texts.length(text)),
         "bpcharlen" => |texts, text, _, _| count(texts.length(unpadded(text))),
         "textoctetlen" | "bpcharoctetlen" | "byteaoctetlen" => |_, text, _, _| count(text.len()),
-        "textcat" | "byteacat" => |_, text, more, _| Ok([text, more.bytes()?].concat().into()),
+        "textcat" | "byteacat" => |_, text, more, _| joined(&[text, more.bytes()?], b""),
         "name_text" => |_, text, _, _| copy(text),
-        "text_substr_no_len" => |texts, text, start, _| copy(texts.split(text, start.int()? - 1).1),
-        "text_substr" => |texts, text, start, length| match (start.int()? - 1, length.int()?) {
+        "text_substr_no_len" => |texts, text, start, _| copy(texts.split(text, start.int4()? - 1).1),
+        "text_substr" => |texts, text, start, length| match (start.int4()? - 1, length.int4()?) {
             (_, ..0) => Err(Problem::Fails("negative substring length not allowed")),
             (skipped, length) => copy(texts.split(texts.split(text, skipped + length).0, skipped).1),
         },
-        "text_left" => |texts, text, length, _| match length.int()? {
+        "text_left" => |texts, text, length, _| match length.int4()? {
             length @ 0.. => copy(texts.split(text, length).0),
             fewer => copy(texts.split(text, texts.length(text) as i64 + fewer).0),
         },
-        "text_right" => |texts, text, length, _| match length.int()? {
+        "text_right" => |texts, text, length, _| match length.int4()? {
             length @ 0.. => copy(texts.split(text, texts.length(text) as i64 - length).1),
             // Negating the lowest integer leaves it as it is.
             fewer => copy(texts.split(text, (fewer as i32).wrapping_neg().into()).1),
@@ -72,20 +78,20 @@ pub(super) fn find(symbol: &str, signature: &Signature) -> Option<Function> {
         "ltrim" | "ltrim1" => |texts, text, set, _| copy(texts.trim_start(text, set)),
         "rtrim" | "rtrim1" => |texts, text, set, _| copy(texts.trim_end(text, set)),
         "btrim" | "btrim1" => |texts, text, set, _| copy(texts.trim_end(texts.trim_start(text, set), set)),
-        "replace_text" => |texts, text, old, new| Ok(texts.fields(text, old.bytes()?).join(new.bytes()?).into()),
+        "replace_text" => |texts, text, old, new| joined(&texts.fields(text, old.bytes()?), new.bytes()?),
         "split_part" => |texts, text, separator, number| {
             let fields = texts.fields(text, separator.bytes()?);
-            let index = match number.int()? {
+            let index = match number.int4()? {
                 0 => return Err(Problem::Fails("field position must not be zero")),
                 number @ 1.. => number - 1,
                 from_end => fields.len() as i64 + from_end,
             };
             copy(usize::try_from(index).ok().and_then(|index| fields.get(index).copied()).unwrap_or_default())
         },
-        "varchar" => |texts, text, modifier, is_explicit| copy(texts.fitted(text, modifier.int()?, is_explicit)?),
+        "varchar" => |texts, text, modifier, is_explicit| copy(texts.fitted(text, modifier.int4()?, is_explicit)?),
         "bpchar" => |texts, text, modifier, is_explicit| {
-            let text = texts.fitted(text, modifier.int()?, is_explicit)?;
-            let padding = usize::try_from(modifier.int()? - MODIFIER_BASE - texts.length(text) as i64).unwrap_or(0);
+            let text = texts.fitted(text, modifier.int4()?, is_explicit)?;
+            let padding = usize::try_from(modifier.int4()? - MODIFIER_BASE - texts.length(text) as i64).unwrap_or(0);
             Ok([text, &b" ".repeat(padding.min(MAX_PADDING))].concat().into())
         },
         _ => return None,
