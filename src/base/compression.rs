@@ -21,3 +21,24 @@ impl Compression {
         if filled == Some(raw.len()) { Ok(()) } else { Err(Malformed("compressed data is corrupt")) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Compression;
+    use crate::base::fuzz::fuzz;
+
+    #[test]
+    fn no_method_panics_on_damaged_data() {
+        let raw = [&include_bytes!("compression.rs")[..600], &[0; 700]].concat();
+        let methods = [Compression::Pglz, Compression::Lz4, Compression::Zstd];
+        let packed = [
+            pglz::compress(&raw, &pglz::Strategy::ALWAYS).unwrap(),
+            lz4_flex::compress(&raw),
+            zstd::bulk::compress(&raw, 3).unwrap(),
+        ];
+        fuzz(&packed, 6000, |index, bytes| {
+            let mut filled = vec![0; raw.len()];
+            methods[index].decompress(bytes, &mut filled).is_ok() && filled == raw
+        });
+    }
+}

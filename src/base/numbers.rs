@@ -97,13 +97,13 @@ pub struct Major(pub u8);
 
 impl Major {
     /// Whether walrow reads what it writes.
-pub(crate) fn is_supported(self) -> bool {
-(12..=18).contains(&self.0)
-}
+    pub(crate) fn is_supported(self) -> bool {
+        (12..=18).contains(&self.0)
+    }
 
-/// Whether this is `major` or a later one.
-#[inline]
-pub(crate) fn since(self, major: u8) -> bool {
+    /// Whether this is `major` or a later one.
+    #[inline]
+    pub(crate) fn since(self, major: u8) -> bool {
         self.0 >= major
     }
 }

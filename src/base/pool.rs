@@ -7,8 +7,8 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-/// Values nest as deeply as the server's stack allowed, and printing them recurses.
-const STACK_SIZE: usize = 64 << 20;
+/// Values nest as deeply as the server's stack allowed, and printing them recurses. Unoptimised frames are larger.
+const STACK_SIZE: usize = if cfg!(debug_assertions) { 320 << 20 } else { 64 << 20 };
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -133,5 +133,5 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> std::
 /// Frees something of many small parts on a thread of its own, which a process that is ending need not wait for.
 pub(crate) fn drop_elsewhere(value: impl Send + 'static) {
     // If there is no thread to be had, it is dropped here.
-    drop(thread::Builder::new().name("walrow clean-up".into()).spawn(|| drop(value)));
+    drop(thread::Builder::new().name("walrow clean-up".into()).stack_size(STACK_SIZE).spawn(|| drop(value)));
 }

@@ -8,7 +8,7 @@ use crate::base::{Malformed, Map, Oid};
 use crate::tuple::{Compressed, ToastChunk, Tuple};
 
 /// By value id and chunk number.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Chunks(Map<Oid, BTreeMap<u32, Vec<u8>>>);
 
 impl Chunks {

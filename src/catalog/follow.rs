@@ -32,14 +32,14 @@ impl SharedStore {
 
     fn write(&self) -> RwLockWriteGuard<'_, Store> {
         let store = self.0.store.write().unwrap_or_else(PoisonError::into_inner);
-self.0.edits.store(self.0.edits.load(Relaxed) + 1, Relaxed);
-store
-}
+        self.0.edits.store(self.0.edits.load(Relaxed) + 1, Relaxed);
+        store
+    }
 
-/// The stretch around `lsn` in which the view of `xid` stays the same.
-pub fn moment(&self, xid: Xid, lsn: Lsn) -> Moment {
-self.read().moment(xid, lsn, self.0.edits.load(Relaxed))
-}
+    /// The stretch around `lsn` in which the view of `xid` stays the same.
+    pub fn moment(&self, xid: Xid, lsn: Lsn) -> Moment {
+        self.read().moment(xid, lsn, self.0.edits.load(Relaxed))
+    }
 
     /// Another transaction's moment for `xid`: still good if nothing was open when it was made, nor written since.
     #[inline]

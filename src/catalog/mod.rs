@@ -20,8 +20,12 @@ pub(crate) mod node_tree;
 mod relation;
 mod rewind;
 pub(crate) mod rows;
+#[cfg(test)]
+pub(crate) mod samples;
 mod seed;
 mod store;
+#[cfg(test)]
+mod tests;
 mod tracker;
 mod view;
 

@@ -8,8 +8,8 @@ use std::str::FromStr;
 
 use crate::base::{Malformed, Oid};
 
-/// Low enough that whoever walks a tree may recurse, on any thread's stack.
-const MAX_DEPTH: usize = 300;
+/// Deeper than PostgreSQL can go with its default `max_stack_depth`. Whoever walks a tree recurses, on a deep stack.
+const MAX_DEPTH: usize = 20_000;
 const BAD: Malformed = Malformed("an expression in the catalog is not a well-formed node tree");
 
 /// The value of a field, or a whole tree.
@@ -151,8 +151,30 @@ impl<'a> Tokens<'a> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
+    use crate::base::fuzz::fuzz;
+    use crate::base::with_deep_stack;
+
+    /// The deepest tree that is read, of a constant within nodes that have these beginnings and ends.
+    pub fn deepest(start: &str, end: &str) -> Vec<u8> {
+        let depth = MAX_DEPTH / (1 + start.matches('(').count()) - 1;
+        let constant = "{CONST :consttype 16 :consttypmod -1 :constlen 1 :constvalue <>}";
+        [&start.repeat(depth), constant, &end.repeat(depth)].concat().into()
+    }
+
+    /// Fuzzes trees as text, and then only in their numbers, which leaves them well formed.
+    pub fn fuzz_trees(trees: &[&[u8]], rounds: u64, mut read: impl FnMut(&[u8]) -> bool) {
+        fuzz(trees, rounds, |_, tree| read(tree));
+        let words = |index: usize| trees[index].split(|&byte| byte == b' ');
+        let numbers = |index| words(index).filter_map(|word| scalar::<i32>(word).ok()).flat_map(i32::to_le_bytes);
+        let samples: Vec<Vec<u8>> = (0..trees.len()).map(|index| numbers(index).collect()).collect();
+        fuzz(&samples, rounds, |index, bytes| {
+            let mut numbers = bytes.as_chunks().0.iter().map(|number| i32::from_le_bytes(*number).to_string());
+            let mut next = |word| scalar::<i32>(word).ok().and_then(|_| numbers.next()).map(String::into_bytes);
+            read(&words(index).map(|word| next(word).unwrap_or_else(|| word.to_vec())).collect::<Vec<_>>().join(&b' '))
+        });
+    }
 
     const CALL: &[u8] =
         br"{FUNCEXPR :funcid 870 :name a\ \(b :none <> :args ({CONST :constlen -1 :constvalue 6 [ 24 0 0 0 -61 169 ]}
@@ -171,6 +193,7 @@ mod tests {
     #[test]
     fn a_tree_that_is_cut_short_or_too_deep_is_an_error() {
         assert!((0..CALL.len()).all(|len| Tree::parse(&CALL[..len]).is_err()));
-        assert!(Tree::parse(&[[b'('; 10_000], [b')'; 10_000]].concat()).is_err());
+        let is_read = |depth: usize| Tree::parse(["(".repeat(depth), ")".repeat(depth)].concat().as_bytes()).is_ok();
+        assert_eq!(with_deep_stack(|| [MAX_DEPTH, 10 * MAX_DEPTH].map(is_read)).unwrap(), [true, false]);
     }
 }

@@ -110,7 +110,6 @@ pub(crate) struct Store {
     dirty: VecDeque<(Lsn, Group)>,
     /// How many commits have changed it.
     pub(super) generation: u64,
-    
 }
 
 impl Store {

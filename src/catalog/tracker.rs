@@ -51,6 +51,7 @@ impl Written<'_> {
 
 type Each<'a> = dyn FnMut(Write<'_>) -> Result<(), Malformed> + 'a;
 
+#[derive(Clone)]
 pub(super) struct Tracker {
     database: Oid,
     layouts: Layouts,

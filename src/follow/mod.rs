@@ -24,7 +24,7 @@ use state::State;
 pub use status::Status;
 pub(crate) use stored::Stored;
 
-use crate::base::Timestamp;
+use crate::base::{Timestamp, with_deep_stack};
 use crate::engine::tail::{Bookmark, Start, Tail};
 use crate::engine::{Error, Notice, Options, Report};
 use crate::format::FormatOptions;
@@ -140,7 +140,8 @@ impl Follower {
                 let Some((mut bookmark, losses)) = self.first_run(&tail, slot.as_ref())? else {
                     return Ok(Report::default());
                 };
-                if self.snapshot && !self.take_snapshot(server, (&folder, sink_kind), &mut *sink, &mut bookmark)? {
+                let snapshot = || self.take_snapshot(server, (&folder, sink_kind), &mut *sink, &mut bookmark);
+                if self.snapshot && !with_deep_stack(snapshot).map_err(Error::Thread)?? {
                     return Ok(Report::default());
                 }
                 let (server_end, current_at) =

@@ -9,8 +9,11 @@
 //!
 //! PostgreSQL's counterpart: access/heap/heapam_xlog.c.
 
+mod checksum;
 mod header;
 mod page;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use page::Page;
 
@@ -63,8 +66,8 @@ impl Pages {
     }
 
     /// Takes a page from a data file. It may be later than the next records, which are then passed over.
-    pub fn load(&mut self, file: Locator, block: u32, bytes: &[u8; BLOCK_SIZE]) {
-        self.change(file, block, Lsn(0), |page| page.load(bytes));
+    pub fn load(&mut self, file: Locator, block: u32, bytes: &[u8; BLOCK_SIZE], has_checksum: bool) {
+        self.change(file, block, Lsn(0), |page| page.load(block, bytes, has_checksum));
     }
 
     /// The latest LSN among a file's loaded pages that no image has replaced; [`Lsn::MAX`] if one is unreadable.

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use super::header;
+use super::{checksum, header};
 use crate::base::{Cursor, Lsn, Malformed};
 use crate::tuple::Tuple;
 use crate::wal::{BLOCK_SIZE, Image, MAX_OFFSET};
 
 /// `SizeOfPageHeaderData`.
 const PAGE_HEADER: usize = 24;
-
 
 /// Where a tuple is in the page's bytes. An empty slot holds none; any other has at least a whole header.
 #[derive(Debug, Clone, Copy, Default)]
@@ -28,7 +27,7 @@ impl Slot {
 pub(crate) struct Page {
     /// The last record that concerned it.
     pub touched: Lsn,
-    /// For a page from a file, its `pd_lsn`: it already shows the records before that. [`Lsn::MAX`] if it is torn.
+    /// For a page from a file, its `pd_lsn`: it already shows the records before that. [`Lsn::MAX`] if it is damaged.
     pub loaded: Lsn,
     /// Whether it has every tuple, and not just those written since it was first met.
     pub is_whole: bool,
@@ -115,16 +114,16 @@ impl Page {
         }
         self.bytes.resize(BLOCK_SIZE, 0);
         image.restore(self.bytes.first_chunk_mut().ok_or(Malformed::SHORT)?)?;
-self.find_tuples();
-Ok(())
+        self.find_tuples();
+        Ok(())
     }
 
-    pub fn load(&mut self, page: &[u8; BLOCK_SIZE]) {
+    pub fn load(&mut self, block: u32, page: &[u8; BLOCK_SIZE], has_checksum: bool) {
         /// `pd_special` and `pd_pagesize_version` of a heap page.
         const HEAP_PAGE: [u8; 4] = [0x00, 0x20, 0x04, 0x20];
         self.clear();
         self.bytes.extend_from_slice(page);
-        if page[16..20] == HEAP_PAGE && self.find_tuples() {
+        if page[16..20] == HEAP_PAGE && (!has_checksum || checksum::is_right(page, block)) && self.find_tuples() {
             // The high half comes first.
             self.loaded = Lsn(Cursor::new(page).u64().unwrap_or_default().rotate_left(32));
         } else if page.iter().any(|&byte| byte != 0) {
@@ -133,14 +132,14 @@ Ok(())
     }
 
     /// False, with none found, if it is no heap page.
-fn find_tuples(&mut self) -> bool {
+    fn find_tuples(&mut self) -> bool {
         const LP_NORMAL: u32 = 1;
         let page = &self.bytes[..];
         let [lower, special] = [12, 16].map(|at| u16::from_le_bytes([page[at], page[at + 1]]));
         // An index or sequence page has a special area. Until the catalog says whose file it is, any may turn up.
         if usize::from(special) != BLOCK_SIZE {
-return false;
-}
+            return false;
+        }
         let pointers = page.get(PAGE_HEADER..lower.into()).unwrap_or_default();
         self.slots.extend(pointers.as_chunks().0.iter().map(|pointer| {
             let pointer = u32::from_le_bytes(*pointer);
@@ -148,13 +147,13 @@ return false;
             let is_tuple =
                 pointer >> 15 & 3 == LP_NORMAL && slot.len as usize >= header::SIZE && slot.range().end <= BLOCK_SIZE;
             if is_tuple { slot } else { Slot::default() }
-}));
-// Tuples that overlapped would grow to megabytes once they were moved apart.
-let fits = self.slots.iter().map(|slot| slot.len).sum::<u32>() as usize <= BLOCK_SIZE;
-if !fits {
-self.slots.clear();
-}
-fits
+        }));
+        // Tuples that overlapped would grow to megabytes once they were moved apart.
+        let fits = self.slots.iter().map(|slot| slot.len).sum::<u32>() as usize <= BLOCK_SIZE;
+        if !fits {
+            self.slots.clear();
+        }
+        fits
     }
 
     pub fn put(&mut self, offset: u16, omitted: &[u8; Tuple::OMITTED], tuple: &[u8]) -> Result<(), Malformed> {

@@ -2,6 +2,8 @@
 
 mod deform;
 mod event;
+#[cfg(test)]
+pub(crate) mod tests;
 mod value;
 
 use std::any::Any;

@@ -14,6 +14,8 @@ pub(crate) struct RecoveryStart {
     pub major: Major,
     pub(super) catalog_version: u32,
     pub(super) blocks_per_file: u32,
+    /// Whether data pages have checksums.
+    pub has_checksums: bool,
     /// The last one that `pg_control` knows. In a backup, it may be later than `redo`.
     pub checkpoint: Checkpoint,
     /// The files hold every change before this.
@@ -99,6 +101,7 @@ impl RecoveryStart {
             major,
             catalog_version: at(12)?.u32()?,
             blocks_per_file: at(220)?.u32()?,
+            has_checksums: at(252)?.u32()? != 0,
             checkpoint,
             redo: checkpoint.redo,
             timeline: checkpoint.timeline,

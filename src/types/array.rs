@@ -69,7 +69,7 @@ impl<'a> Elements<'a> {
 
     fn binary(mut self, storage: Storage, out: &mut Vec<u8>, send: impl Fn(&[u8], &mut Vec<u8>) -> Printed) -> Printed {
         let start = out.len();
-let header = [self.lengths.len() as u32, u32::from(!self.not_null.is_empty()), self.element_type];
+        let header = [self.lengths.len() as u32, u32::from(!self.not_null.is_empty()), self.element_type];
         out.extend_from_slice(header.map(u32::to_be_bytes).as_flattened());
         for (length, lower) in self.dimensions() {
             out.extend_from_slice([length, lower].map(i32::to_be_bytes).as_flattened());
@@ -80,7 +80,7 @@ let header = [self.lengths.len() as u32, u32::from(!self.not_null.is_empty()), s
             } else {
                 let element = self.next(storage)?;
                 send::sized(out, |out| send(element, out))?;
-check_size(out.len() - start)?;
+                check_size(out.len() - start)?;
             }
         }
         Ok(())
@@ -148,7 +148,14 @@ impl Array {
 
     /// Appends the next elements, each with a delimiter after it, to the text that begins at `text_start`.
     #[inline]
-    fn row(&self, elements: &mut Elements<'_>, indexes: Range<usize>, text_start: usize, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    fn row(
+        &self,
+        elements: &mut Elements<'_>,
+        indexes: Range<usize>,
+        text_start: usize,
+        cx: &Context<'_>,
+        out: &mut Vec<u8>,
+    ) -> Printed {
         let element = &*self.element;
         let may_need_quotes = element.alphabet != Alphabet::Word || element.delimiter != b',';
         let out = &mut Pen::new(out);
@@ -157,8 +164,8 @@ impl Array {
                 out.put(b"NULL");
             } else {
                 let start = out.len();
-check_size(start - text_start)?;
-element.text(elements.next(element.storage)?, cx, out)?;
+                check_size(start - text_start)?;
+                element.text(elements.next(element.storage)?, cx, out)?;
                 if may_need_quotes {
                     out.lend(|out| quote(out, start, element.delimiter))?;
                 }

@@ -97,8 +97,8 @@ pub(crate) struct Type {
     pub(super) alphabet: Alphabet,
     needs_lookup: bool,
     unknown_type: Option<Oid>,
-/// How many levels of containers it is.
-depth: u16,
+    /// How many levels of containers it is.
+    depth: u16,
 }
 
 /// Resolves each type once, however often it occurs in the one that was asked for.
@@ -106,8 +106,8 @@ pub(super) struct Resolver<'a> {
     pub lookup: &'a dyn Lookup,
     session: &'a Session,
     resolved: Map<Oid, Arc<Type>>,
-/// The types that wait for the one at hand.
-outer: Vec<Oid>,
+    /// The types that wait for the one at hand.
+    outer: Vec<Oid>,
 }
 
 impl Resolver<'_> {
@@ -123,9 +123,9 @@ impl Resolver<'_> {
 
     fn resolve(&mut self, oid: Oid) -> Result<Type, ValueError> {
         if self.outer.contains(&oid) {
-return malformed("a type contains itself");
-}
-check_depth(self.outer.len())?;
+            return malformed("a type contains itself");
+        }
+        check_depth(self.outer.len())?;
         let entry = self.lookup.type_entry(oid).ok_or(ValueError::missing(ObjectKind::Type, oid))?;
         self.outer.push(oid);
         let resolved = if entry.kind == b'd' { self.resolve(entry.base) } else { self.describe(oid, &entry) };
@@ -142,9 +142,9 @@ check_depth(self.outer.len())?;
             _ => Vec::new(),
         };
         // Parts that were resolved earlier can make it deeper than the resolver ever went.
-let depth = parts.iter().map(|part| part.depth + 1).max().unwrap_or(0);
-check_depth(depth.into())?;
-let needs_lookup = alphabet == Alphabet::Names || parts.iter().any(|part| part.needs_lookup);
+        let depth = parts.iter().map(|part| part.depth + 1).max().unwrap_or(0);
+        check_depth(depth.into())?;
+        let needs_lookup = alphabet == Alphabet::Names || parts.iter().any(|part| part.needs_lookup);
         let unknown_part = parts.iter().find_map(|part| part.unknown_type);
         let unknown_type = if matches!(output, Output::Unknown) { Some(oid) } else { unknown_part };
         let binary = match (entry.send.as_slice(), &output) {
@@ -375,7 +375,7 @@ impl Type {
 }
 
 fn check_depth(depth: usize) -> Printed {
-if depth > MAX_TYPE_DEPTH { malformed("a type is made of types more than 1,000 levels deep") } else { Ok(()) }
+    if depth > MAX_TYPE_DEPTH { malformed("a type is made of types more than 1,000 levels deep") } else { Ok(()) }
 }
 
 fn label<'a>(labels: &'a [(Oid, Vec<u8>)], datum: &[u8]) -> Result<&'a [u8], ValueError> {

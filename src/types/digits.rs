@@ -59,8 +59,6 @@ pub(super) fn small(n: u32, out: &mut impl Out) {
     out.prefix(&(digits >> (8 * zeros)).to_le_bytes(), 4 - zeros as usize);
 }
 
-
-
 #[inline(always)]
 fn short(n: u32, out: &mut impl Out) {
     let digits = spread(n);

@@ -120,18 +120,20 @@ pub(crate) fn json(out: &mut Vec<u8>, start: usize) {
 
 #[inline(never)]
 fn json_in_place(out: &mut Vec<u8>, start: usize) {
-replace_end(out, start, json_escaped);
+    replace_end(out, start, json_escaped);
 }
 
 /// Replaces `out[start..]` with what `write` appends for it. A short text waits on the stack meanwhile.
 #[inline(always)]
 pub(super) fn replace_end(out: &mut Vec<u8>, start: usize, write: impl FnOnce(&[u8], &mut Vec<u8>)) {
-let mut short = [0; 256];
+    let mut short = [0; 256];
     match short.get_mut(..out.len() - start) {
         Some(text) => {
             text.copy_from_slice(&out[start..]);
             out.truncate(start);
-            write(text, out) } None => write(&out.split_off(start), out),
+            write(text, out)
+        }
+        None => write(&out.split_off(start), out),
     }
 }
 

@@ -7,8 +7,6 @@ use super::{Context, Printed, escape, numeric};
 use crate::base::{Cursor, Malformed, Out, Pen};
 use crate::tuple::Stored;
 
-
-
 const LOW_BITS: u32 = 0x0FFF_FFFF;
 
 /// Where the child that starts at `start` ends: an entry holds either that or the child's length.
@@ -55,9 +53,9 @@ fn container(bytes: &[u8], depth: usize, text_start: usize, out: &mut Vec<u8>) -
         match entry[3] >> 4 & 7 {
             0 => escape::json_quoted(children.get(start..end).ok_or(Malformed::SHORT)?, out),
             1 => {
-numeric::numeric_text(embedded_numeric(aligned()?)?, out)?;
-check_size(out.len() - text_start)?;
-}
+                numeric::numeric_text(embedded_numeric(aligned()?)?, out)?;
+                check_size(out.len() - text_start)?;
+            }
             2 => out.put(b"false"),
             3 => out.put(b"true"),
             4 => out.put(b"null"),

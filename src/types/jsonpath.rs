@@ -57,8 +57,8 @@ impl Kind {
 struct Writer<'a> {
     cx: &'a Context<'a>,
     out: &'a mut Vec<u8>,
-/// Where in `out` the text begins.
-start: usize,
+    /// Where in `out` the text begins.
+    start: usize,
     /// Of the whole datum, of which every item is a tail.
     len: usize,
     /// How many more items there is room for: damaged offsets could otherwise reach one item any number of times.
@@ -72,7 +72,11 @@ pub(super) fn text(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed
     if data.u32()? & JSONPATH_LAX == 0 {
         out.extend_from_slice(b"strict ");
     }
-    Writer { cx, start: out.len(), out, len: datum.len(), items_left: datum.len() / 4, depth: 0 }.chain(data.rest(), 0, Some(u8::MAX))
+    Writer { cx, start: out.len(), out, len: datum.len(), items_left: datum.len() / 4, depth: 0 }.chain(
+        data.rest(),
+        0,
+        Some(u8::MAX),
+    )
 }
 
 impl Writer<'_> {
@@ -96,7 +100,7 @@ impl Writer<'_> {
                 return malformed("a jsonpath is nested too deeply or refers to itself");
             }
             self.items_left -= 1;
-check_size(self.out.len() - self.start)?;
+            check_size(self.out.len() - self.start)?;
             let mut fields = Cursor::new(item);
             let kind = self.kind(fields.u8()?)?;
             // An item starts anywhere, and its fields at the next multiple of 4.

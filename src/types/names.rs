@@ -8,7 +8,6 @@ use crate::base::{Major, Oid};
 
 /// Whether the bare name of `object` finds it.
 pub(crate) fn is_visible(kind: ObjectKind, object: &Object, cx: &Context<'_>) -> bool {
-    
     let is_first = |name: &Vec<u8>| name == b"pg_catalog";
     if (kind, object.namespace) == (ObjectKind::Type, Oid::PG_CATALOG)
         && cx.session.search_path.first().is_some_and(is_first)

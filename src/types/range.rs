@@ -88,18 +88,18 @@ impl Range {
         self.each(datum, |range| {
             out.extend(separator.replace(b','));
             self.print(range, cx, out)?;
-check_size(out.len() - start)
-})?;
+            check_size(out.len() - start)
+        })?;
         out.push(b'}');
         Ok(())
     }
 
     pub fn multirange_binary(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
         let start = out.len();
-out.extend_from_slice(&Cursor::at(datum, 4)?.u32()?.to_be_bytes());
+        out.extend_from_slice(&Cursor::at(datum, 4)?.u32()?.to_be_bytes());
         self.each(datum, |range| {
-send::sized(out, |out| self.send(range, cx, out))?;
-check_size(out.len() - start)
-})
+            send::sized(out, |out| self.send(range, cx, out))?;
+            check_size(out.len() - start)
+        })
     }
 }

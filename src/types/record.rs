@@ -46,7 +46,7 @@ impl Record {
         self.each(datum, |field, value| {
             out.extend(separator.replace(b','));
             value.map_or(Ok(()), |value| member(field, value, b"()", cx, out))?;
-check_size(out.len() - start)
+            check_size(out.len() - start)
         })?;
         out.push(b')');
         Ok(())
@@ -54,14 +54,14 @@ check_size(out.len() - start)
 
     pub fn binary(&self, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
         let start = out.len();
-out.extend_from_slice(&(self.types().count() as u32).to_be_bytes());
+        out.extend_from_slice(&(self.types().count() as u32).to_be_bytes());
         self.each(datum, |field, value| {
             out.extend_from_slice(&field.oid().0.to_be_bytes());
             match value {
                 Some(value) => send::sized(out, |out| field.binary(value, cx, out))?,
                 None => out.extend_from_slice(&send::NULL),
-}
-check_size(out.len() - start)
+            }
+            check_size(out.len() - start)
         })
     }
 }
@@ -80,4 +80,3 @@ pub(super) fn member(of: &Type, datum: &[u8], brackets: &[u8], cx: &Context<'_>,
     }
     Ok(())
 }
-

@@ -3,14 +3,18 @@
 //! Each line of `samples.txt` is an output symbol, a send symbol and a datum that PostgreSQL 18 stored, as
 //! pageinspect shows it. The containers among them hold `text`.
 
+use super::limits::{MAX_TYPE_DEPTH, MAX_VALUE_DEPTH};
 use super::*;
-use crate::base::{Major, Oid};
+use crate::base::fuzz::fuzz;
+use crate::base::{Major, Oid, with_deep_stack};
 use crate::tuple::Storage;
 
 const TEXT: Oid = Oid(25);
 const TESTED: Oid = Oid(20_000);
 const ARRAY_OF_TESTED: Oid = Oid(20_001);
 const ARRAY_OF_ITSELF: Oid = Oid(20_002);
+/// Each later one is an array of the one before it.
+const INNERMOST: Oid = Oid(30_000);
 
 /// A catalog in which the tested type has these output and send symbols.
 struct Catalog<'a>(&'a str, &'a str);
@@ -20,11 +24,13 @@ impl Lookup for Catalog<'_> {
         let (output, send) = match oid {
             TESTED => (self.0, self.1),
             ARRAY_OF_TESTED | ARRAY_OF_ITSELF => ("array_out", "array_send"),
+            _ if oid > INNERMOST => ("array_out", "array_send"),
             _ => ("textout", "textsend"),
         };
         let element = match oid {
             ARRAY_OF_TESTED => TESTED,
             ARRAY_OF_ITSELF => oid,
+            _ if oid > INNERMOST => Oid(oid.0 - 1),
             _ => TEXT,
         };
         Some(TypeEntry {
@@ -74,21 +80,6 @@ fn session(encoding: &str, choices: &[(&str, &str)]) -> Session {
     Session::new(Major(18), Encoding::from_name(encoding).unwrap(), &settings, &Printers::default()).unwrap()
 }
 
-fn mutate(datum: &mut Vec<u8>, random: &mut impl FnMut() -> usize) {
-    const EDGES: [i64; 8] = [0, 1, -1, 0x7FFF, i32::MAX as i64, i32::MIN as i64, i64::MAX, i64::MIN];
-    let place = random() % datum.len().max(1);
-    match (random() % 8, datum.get_mut(place)) {
-        (0, _) => datum.truncate(place),
-        (1..=2, Some(byte)) => *byte ^= 1 << (random() % 8),
-        (3..=4, Some(byte)) => *byte = random() as u8,
-        _ => {
-            let width = 2 << (random() % 3);
-            let edge = EDGES[random() % EDGES.len()].to_le_bytes().into_iter().take(width);
-            datum[place / width * width..].iter_mut().zip(edge).for_each(|(byte, edge)| *byte = edge);
-        }
-    }
-}
-
 #[test]
 fn no_printer_panics_on_a_damaged_datum() {
     let sessions = [
@@ -97,33 +88,77 @@ fn no_printer_panics_on_a_damaged_datum() {
         session("UTF8", &[("extra_float_digits", "-15"), ("client_encoding", "EUC_JIS_2004"), ("TimeZone", "-167")]),
         session("SQL_ASCII", &[("IntervalStyle", "postgres_verbose"), ("bytea_output", "escape")]),
     ];
-    let mut state = 1_u64;
-    let mut random = || {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (state >> 33) as usize
-    };
+    let oldest = Session::new(Major(12), Encoding::UTF8, &Settings::default(), &Printers::default()).unwrap();
+    let (mut lookups, mut samples) = (Vec::new(), Vec::new());
     for line in include_str!("samples.txt").lines() {
         let [output, send, hex] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        let sample: Vec<_> = (0..hex.len() / 2).map(|n| u8::from_str_radix(&hex[2 * n..][..2], 16).unwrap()).collect();
-        let lookup = &Catalog(output, send);
-        for session in &sessions {
-            let (cx, tested) = (Context { session, lookup }, Type::resolve(TESTED, lookup, session).unwrap());
-            assert_eq!((tested.unknown_type(), tested.text(&sample, &cx, &mut Vec::new())), (None, Ok(())), "{line}");
-            for _ in 0..500 {
-                let mut datum = sample.clone();
-                (0..=random() % 3).for_each(|_| mutate(&mut datum, &mut random));
-                let [mut text, mut binary, mut json] = [const { Vec::new() }; 3];
-                if tested.text(&datum, &cx, &mut text).is_ok() && tested.is_plain() {
-                    let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) && !b"'\"\\".contains(byte);
-                    assert!(text.iter().all(is_plain), "{output} {datum:02x?}");
-                }
-                if tested.json(&datum, &cx, &mut json).is_ok() {
-                    assert!(str::from_utf8(&json).is_ok(), "{output} {datum:02x?}");
-                }
-                _ = tested.binary(&datum, &cx, &mut binary);
-                assert!(text.len().max(binary.len()) < 1 << 20, "{output} {datum:02x?}");
-            }
-        }
+        let byte = |n: usize| u8::from_str_radix(&hex[2 * n..][..2], 16).unwrap();
+        lookups.push(Catalog(output, send));
+        samples.push((0..hex.len() / 2).map(byte).collect::<Vec<_>>());
+    }
+    let prints = |lookup: &Catalog<'_>, datum: &[u8], session: &Session| {
+        let (cx, tested) = (Context { session, lookup }, Type::resolve(TESTED, lookup, session).unwrap());
+        let [mut text, mut json] = [const { Vec::new() }; 2];
+        let has_text = tested.text(datum, &cx, &mut text).is_ok();
+        let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) && !b"'\"\\".contains(byte);
+        assert!(!has_text || !tested.is_plain() || text.iter().all(is_plain));
+        assert!(tested.json(datum, &cx, &mut json).is_err() || str::from_utf8(&json).is_ok());
+        _ = tested.binary(datum, &cx, &mut Vec::new());
+        has_text && tested.unknown_type().is_none()
+    };
+    fuzz(&samples, 15_000, |index, datum| {
+        prints(&lookups[index], datum, &oldest);
+        sessions.iter().filter(|session| prints(&lookups[index], datum, session)).count() == sessions.len()
+    });
+}
+
+fn text(output: &str, datum: &[u8]) -> Result<Vec<u8>, ValueError> {
+    let (lookup, session, mut out) = (&Catalog(output, ""), &session("UTF8", &[]), Vec::new());
+    let print = || Type::resolve(TESTED, lookup, session)?.text(datum, &Context { session, lookup }, &mut out);
+    with_deep_stack(print).unwrap().map(|()| out)
+}
+
+fn words(words: impl IntoIterator<Item = u32>) -> Vec<u8> {
+    words.into_iter().flat_map(u32::to_le_bytes).collect()
+}
+
+#[test]
+fn a_value_is_printed_up_to_the_greatest_depth_and_refused_beyond_it() {
+    const ARRAY: u32 = 0x4000_0000;
+    type Nested = fn(u32) -> Vec<u8>;
+    let values: [(&str, usize, Nested); 4] = [
+        ("jsonb_out", MAX_VALUE_DEPTH, |depth| {
+            words((0..depth).rev().flat_map(|inner| [ARRAY | 1, 0x5000_0000 | (8 * inner + 4)]).chain([ARRAY]))
+        }),
+        ("jsonpath_out", MAX_VALUE_DEPTH, |depth| {
+            words([1].into_iter().chain((1..depth).flat_map(|_| [6, 0, 12])).chain([0, 0]))
+        }),
+        ("LWGEOM_out", MAX_VALUE_DEPTH, |depth| {
+            words([0].into_iter().chain((0..depth).flat_map(|_| [7, 1])).chain([7, 0]))
+        }),
+        ("tsqueryout", 2 * MAX_VALUE_DEPTH, |depth| {
+            words([depth + 1].into_iter().chain((0..depth).flat_map(|_| [0x0102, 1, 0])).chain([1, 0, 0]))
+        }),
+    ];
+    for (output, depth, nested) in values {
+        assert!(text(output, &nested(depth as u32)).unwrap().len() > depth, "{output}");
+        assert!(text(output, &nested(depth as u32 + 1)).unwrap_err().to_string().contains("too deeply"), "{output}");
+    }
+}
+
+#[test]
+fn a_short_datum_whose_text_is_too_long_is_refused() {
+    // A numeric of 131,069 digits, with its header.
+    let (huge, count) = ([12 << 2, 0x7FFF_0000, 1], (MAX_VALUE_SIZE / 100_000) as u32);
+    let numbers = || (0..count).flat_map(|_| huge);
+    let jsonb = words([0x4000_0000 | count].into_iter().chain((0..count).map(|_| 0x1000_000C)).chain(numbers()));
+    let jsonpath = words([1].into_iter().chain((0..count).flat_map(|_| [[2, 20].as_slice(), &huge].concat())));
+    let array = words([1, 0, TESTED.0, count, 1].into_iter().chain(numbers()));
+    let (lookup, session) = (&Catalog("numeric_out", ""), &session("UTF8", &[]));
+    let of_numbers = Type::resolve(ARRAY_OF_TESTED, lookup, session).unwrap();
+    let in_array = of_numbers.text(&array, &Context { session, lookup }, &mut Vec::new());
+    for error in [text("jsonb_out", &jsonb).err(), text("jsonpath_out", &jsonpath).err(), in_array.err()] {
+        assert!(error.unwrap().to_string().contains("longer than 1 GB"));
     }
 }
 
@@ -185,4 +220,14 @@ fn an_unknown_type_is_marked_hex_until_a_printer_is_registered() {
 fn a_type_that_contains_itself_is_refused() {
     let error = Type::resolve(ARRAY_OF_ITSELF, &Catalog("", ""), &session("UTF8", &[])).err();
     assert_eq!(error.unwrap().to_string(), "a type contains itself");
+}
+
+#[test]
+fn a_type_of_too_many_levels_is_refused() {
+    let refusal = |depth: usize| {
+        let resolve = || Type::resolve(Oid(INNERMOST.0 + depth as u32), &Catalog("", ""), &session("UTF8", &[])).err();
+        with_deep_stack(resolve).unwrap().map(|error| error.to_string())
+    };
+    assert_eq!(refusal(MAX_TYPE_DEPTH), None);
+    assert!([MAX_TYPE_DEPTH + 1, 1 << 30].into_iter().all(|depth| refusal(depth).unwrap().contains("1,000 levels")));
 }

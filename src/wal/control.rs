@@ -107,15 +107,15 @@ impl<'a> RelationMap<'a> {
     pub(super) fn parse(mut data: Cursor<'a>) -> Result<Self, Malformed> {
         let (database, _tablespace, _size) = (Oid(data.u32()?), data.u32()?, data.u32()?);
         Self::unchecked(database, data.rest())
-}
+    }
 
-pub fn from_file(database: Oid, file: &'a [u8], major: Major) -> Result<Self, Malformed> {
-let (map, mut data) = (Self::unchecked(database, file)?, Cursor::new(file));
-let checked = data.take(if major.since(16) { 520 } else { 504 })?;
-if data.u32()? == crc32c::crc32c(checked) { Ok(map) } else { Err(Malformed("its checksum is wrong")) }
-}
+    pub fn from_file(database: Oid, file: &'a [u8], major: Major) -> Result<Self, Malformed> {
+        let (map, mut data) = (Self::unchecked(database, file)?, Cursor::new(file));
+        let checked = data.take(if major.since(16) { 520 } else { 504 })?;
+        if data.u32()? == crc32c::crc32c(checked) { Ok(map) } else { Err(Malformed("its checksum is wrong")) }
+    }
 
-fn unchecked(database: Oid, file: &'a [u8]) -> Result<Self, Malformed> {
+    fn unchecked(database: Oid, file: &'a [u8]) -> Result<Self, Malformed> {
         const RELMAPPER_FILEMAGIC: u32 = 0x0059_2717;
         let mut data = Cursor::new(file);
         if data.u32()? != RELMAPPER_FILEMAGIC {

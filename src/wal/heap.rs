@@ -259,9 +259,9 @@ pub(super) fn parse_heap2<'a>(info: u8, body: &Body<'a>) -> Result<Content<'a>, 
     }
     let (flags, _padding, count) = (InsertFlags(main.u8()?), main.u8()?, main.u16()?);
     if usize::from(count) > MAX_OFFSET {
-return Err(Malformed("a record inserts more tuples than a page holds"));
-}
-let offsets = if info & XLOG_HEAP_INIT_PAGE == 0 { main.items(count.into(), 2)? } else { &[] };
+        return Err(Malformed("a record inserts more tuples than a page holds"));
+    }
+    let offsets = if info & XLOG_HEAP_INIT_PAGE == 0 { main.items(count.into(), 2)? } else { &[] };
     heap(Cursor::new(offsets).u16().unwrap_or(1), Operation::MultiInsert(MultiInsert { flags, count, offsets, data }))
 }
 

@@ -15,7 +15,11 @@ mod heap;
 mod page;
 mod reader;
 mod record;
+#[cfg(test)]
+pub(crate) mod samples;
 mod sieve;
+#[cfg(test)]
+mod tests;
 mod xact;
 
 pub(crate) use body::{BLOCK_SIZE, Block, Body, Image, Locator, OriginId};

@@ -140,8 +140,12 @@ impl Geometry {
             return Err(Fault::Address { found: page.address, expected: address });
         }
         if is_long {
-            let (found, _sizes) = data.u64().and_then(|id| Ok((id, data.u64()?))).map_err(|_| Fault::Cut)?;
-            if found != self.system_id {
+            let (found, sizes) = data.u64().and_then(|id| Ok((id, data.u64()?))).map_err(|_| Fault::Cut)?;
+            // A header that was cut off in its middle names no cluster.
+if sizes == 0 {
+return Err(Fault::Blank);
+}
+if found != self.system_id {
                 return Err(Fault::SystemId { found });
             }
         }

@@ -1,9 +1,12 @@
 //! WAL that is missing, damaged, cut short or of another cluster: a true prefix and a clear error, never a wrong row.
 
-use std::fs;
+use std::{fs, io};
 
-use walrow::{Decoder, Error, FormatName, FormatOptions, Lsn, Options};
+use walrow::{
+    Decoder, Error, FormatName, FormatOptions, InspectOptions, LogOptions, Lsn, Operation, Options, Report, UndoOptions,
+};
 
+use crate::support::frozen::{Frozen, fixture};
 use crate::support::recording::Recording;
 use crate::support::segments::Segments;
 use crate::support::{Case, Cluster, Random, Run, Seed, majors, scratch, walrow};
@@ -93,58 +96,167 @@ fn skipping_damage_goes_on_at_the_next_sound_point_and_says_what_was_lost() {
     check(&["early one", "late one", "late three"], "late two");
 }
 
-fn decode(wal: &Recording, segments: &Segments, to: Option<Lsn>) -> (Vec<u8>, Result<walrow::Report, Error>) {
-    let mut options = Options::default();
-    options.wal = vec![segments.folder.clone()];
-    (options.catalog, options.from, options.to) = (Some(wal.catalog()), Some(wal.from.into()), to.map(Into::into));
+/// How many places each of the tests below damages, if not `WALROW_TEST_ROUNDS`.
+fn rounds(usual: usize) -> usize {
+    std::env::var("WALROW_TEST_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
+}
+
+fn decode(options: &Options, format: &FormatOptions) -> (Vec<u8>, Result<Report, Error>) {
     let mut output = Vec::new();
-    let result = Decoder::open(options)
-        .and_then(|decoder| decoder.write(&FormatOptions::new(FormatName::TestDecoding), &mut output));
+    let result = Decoder::open(options.clone()).and_then(|decoder| decoder.write(format, &mut output));
     (output, result)
 }
 
-#[test]
-fn flipped_bytes_and_cuts_give_a_true_prefix_of_whole_transactions() {
-    let script = "-- initdb: --wal-segsize=1
-        CREATE TABLE t (id int PRIMARY KEY, v text); SELECT pg_switch_wal();
-        -- start
-        INSERT INTO t SELECT g, repeat(md5(g::text), g * g) FROM generate_series(1, 30) g; ALTER TABLE t ADD w int DEFAULT 1;
-        DO $$ BEGIN FOR i IN 1..30 LOOP UPDATE t SET w = i WHERE id = i; COMMIT; END LOOP; END $$; DELETE FROM t;";
-    let wal = Case::new(script).seeds(&[Seed::Before]).record(Cluster::newest().major);
-    let (expected, segments, mut random) = (wal.server("test_decoding", &[]), Segments::copy(&wal), Random::new(1));
-    segments.remove_before(wal.from);
-    let is_whole_prefix = |output: &[u8]| {
-        let last = output.rsplit(|&byte| byte == b'\n').nth(1);
-        expected.starts_with(output) && last.is_none_or(|line| line.starts_with(b"COMMIT"))
-    };
-    let rounds = std::env::var("WALROW_TEST_ROUNDS").map_or(60, |rounds| rounds.parse().unwrap());
-    let mut places: Vec<_> =
-        (0..rounds).map(|_| Lsn(random.range(wal.from.0 as i64..wal.to.0 as i64) as u64)).collect();
-    // Page headers are a small target.
-    places.extend((0..24).map(|offset| Lsn(wal.from.0.next_multiple_of(8192) + offset)));
-    let mut refused = 0;
-    for &lsn in &places {
-        let mask = 1 << random.below(8);
-        segments.flip(lsn, mask);
-        let (output, result) = decode(&wal, &segments, Some(wal.to));
-        // Padding and a few header bytes mean nothing.
-        assert!(if result.is_ok() { output == expected } else { is_whole_prefix(&output) }, "at {lsn}: {result:?}");
-        refused += usize::from(result.is_err_and(|error| error.to_string().contains("remedy:")));
-        segments.flip(lsn, mask);
+/// Anywhere, or where the bytes say most: in a page's header, or near a record's start.
+fn place(wal: &Frozen, headers: &[usize], random: &mut Random) -> usize {
+    match random.below(5) {
+        0 => *random.pick(headers),
+        1 | 2 => {
+            let record = random.pick(&wal.records);
+            record[random.below(record.len().min(48))]
+        }
+        _ => wal.range.start + random.below(wal.range.len()),
     }
-    assert!(refused > places.len() / 2);
+}
 
-    places.sort();
-    for &lsn in places.iter().rev().step_by(3) {
-        segments.cut(lsn, random.one_in(2));
-        let (output, result) = decode(&wal, &segments, None);
-        assert!(
-            is_whole_prefix(&output) && result.as_ref().is_ok_and(|report| report.to.0 <= lsn.0 + 8),
-            "at {lsn}: {result:?}"
-        );
+fn is_whole_prefix(output: &[u8], expected: &[u8]) -> bool {
+    let last = output.rsplit(|&byte| byte == b'\n').nth(1);
+    expected.starts_with(output) && last.is_none_or(|line| line.starts_with(b"COMMIT"))
+}
+
+fn is_clear(error: &Error) -> bool {
+    ["0000000100000000000000", "\ncause: ", "\nremedy: "].iter().all(|words| error.to_string().contains(words))
+}
+
+#[test]
+fn a_flipped_byte_gives_a_true_prefix_of_whole_transactions_and_a_clear_error() {
+    let (wal, expected, random) =
+        (Frozen::copy(), fs::read(fixture("test_decoding.out")).unwrap(), &mut Random::new(1));
+    let (headers, rounds, mut refused) = (wal.headers(), rounds(2000), 0);
+    for _ in 0..rounds {
+        let (place, mask) =
+            (place(&wal, &headers, random), [1 << random.below(8), random.bits() as u8][random.below(2)]);
+        wal.write(place, &[wal.wal[place] ^ mask]);
+        let (output, result) = decode(&wal.options, &FormatOptions::new(FormatName::TestDecoding));
+        let is_right = match &result {
+            // Padding and a few header bytes mean nothing.
+            Ok(report) => output == expected && report.losses.is_empty(),
+            Err(error) => is_whole_prefix(&output, &expected) && is_clear(error),
+        };
+        assert!(is_right, "{mask:02X} at {place}: {result:?}");
+        refused += usize::from(result.is_err());
+        wal.mend(place..place + 1);
     }
-    let error = decode(&wal, &segments, Some(wal.to)).1.unwrap_err().to_string();
-    assert!(error.contains("the WAL ends at") && error.contains(&segments.name(wal.from)), "{error}");
+    assert!((rounds * 3 / 4..rounds).contains(&refused), "{refused}");
+}
+
+#[test]
+fn a_cut_gives_every_transaction_before_it_and_an_error_if_more_was_asked_for() {
+    let (wal, expected, random) =
+        (Frozen::copy(), fs::read(fixture("test_decoding.out")).unwrap(), &mut Random::new(2));
+    let is_commit = |record: &&Vec<usize>| wal.wal[record[17]] == 1 && matches!(wal.wal[record[16]] & 0x70, 0 | 0x30);
+    let commits: Vec<_> = wal.records.iter().filter(is_commit).collect();
+    let (headers, mut open_ended) = (wal.headers(), wal.options.clone());
+    open_ended.to = None;
+    for _ in 0..rounds(500) {
+        let (place, has_end) = (place(&wal, &headers, random), random.one_in(2));
+        wal.cut(place, random.one_in(2));
+        let options = if has_end { &wal.options } else { &open_ended };
+        let (output, result) = decode(options, &FormatOptions::new(FormatName::TestDecoding));
+        assert!(is_whole_prefix(&output, &expected), "at {place}: {result:?}");
+        match &result {
+            Ok(_) if has_end => assert!(output == expected, "at {place}"),
+            Ok(_) => {
+                let whole = commits.iter().filter(|record| record[record.len() - 1] < place).count();
+                assert!(String::from_utf8(output).unwrap().matches("\nCOMMIT ").count() >= whole, "at {place}");
+            }
+            Err(error) => assert!(has_end && is_clear(error), "at {place}: {error}"),
+        }
+        wal.mend(place..wal.range.end + 1000);
+    }
+}
+
+/// Each way of reading, in turn.
+fn read_somehow(options: &Options, turn: usize) -> Result<(), Error> {
+    let mut options = options.clone();
+    let with = |name, given: &[&str]| given.iter().fold(FormatOptions::new(name), |format, option| format.with(option));
+    let pgoutput = |publications| with(FormatName::Pgoutput, &["proto_version=1", "messages", publications]);
+    let formats = [
+        with(FormatName::Json, &[]),
+        with(FormatName::TestDecoding, &[]),
+        with(FormatName::Sql, &[]),
+        with(FormatName::Debezium, &[]),
+        with(FormatName::Wal2json, &["include-default", "include-pk"]),
+        pgoutput("publication_names=numbers,words,choices"),
+        pgoutput("publication_names=everything").with("binary"),
+    ];
+    options.old_rows = turn % 3 == 0;
+    let mut undo = UndoOptions::default();
+    undo.operations = vec![Operation::Update, Operation::Delete, Operation::Insert];
+    match turn % 10 {
+        7 => walrow::inspect(&options, &InspectOptions::default(), io::sink()).map(drop),
+        8 => Decoder::open(options).and_then(|decoder| decoder.log(&LogOptions::default(), io::sink())).map(drop),
+        9 => Decoder::open(options).and_then(|decoder| decoder.undo(&undo, io::sink())).map(drop),
+        format => decode(&options, &formats[format]).1.map(drop),
+    }
+}
+
+/// Changes a few bytes, at or just after the places that `choose` gives.
+fn spoil(bytes: &mut [u8], random: &mut Random, choose: impl Fn(&mut Random) -> usize) {
+    for _ in 0..=random.below(3) {
+        let (place, edge) = (choose(random), *random.pick(&[0, 1, 0x7F, 0x80, 0xFF]));
+        match random.below(3) {
+            0 => bytes[place] ^= 1 << random.below(8),
+            1 => bytes[place] = bytes[place].wrapping_add_signed(random.range(-3..4) as i8),
+            _ => bytes[place..].iter_mut().take(1 << random.below(4)).for_each(|byte| *byte = edge),
+        }
+    }
+}
+
+#[test]
+fn a_damaged_record_whose_checksum_is_right_makes_nothing_panic() {
+    let (wal, random) = (Frozen::copy(), &mut Random::new(3));
+    (0..10).for_each(|turn| read_somehow(&wal.options, turn).unwrap());
+    // Index records are passed over.
+    let records: Vec<_> = wal.records.iter().filter(|record| wal.wal[record[17]] != 11).collect();
+    let refused = (0..rounds(300)).filter(|&turn| {
+        let record = *random.pick(&records);
+        let len = record.len();
+        wal.forge(record, |bytes| {
+            // The id, the kind, the start of the body, or its end, where the main data is.
+            spoil(bytes, random, |random| match random.below(8) {
+                0 => *random.pick(&[4, 16, 17]),
+                1..4 => len - 1 - random.below((len - 24).min(40)),
+                _ => 24 + random.below((len - 24).min(200)),
+            });
+        });
+        let result = read_somehow(&wal.options, turn);
+        wal.mend(record[0]..record[len - 1] + 1);
+        result.is_err()
+    });
+    assert!(refused.count() > 0);
+}
+
+#[test]
+fn a_damaged_catalog_whose_checksum_is_right_makes_nothing_panic() {
+    let (wal, random) = (Frozen::copy(), &mut Random::new(4));
+    // Damage to a length only ends the reading, so it is mostly done to the cells of one, two or four bytes.
+    let cells = wal.catalog.windows(4).enumerate().filter(|(_, len)| matches!(len, [1 | 2 | 4, 0, 0, 0]));
+    let cells: Vec<_> =
+        cells.map(|(at, len)| at + 3 + usize::from(len[0])).filter(|&at| at < wal.catalog.len()).collect();
+    let refused = (0..rounds(150)).filter(|&turn| {
+        let mut catalog = wal.catalog.clone();
+        for _ in 0..20 {
+            let byte = &mut catalog[*random.pick(&cells)];
+            *byte = *random.pick(&[0, 0xFF, byte.wrapping_add(1), byte.wrapping_sub(1)]);
+        }
+        if random.one_in(4) {
+            spoil(&mut catalog, random, |random| 8 + random.below(40));
+        }
+        wal.write_catalog(&catalog);
+        read_somehow(&wal.options, turn).is_err()
+    });
+    assert!(refused.count() > 0);
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod library;
+mod limits;
 mod log;
 mod manual;
 mod old_rows;

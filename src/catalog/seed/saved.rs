@@ -119,24 +119,24 @@ impl Seed {
 }
 
 fn compress(plain: &[u8]) -> std::io::Result<Vec<u8>> {
-const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
-let mut frames = zstd::encode_all(plain, 3)?;
-// Only a huge and very regular default shrinks this well.
-if let Some(padding) = (plain.len() / MAX_RATIO).checked_sub(frames.len()) {
-frames.extend([SKIPPABLE_FRAME, padding as u32].map(u32::to_le_bytes).as_flattened());
-frames.resize(frames.len() + padding, 0);
-}
-Ok(frames)
+    const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
+    let mut frames = zstd::encode_all(plain, 3)?;
+    // Only a huge and very regular default shrinks this well.
+    if let Some(padding) = (plain.len() / MAX_RATIO).checked_sub(frames.len()) {
+        frames.extend([SKIPPABLE_FRAME, padding as u32].map(u32::to_le_bytes).as_flattened());
+        frames.resize(frames.len() + padding, 0);
+    }
+    Ok(frames)
 }
 
 fn decompress(frames: &[u8]) -> Result<Vec<u8>, Malformed> {
-let (mut plain, limit) = (Vec::new(), frames.len().saturating_mul(MAX_RATIO));
-match zstd::Decoder::new(frames).and_then(|decoder| decoder.take(limit as u64 + 1).read_to_end(&mut plain)) {
-Ok(len) if len <= limit => Ok(plain),
-Ok(_) => Err(Malformed("it expands to more than 1,000 times its size")),
-Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => Err(Malformed("it does not fit in memory")),
-Err(_) => Err(Malformed("its compressed data is corrupt")),
-}
+    let (mut plain, limit) = (Vec::new(), frames.len().saturating_mul(MAX_RATIO));
+    match zstd::Decoder::new(frames).and_then(|decoder| decoder.take(limit as u64 + 1).read_to_end(&mut plain)) {
+        Ok(len) if len <= limit => Ok(plain),
+        Ok(_) => Err(Malformed("it expands to more than 1,000 times its size")),
+        Err(error) if error.kind() == std::io::ErrorKind::OutOfMemory => Err(Malformed("it does not fit in memory")),
+        Err(_) => Err(Malformed("its compressed data is corrupt")),
+    }
 }
 
 struct Encoder(Vec<u8>);
@@ -258,4 +258,32 @@ const UNKNOWN_CATALOG: Malformed = Malformed("it has rows of an unknown catalog"
 
 fn kind(oid: u32) -> Result<Kind, Malformed> {
     Kind::ALL.iter().copied().find(|kind| kind.oid().0 == oid).ok_or(UNKNOWN_CATALOG)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::Set;
+    use crate::base::fuzz::fuzz;
+    use crate::catalog::Var;
+    use crate::catalog::rows::AttrDefault;
+    use crate::catalog::samples::SEED;
+
+    #[test]
+    fn damage_behind_the_checksum_is_read_or_refused() {
+        let (mut seed, mut kinds) = (SEED.clone(), Set::default());
+        seed.rows.retain(|(row, _)| kinds.insert(row.kind()));
+        fuzz(&[seed.encode()], 3000, |_, plain| {
+            let seed = Decoder { data: Cursor::new(plain), tables: Vec::new() }.seed(String::new());
+            seed.map(|seed| (seed.layouts(), seed.into_store(SEED.since))).is_ok()
+        });
+    }
+
+    #[test]
+    fn a_catalog_that_shrinks_too_well_is_padded_so_that_it_opens() {
+        let default = AttrDefault { adbin: Var::Datum(vec![0; 8 << 20].into()), ..AttrDefault::default() };
+        let seed = Seed { rows: vec![(Row::AttrDefault(default.into()), Xid(2))], ..SEED.clone() };
+        assert!(decompress(&zstd::encode_all(&seed.encode()[..], 3).unwrap()).is_err());
+        assert!(Seed::from_bytes(&seed.to_bytes().unwrap(), String::new()).unwrap().rows == seed.rows);
+    }
 }

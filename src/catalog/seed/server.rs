@@ -74,7 +74,9 @@ impl Seed {
         }
 
         let has = |kind: Kind, name: &str| {
-            columns.iter().any(|row| parsed(row, 0) == Ok(kind.oid().0) && parsed::<String>(row, 1).as_deref() == Ok(name))
+            columns
+                .iter()
+                .any(|row| parsed(row, 0) == Ok(kind.oid().0) && parsed::<String>(row, 1).as_deref() == Ok(name))
         };
         let copy = |kind, condition: &str| copy_statement(kind, |name| has(kind, name), condition);
         let is_builtin = format!("oid < {}", Oid::FIRST_NORMAL);
@@ -256,5 +258,33 @@ impl<'a> BinaryCopy<'a> {
             Ok(len) => self.0.take(len).map(Cell::Portable),
             Err(_) => Ok(Cell::Absent),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::fuzz;
+    use crate::catalog::samples::SEED;
+
+    #[test]
+    fn a_damaged_answer_is_read_or_refused() {
+        let rows: Vec<_> =
+            Kind::ALL.iter().filter_map(|&kind| SEED.rows.iter().rfind(|(row, _)| row.kind() == kind)).collect();
+        let copy = |(row, _): &&(Row, Xid)| {
+            let mut table = vec![0; 21];
+            row.write(&mut |cell| match cell {
+                Cell::Portable(bytes) => table.extend([&(bytes.len() as u32).to_be_bytes(), bytes].concat()),
+                _ => table.extend([0xFF; 4]),
+            });
+            [&table[..], &[0, 0, 0, 4, 0, 0, 0, 2, 0xFF, 0xFF]].concat()
+        };
+        let tables: Vec<_> = rows.iter().map(copy).collect();
+        fuzz(&tables, 5000, |index, table| read_rows(&[rows[index].0.kind()], &[table.to_vec()]).is_ok());
+
+        fuzz(&["750:753:750,752|f|0/15E8|0/15E0|180001|8192|200ms|7400000000000000001|1|5"], 3000, |_, line| {
+            let row = line.split(|&byte| byte == b'|').map(|cell| Some(cell.to_vec())).collect();
+            read_facts(&row, "a server").is_ok()
+        });
     }
 }

@@ -82,7 +82,7 @@ impl Heaps {
         let missing = backup.directory.read_blocks(&backup.start, &[file], |_, block, bytes| {
             is_empty = false;
             if shelved.is_ok() && block < end && !self.is_whole(file, block) {
-                page.load(bytes);
+                page.load(block, bytes, backup.start.has_checksums);
                 self.values.note_page(file, block, &page, Xid::INVALID, lsn);
                 self.pages.remove(file, block);
                 shelved = self.shelf.put(file, block, &page);

@@ -48,14 +48,14 @@ pub(super) struct Definitions {
 }
 
 fn table(oid: Oid, xid: Xid, lsn: Lsn, tables: &mut Tables) -> Result<Option<Arc<Table>>, Error> {
-            // Most are indexes and temporary tables, which are not worth a place in the cache.
-        if !View::new(&tables.store.read(), xid, lsn)
-            .get::<Class>(oid)
-            .is_some_and(|class| is_logged(class) && class.relrewrite == Oid::INVALID)
-        {
-            return Ok(None);
-        }
-        let moment = tables.store.moment(xid, lsn);
+    // Most are indexes and temporary tables, which are not worth a place in the cache.
+    if !View::new(&tables.store.read(), xid, lsn)
+        .get::<Class>(oid)
+        .is_some_and(|class| is_logged(class) && class.relrewrite == Oid::INVALID)
+    {
+        return Ok(None);
+    }
+    let moment = tables.store.moment(xid, lsn);
     Ok(if let Target::Table { table, .. } = tables.get(Key::Oid(oid), &moment, lsn)? {
         Some(Arc::clone(table))
     } else {

@@ -261,3 +261,28 @@ impl Writer<'_> {
         self.list([if right.is_empty() { "" } else { " " }, "", ")"], right, true)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::with_deep_stack;
+    use crate::catalog::node_tree::tests::{deepest, fuzz_trees};
+    use crate::catalog::samples::{SESSION, VIEW, table};
+
+    fn is_written(tree: &[u8]) -> bool {
+        let mut writer = Writer { cx: Context { session: &SESSION, lookup: &*VIEW }, view: &VIEW, out: Vec::new() };
+        Tree::parse(tree).is_ok_and(|tree| tree.node().is_ok_and(|node| writer.expression(node, false).is_ok()))
+    }
+
+    #[test]
+    fn a_damaged_default_is_written_or_refused() {
+        let defaults = VIEW.members::<AttrDefault>(table("parcel").0.oid());
+        fuzz_trees(&defaults.iter().filter_map(|row| row.adbin.datum()).collect::<Vec<_>>(), 2000, is_written);
+    }
+
+    #[test]
+    fn the_deepest_default_fits_the_stack() {
+        let tree = deepest("{COERCEVIAIO :coerceformat 1 :resulttype 16 :arg ", "}");
+        assert!(with_deep_stack(|| is_written(&tree)).unwrap());
+    }
+}

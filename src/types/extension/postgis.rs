@@ -63,7 +63,7 @@ impl Shapes<'_> {
     fn shape(&mut self, srid: i32, depth: usize) -> Printed {
         const LITTLE_ENDIAN: u8 = 1;
         const QUIET_NAN: u64 = 0x7FF8 << 48;
-        
+
         let (kind, count) = (self.data.u32()?, self.data.u32()?);
         let Some((_, number)) = KINDS.get(kind as usize).filter(|_| kind != 0 && depth <= MAX_VALUE_DEPTH) else {
             return malformed("a geometry is of an unknown kind or nested too deeply");

@@ -11,6 +11,7 @@ use std::process::Command;
 use walrow::Lsn;
 
 use crate::support::compare::assert_same_output;
+use crate::support::frozen::{self, fixture};
 use crate::support::recording::Recording;
 use crate::support::{Case, Cluster, Run, Seed, majors, scratch, walrow};
 
@@ -164,5 +165,22 @@ fn a_saved_catalog_that_is_damaged_or_from_a_newer_release_is_refused() {
     ] {
         fs::write(&file, bytes).unwrap();
         wal.decode(Seed::Before, "json", &[]).fails(1, &[file.to_str().unwrap(), words]);
+    }
+}
+
+#[test]
+fn a_saved_catalog_of_format_version_1_still_opens() {
+    let [from, to] = frozen::range().map(|lsn| lsn.to_string());
+    let pgoutput = ["-o", "proto_version=1", "-o", "publication_names=everything"];
+    for (format, options) in [("test_decoding", &[][..]), ("pgoutput", &pgoutput)] {
+        let mut decode = walrow();
+        decode.arg("decode").arg(fixture("wal")).arg("--catalog").arg(fixture("catalog"));
+        decode.args(["--from", &from, "--to", &to, "-f", format]).args(options);
+        assert_same_output(
+            "the fixture",
+            format,
+            &fs::read(fixture(&format!("{format}.out"))).unwrap(),
+            &decode.bytes(),
+        );
     }
 }

@@ -8,7 +8,7 @@ use super::{EVOLVING, assert_prints, decode, newest, save, small_segments};
 use crate::ddl::extremes;
 use crate::support::database::Database;
 use crate::support::process::command;
-use crate::support::{Case, Cluster, Run, Seed, majors, scratch, walrow};
+use crate::support::{Case, Cluster, Random, Run, Seed, majors, scratch, walrow};
 
 /// The file of one of a database's relations.
 fn file_of(database: &Database, relation: &str) -> PathBuf {
@@ -181,4 +181,57 @@ fn a_base_backup_in_any_form_gives_the_catalog_of_a_database_since_dropped() {
         }
         assert_prints(decode(&wal, [pg.wal()]).arg("--pgdata").arg(backups[2].join("base.tar.gz")), &expected);
     }
+}
+
+#[test]
+fn a_flipped_bit_in_a_data_directory_fails_a_checksum() {
+    for major in extremes() {
+        let pg = small_segments(major).initdb("--data-checksums").start();
+        let wal = Case::new(EVOLVING).record_in(pg.database());
+        let [types, classes] = ["pg_type", "pg_class"].map(|catalog| file_of(&wal.database, catalog));
+        let expected = wal.server("test_decoding", &[]);
+        pg.stop();
+        let mut command = decode(&wal, [pg.wal()]);
+        assert_prints(command.arg("--pgdata").arg(pg.data()), &expected);
+
+        let (map, control) = (types.with_file_name("pg_filenode.map"), pg.data().join("global/pg_control"));
+        let random = &mut Random::new(major.into());
+        for (file, len) in [(&types, 8192), (&classes, 8192), (&map, 500), (&control, 288)] {
+            let (whole, place) = (fs::read(file).unwrap(), 8 + random.below(len - 8));
+            let mut bytes = whole.clone();
+            bytes[place] ^= 1 << random.below(8);
+            fs::write(file, bytes).unwrap();
+            command.fails(1, &[file.to_str().unwrap(), "checksum", "remedy:"]);
+            fs::write(file, whole).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_damaged_data_directory_that_no_checksum_gives_away_makes_nothing_panic() {
+    let major = newest();
+    let pg = small_segments(major).initdb(if major >= 18 { "--no-data-checksums" } else { "" }).start();
+    let database = pg.database();
+    let pages = ["pg_database", "pg_attribute", "pg_class", "pg_index"].map(|catalog| file_of(&database, catalog));
+    pg.stop();
+    let (mut options, saved, random) =
+        (walrow::Options::default(), scratch("saved").join("catalog"), &mut Random::new(1));
+    options.pgdata = Some(pg.data());
+    let (control, checked) = (pg.data().join("global/pg_control"), if major >= 18 { 292 } else { 288 });
+    let refused = pages.iter().chain([&control; 2]).cycle().take(18).filter(|&file| {
+        let whole = fs::read(file).unwrap();
+        let (mut bytes, len) = (whole.clone(), if *file == control { checked } else { whole.len() });
+        for _ in 0..len / 80 {
+            bytes[random.below(len)] = *random.pick(&[0, 1, 0x80, 0xFF]);
+        }
+        if *file == control {
+            let checksum = crc32c::crc32c(&bytes[..checked]);
+            bytes[checked..][..4].copy_from_slice(&checksum.to_le_bytes());
+        }
+        fs::write(file, bytes).unwrap();
+        let result = walrow::save_catalog(&options, &saved);
+        fs::write(file, whole).unwrap();
+        result.inspect_err(|error| assert!(error.to_string().contains("remedy:"), "{error}")).is_err()
+    });
+    assert!(refused.count() > 0 && walrow::save_catalog(&options, &saved).is_ok());
 }

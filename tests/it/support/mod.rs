@@ -17,6 +17,7 @@ pub mod case;
 pub mod cluster;
 pub mod compare;
 pub mod database;
+pub mod frozen;
 pub mod installation;
 pub mod process;
 pub mod random;

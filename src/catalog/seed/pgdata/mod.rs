@@ -93,7 +93,7 @@ impl Disk {
                 Err(Stop::Failed(error)) => return Err(*error),
                 Err(Stop::NeedsMap(place)) => self.read_map(place)?,
                 Err(Stop::Needs(files)) => {
-                    let load = |file, block, bytes: &_| self.pages.load(file, block, bytes);
+                    let load = |file, block, bytes: &_| self.pages.load(file, block, bytes, self.start.has_checksums);
                     self.missing.extend(self.directory.read_blocks(&self.start, &files, load)?);
                     self.files.extend(files);
                 }
@@ -103,7 +103,9 @@ impl Disk {
 
     fn read_map(&mut self, place: Locator) -> Result<(), SourceError> {
         let file = self.map_file(place);
-        let parse = |bytes: Vec<u8>| RelationMap::from_file(place.database, &bytes, self.start.major).map(|map| map.files().collect());
+        let parse = |bytes: Vec<u8>| {
+            RelationMap::from_file(place.database, &bytes, self.start.major).map(|map| map.files().collect())
+        };
         let map = self.directory.read(&file)?.map(parse).transpose();
         self.maps.insert(place, map.map_err(|Malformed(what)| self.damaged(&file, what))?);
         Ok(())
@@ -253,7 +255,7 @@ impl Round<'_> {
             return Err(self.damaged(file, "it is missing, and it holds a catalog"));
         }
         if self.overlay.pages.newest_loaded(file) == Lsn::MAX {
-            return Err(self.damaged(file, "one of its pages has an invalid header"));
+            return Err(self.damaged(file, "one of its pages has an invalid header or a wrong checksum"));
         }
         let mut rows = Vec::new();
         for stored in self.overlay.pages.stored_tuples(file) {

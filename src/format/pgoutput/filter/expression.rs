@@ -150,6 +150,11 @@ impl Expression {
         {
             return Self::Constant(result.into());
         }
+        // An operand that was not folded would fail again, and a long chain of calls would take quadratic time.
+        if matches!(settled, Some((operands, None)) if operands.iter().any(|operand| !matches!(operand, Self::Constant(_))))
+        {
+            return self;
+        }
         self.evaluate(None, &Scalar::Null).map(Scalar::into_owned).map_or(self, Self::Constant)
     }
 }

@@ -12,6 +12,8 @@ mod decimal;
 mod expression;
 mod function;
 mod scalar;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use self::compile::Compiler;

@@ -157,11 +157,11 @@ impl Scalar<'_> {
     }
 
     /// An `integer`, on which no sum overflows.
-pub fn int4(&self) -> Outcome<i64> {
-Ok(i32::try_from(self.int()?).map_err(|_| MISMATCH)?.into())
-}
+    pub fn int4(&self) -> Outcome<i64> {
+        Ok(i32::try_from(self.int()?).map_err(|_| MISMATCH)?.into())
+    }
 
-pub fn float(&self) -> Outcome<f64> {
+    pub fn float(&self) -> Outcome<f64> {
         if let Self::Float(number) = self { Ok(*number) } else { Err(MISMATCH.into()) }
     }
 

@@ -34,8 +34,8 @@ fn copy(text: &[u8]) -> Outcome<Scalar<'static>> {
 
 /// Nested calls of `replace` can square a text's length at each level, so it is checked before the text is made.
 fn joined(pieces: &[&[u8]], between: &[u8]) -> Outcome<Scalar<'static>> {
-let len = pieces.iter().map(|piece| piece.len() + between.len()).sum::<usize>() - between.len();
-if len > MAX_VALUE_SIZE { Err(Problem::Fails("out of memory")) } else { Ok(pieces.join(between).into()) }
+    let len = pieces.iter().map(|piece| piece.len() + between.len()).sum::<usize>() - between.len();
+    if len > MAX_VALUE_SIZE { Err(Problem::Fails("out of memory")) } else { Ok(pieces.join(between).into()) }
 }
 
 pub(super) fn find(symbol: &str, signature: &Signature) -> Option<Function> {
