@@ -26,6 +26,7 @@ mod money;
 pub(crate) mod names;
 mod network;
 mod numeric;
+mod printers;
 mod query;
 mod range;
 mod record;
@@ -43,7 +44,7 @@ mod xml;
 mod zone;
 
 pub(crate) use array::array_elements;
-pub use describe::Printers;
+
 pub(crate) use describe::{Form, Type};
 pub(crate) use encoding::Encoding;
 pub use error::SettingError;
@@ -52,6 +53,7 @@ pub(crate) use limits::MAX_VALUE_SIZE;
 pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry};
 pub(crate) use names::type_name;
 pub(crate) use numeric::numeric_text;
+pub use printers::Printers;
 pub(crate) use scalar::boolean_word;
 pub(crate) use session::{Context, Session};
 pub(crate) use settings::NAMES as SETTING_NAMES;

@@ -142,10 +142,10 @@ impl Geometry {
         if is_long {
             let (found, sizes) = data.u64().and_then(|id| Ok((id, data.u64()?))).map_err(|_| Fault::Cut)?;
             // A header that was cut off in its middle names no cluster.
-if sizes == 0 {
-return Err(Fault::Blank);
-}
-if found != self.system_id {
+            if sizes == 0 {
+                return Err(Fault::Blank);
+            }
+            if found != self.system_id {
                 return Err(Fault::SystemId { found });
             }
         }
