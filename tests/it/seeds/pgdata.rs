@@ -15,6 +15,16 @@ fn file_of(database: &Database, relation: &str) -> PathBuf {
     database.cluster.data().join(database.query(&format!("SELECT pg_relation_filepath('{relation}')")))
 }
 
+/// Changes `pg_control`, and gives it the checksum to match.
+fn forge_control(pg: &Cluster, change: impl FnOnce(&mut [u8])) {
+    let (file, checked) = (pg.data().join("global/pg_control"), if pg.major >= 18 { 292 } else { 288 });
+    let mut bytes = fs::read(&file).unwrap();
+    let (fields, rest) = bytes.split_at_mut(checked);
+    change(fields);
+    rest[..4].copy_from_slice(&crc32c::crc32c(fields).to_le_bytes());
+    fs::write(file, bytes).unwrap();
+}
+
 fn listing(folder: &Path) -> String {
     command("ls").args(["-lR", "--full-time"]).arg(folder).text()
 }
@@ -118,10 +128,11 @@ fn a_catalog_in_several_segment_files_is_read_whole() {
     let wal = Case::new(EVOLVING).record_in(pg.database());
     let (expected, file) = (wal.server("test_decoding", &[]), file_of(&wal.database, "pg_attribute"));
     pg.stop();
-    // A tuple's place does not matter to a seed, so moving the pages stands in for a gigabyte of them.
+    // Files of 40 pages stand in for those of a gigabyte.
+    forge_control(&pg, |control| control[220..224].copy_from_slice(&40_u32.to_le_bytes()));
     let pages = fs::read(&file).unwrap();
-    fs::write(file.with_extension("1"), &pages[8192..]).unwrap();
-    fs::write(&file, &pages[..8192]).unwrap();
+    fs::write(file.with_extension("1"), &pages[40 * 8192..]).unwrap();
+    fs::write(&file, &pages[..40 * 8192]).unwrap();
     assert_prints(&mut wal.decode(Seed::Pgdata, "test_decoding", &[]), &expected);
 }
 
@@ -217,18 +228,19 @@ fn a_damaged_data_directory_that_no_checksum_gives_away_makes_nothing_panic() {
     let (mut options, saved, random) =
         (walrow::Options::default(), scratch("saved").join("catalog"), &mut Random::new(1));
     options.pgdata = Some(pg.data());
-    let (control, checked) = (pg.data().join("global/pg_control"), if major >= 18 { 292 } else { 288 });
+    let control = pg.data().join("global/pg_control");
+    let mut spoil = |bytes: &mut [u8]| {
+        (0..bytes.len() / 80).for_each(|_| bytes[random.below(bytes.len())] = *random.pick(&[0, 1, 0x80, 0xFF]));
+    };
     let refused = pages.iter().chain([&control; 2]).cycle().take(18).filter(|&file| {
         let whole = fs::read(file).unwrap();
-        let (mut bytes, len) = (whole.clone(), if *file == control { checked } else { whole.len() });
-        for _ in 0..len / 80 {
-            bytes[random.below(len)] = *random.pick(&[0, 1, 0x80, 0xFF]);
-        }
         if *file == control {
-            let checksum = crc32c::crc32c(&bytes[..checked]);
-            bytes[checked..][..4].copy_from_slice(&checksum.to_le_bytes());
+            forge_control(&pg, &mut spoil);
+        } else {
+            let mut bytes = whole.clone();
+            spoil(&mut bytes);
+            fs::write(file, bytes).unwrap();
         }
-        fs::write(file, bytes).unwrap();
         let result = walrow::save_catalog(&options, &saved);
         fs::write(file, whole).unwrap();
         result.inspect_err(|error| assert!(error.to_string().contains("remedy:"), "{error}")).is_err()
