@@ -7,7 +7,7 @@ use lz4_flex::frame::FrameDecoder;
 use super::SourceError;
 use crate::wal::SegmentHeader;
 
-/// The largest dictionary that an xz or lzma header may ask for, in kB: four times that of `xz -9`.
+/// What an xz or lzma header may ask for, in kB: four times the dictionary of `xz -9`, and the decoder's own tables.
 const DICTIONARY_LIMIT: u32 = 257 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -150,5 +150,35 @@ mod tests {
             allocation_counter::opt_out(|| text = unpacked(bytes, Some(ENDINGS[index])).or(unpacked(bytes, None)));
             text.is_some_and(|text| text.starts_with(b"1\t0/9000000"))
         });
+    }
+
+    #[test]
+    fn a_dictionary_is_limited() {
+        use crate::source::file::{Bytes, File, Home};
+        let folder = tempfile::tempdir().unwrap();
+        let read = |name: &str, bytes: &[u8]| {
+            let path = folder.path().join(name);
+            std::fs::write(&path, bytes).unwrap();
+            let (label, home) = (name.into(), Home::Here(Bytes::of_file(&path)));
+            File { name: crate::source::name::Name::parse(name).unwrap(), label, home }.head(64 << 10)
+        };
+        // The block's header has a code for the size, and a checksum.
+        let xz = |code| {
+            let (mut bytes, mut crc) = (sample("xz"), flate2::Crc::new());
+            bytes[16] = code;
+            crc.update(&bytes[12..20]);
+            bytes[20..24].copy_from_slice(&crc.sum().to_le_bytes());
+            read("00000002.history.xz", &bytes)
+        };
+        let lzma = |megabytes: u32| {
+            let mut bytes = sample("lzma");
+            bytes[1..5].copy_from_slice(&(megabytes << 20).to_le_bytes());
+            read("00000002.history.lzma", &bytes)
+        };
+        // 32 stands for 256 MB, and 33 for 384 MB.
+        for (within, past) in [(xz(32), xz(33)), (lzma(256), lzma(257))] {
+            assert_eq!(within.unwrap(), unpacked(&sample("gz"), None).unwrap());
+            assert!(matches!(past, Err(SourceError::LargeDictionary { .. })), "{past:?}");
+        }
     }
 }

@@ -132,11 +132,19 @@ pub enum SourceError {
 
     #[error(
         "{file}: the file holds too much for its name\n\
-         cause: it unpacks to more than a segment has, or as a history file to more than 4 MB\n\
+         cause: stored or unpacked, it is larger than a segment (1 GB at most), or as a history file than 4 MB\n\
          remedy: fetch it again from the archive or a standby, or move it away if it is something else"
     )]
     #[non_exhaustive]
     TooLarge { file: String },
+
+    #[error(
+        "{file}: cannot be unpacked\n\
+         cause: its xz or lzma header asks for a dictionary of more than 256 MB\n\
+         remedy: unpack it with xz and give the result, or fetch it again if it is damaged"
+    )]
+    #[non_exhaustive]
+    LargeDictionary { file: String },
 
     #[error(
         "{}: cannot keep unpacked or fetched WAL there\n\

@@ -133,6 +133,9 @@ impl File {
     pub fn corrupt(&self, source: io::Error) -> SourceError {
         match source.raw_os_error() {
             Some(_) => self.unreadable(source),
+            None if source.kind() == io::ErrorKind::OutOfMemory => {
+                SourceError::LargeDictionary { file: self.label.to_string() }
+            }
             None => SourceError::Corrupt { file: self.label.to_string(), source },
         }
     }

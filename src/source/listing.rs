@@ -9,17 +9,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::file::{Bytes, Content, File, Home};
-use super::name::{Kind, Name, SegmentId};
+use super::name::{Kind, MAX_HISTORY_SIZE, Name, SegmentId};
 use super::spool::Spool;
 use super::tar::{Input, Member, scan};
 use super::{History, Request, SourceError};
 use crate::base::{Set, Timeline};
 use crate::wal::Geometry;
-
-/// Far more than a history file ever holds.
-const MAX_HISTORY_SIZE: usize = 4 << 20;
-/// The largest segment, and room for a compression that makes it grow.
-const MAX_MEMBER_SIZE: u64 = (1 << 30) + (16 << 20);
 
 pub(super) struct Listing {
     /// In the order of the log.
@@ -124,8 +119,8 @@ impl Listing {
                 return Ok(ControlFlow::Continue(()));
             };
             let label: Arc<str> = format!("{} in {}", path.display(), tar.label).into();
+            name.kind.check_size(size, &label)?;
             let bytes = match (&on_disk, offset) {
-                _ if size > MAX_MEMBER_SIZE => return Err(SourceError::TooLarge { file: label.to_string() }),
                 (Some(path), Some(start)) => Bytes::Disk { path: Arc::clone(path), start, len: size },
                 // There is no going back in a stream, nor to the holes of a sparse file, so they are kept as they pass.
                 _ => match self.spool.keep(content)? {
@@ -165,9 +160,10 @@ impl Listing {
     /// From the timeline's own file, or else from that of a descendant. `None` if no file tells.
     pub fn history(&self, timeline: Timeline) -> Result<Option<History>, SourceError> {
         for (&own, files) in self.histories.range(timeline..) {
-            let read = |file: &File| match file.head(MAX_HISTORY_SIZE as u64 + 1)? {
-                text if text.len() > MAX_HISTORY_SIZE => Err(SourceError::TooLarge { file: file.label.to_string() }),
-                text => History::parse(own, &text, &file.label),
+            let read = |file: &File| {
+                let text = file.head(MAX_HISTORY_SIZE + 1)?;
+                file.name.kind.check_size(text.len() as u64, &file.label)?;
+                History::parse(own, &text, &file.label)
             };
             match files.iter().map(read).reduce(Result::or) {
                 Some(Ok(history)) if history.has(timeline) => return Ok(Some(history.up_to(timeline))),

@@ -8,8 +8,14 @@
 //! 00000002.history.br
 //! ```
 
+use super::SourceError;
 use crate::base::{Lsn, Timeline};
 use crate::wal::Geometry;
+
+/// Far more than a history file ever holds.
+pub(super) const MAX_HISTORY_SIZE: u64 = 4 << 20;
+/// The largest segment, and room for a compression that makes it grow.
+const MAX_SEGMENT_SIZE: u64 = (1 << 30) + (16 << 20);
 
 /// Endings that an archiver adds. Those that cannot be read are here too, so that such a file is refused, not missed.
 const PACKINGS: [&str; 22] = [
@@ -37,6 +43,19 @@ pub(super) enum Kind {
     Segment(SegmentId),
     History(Timeline),
     Tar,
+}
+
+impl Kind {
+    /// Refuses a file that cannot be what its name says, before it fills the temporary folder.
+    pub fn check_size(self, size: u64, file: &str) -> Result<(), SourceError> {
+        let limit = match self {
+            Self::Segment(_) => MAX_SEGMENT_SIZE,
+            Self::History(_) => MAX_HISTORY_SIZE,
+            // It holds any number of segments.
+            Self::Tar => u64::MAX,
+        };
+        if size > limit { Err(SourceError::TooLarge { file: file.to_owned() }) } else { Ok(()) }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -111,5 +130,15 @@ mod tests {
             }
             name.is_some()
         });
+    }
+
+    #[test]
+    fn the_name_limits_the_size() {
+        let check = |name, size| Name::parse(name).unwrap().kind.check_size(size, name);
+        for (name, limit) in [("000000010000000A000000FE.gz", 1040 << 20), ("00000002.history", 4 << 20)] {
+            check(name, limit).unwrap();
+            assert!(matches!(check(name, limit + 1), Err(SourceError::TooLarge { file }) if file == name));
+        }
+        check("pg_wal.tar", 1 << 40).unwrap();
     }
 }

@@ -31,6 +31,7 @@ struct Bucket {
 pub(super) struct Object {
     bucket: Arc<Bucket>,
     key: Path,
+    kind: Kind,
     url: Arc<str>,
     download: Mutex<Download>,
 }
@@ -59,7 +60,8 @@ pub(super) fn list(url: &str, endpoint: Option<&str>, spool: &Arc<Spool>) -> Res
             return None;
         }
         let label: Arc<str> = format!("s3://{name}/{key}").into();
-        let object = Object { bucket: Arc::clone(&bucket), key, url: Arc::clone(&label), download: Mutex::default() };
+        let (bucket, url) = (Arc::clone(&bucket), Arc::clone(&label));
+        let object = Object { bucket, key, kind: parsed.kind, url, download: Mutex::default() };
         Some(File { name: parsed, label, home: Home::Bucket(object) })
     };
     let listed = async {
@@ -135,9 +137,12 @@ impl Object {
     fn start(&self) -> JoinHandle<Result<Spooled, SourceError>> {
         // The task must not own the runtime that it runs on.
         let (store, spool) = (self.bucket.store.clone(), Arc::clone(&self.bucket.spool));
-        let (key, url) = (self.key.clone(), Arc::clone(&self.url));
+        let (key, kind, url) = (self.key.clone(), self.kind, Arc::clone(&self.url));
         self.bucket.runtime.spawn(async move {
-            let mut body = store.get(&key).await.map_err(failed(&url))?.into_stream();
+            let answer = store.get(&key).await.map_err(failed(&url))?;
+            // Not by the listing's size, since the object may have been replaced.
+            kind.check_size(answer.meta.size, &url)?;
+            let mut body = answer.into_stream();
             let mut spooled = Spooled::default();
             while let Some(bytes) = body.try_next().await.map_err(failed(&url))? {
                 spool.append(&mut spooled, &bytes)?;

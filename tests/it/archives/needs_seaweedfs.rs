@@ -157,3 +157,23 @@ fn a_bucket_is_listed_page_by_page_and_each_segment_is_downloaded_once() {
     let refusal = wrong.env("AWS_SECRET_ACCESS_KEY", "wrong-secret").fails(1, &["403", "AWS_SECRET_ACCESS_KEY"]);
     assert!(!refusal.contains("wrong-secret"));
 }
+
+#[test]
+fn an_object_too_large_for_a_segment_is_refused_before_its_body() {
+    // A store that only claims the size: to wait for the body would end in another error.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (port, name, size) = (listener.local_addr().unwrap().port(), &LOG.segments[0].0, 2usize << 30);
+    let listing = format!(
+        "<ListBucketResult><Contents><Key>{name}</Key><Size>{size}</Size>\
+         <LastModified>2025-01-01T00:00:00Z</LastModified></Contents></ListBucketResult>"
+    );
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok);
+            let head: String = lines.take_while(|line| !line.is_empty()).collect();
+            let (len, body) = if head.contains("list-type") { (listing.len(), &*listing) } else { (size, "") };
+            _ = write!(client, "HTTP/1.1 200 OK\r\nContent-Length: {len}\r\nConnection: close\r\n\r\n{body}");
+        }
+    });
+    decode(&["s3://bucket"], port).fails(1, &[&format!("s3://bucket/{name}"), "larger than a segment", "move it away"]);
+}
