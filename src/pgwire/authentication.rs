@@ -7,13 +7,16 @@ use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
 
 use super::ConnectionError;
-use super::error::Fault;
+use super::error::{Fault, quote_identifier};
 use super::framing::{Wire, without_nul};
 use super::settings::Values;
 use crate::base::Cursor;
 
 /// The methods as `require_auth` spells them.
 const METHODS: [&str; 7] = ["none", "password", "md5", "scram-sha-256", "gss", "sspi", "oauth"];
+
+/// The most that postgres-protocol computes, lest a false server keep the client busy. Its own error names no remedy.
+const MAX_ITERATIONS: u64 = 100_000;
 
 // The codes of the Authentication messages (libpq/protocol.h).
 const OK: u32 = 0;
@@ -111,7 +114,9 @@ impl Policy {
         let mut scram = ScramSha256::new(&credentials.password()?, binding);
         let first = scram.message();
         wire.send(b'p', &[mechanism.as_bytes(), b"\0", &(first.len() as u32).to_be_bytes(), first])?;
-        scram.update(&expect_request(wire, SASL_CONTINUE)?).map_err(failed)?;
+        let challenge = expect_request(wire, SASL_CONTINUE)?;
+        check_iterations(&challenge, credentials.user)?;
+        scram.update(&challenge).map_err(failed)?;
         wire.send(b'p', &[scram.message()])?;
         scram.finish(&expect_request(wire, SASL_FINAL)?).map_err(failed)
     }
@@ -131,6 +136,20 @@ impl Policy {
         }
         Ok(())
     }
+}
+
+fn check_iterations(challenge: &[u8], user: &str) -> Result<(), Fault> {
+    let count = String::from_utf8_lossy(challenge).split(',').find_map(|field| field.strip_prefix("i=")?.parse().ok());
+    let Some(count) = count.filter(|&count: &u64| count > MAX_ITERATIONS) else { return Ok(()) };
+    let user = quote_identifier(user);
+    Err(Fault::handshake(
+        format!(
+            "the password of {user} is stored with {count} SCRAM iterations, and walrow does {MAX_ITERATIONS} at most"
+        ),
+        format!(
+            "store it anew with fewer: in psql, run SET scram_iterations = {MAX_ITERATIONS}; and then \\password {user}"
+        ),
+    ))
 }
 
 fn unsupported(method: &(impl std::fmt::Display + ?Sized)) -> Fault {

@@ -30,7 +30,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub fn open(info: &ConnInfo) -> Result<Self, ConnectionError> {
-        startup::connect(&Settings::resolve(info)?, false)
+        startup::connect(&Settings::resolve(info)?, false, None)
     }
 
     pub(super) fn new(wire: Wire, peer: Peer) -> Self {

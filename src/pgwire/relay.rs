@@ -10,7 +10,7 @@ use socket2::SockAddr;
 use super::backend::{CANCEL_REQUEST, Refusal, ServerTls, Startup};
 use super::settings::{Host, Settings, SslMode};
 use super::tls::Tls;
-use super::{ConnInfo, Connection, ConnectionError, Wire, startup};
+use super::{ConnInfo, ConnectionError, Wire, startup};
 use crate::base::Cursor;
 
 const PLUS: &[u8] = b"SCRAM-SHA-256-PLUS";
@@ -45,7 +45,8 @@ impl Upstream {
     /// Connects to the server that `info` leads to now. A client can log in only once, so where there are several, a
     /// session of our own finds out which that is.
     pub fn dial(&self, info: &ConnInfo, deadline: Instant) -> Result<(Route, Wire), ConnectionError> {
-        let chosen = (self.settings.hosts.len() > 1).then(|| Connection::open(info)).transpose()?;
+        let probe = || startup::connect(&Settings::resolve(info)?, false, Some(deadline));
+        let chosen = (self.settings.hosts.len() > 1).then(probe).transpose()?;
         let mut errors = Vec::new();
         for host in &self.settings.hosts {
             let addresses = startup::addresses(host).unwrap_or_else(|cause| {
@@ -154,4 +155,21 @@ fn a_client_is_admitted_only_on_the_servers_word() {
         assert!(!is_admitted || said(0).windows(9).any(|message| message == messages(&[(b'R', &[0; 4])])));
         is_admitted
     });
+}
+
+#[test]
+fn the_search_among_silent_servers_ends_with_the_login() {
+    use std::time::Duration;
+    let silent = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let [one, two] = silent.each_ref().map(|listener| listener.local_addr().unwrap().port());
+    let info = format!("host=one,two hostaddr=127.0.0.1,127.0.0.1 port={one},{two} user=me sslmode=disable");
+    let (info, (done, outcome)) = (info.parse().unwrap(), std::sync::mpsc::channel());
+    let deadline = Instant::now() + Duration::from_millis(50);
+    std::thread::spawn(move || done.send(Upstream::new(&info).unwrap().dial(&info, deadline).err()));
+    let error = outcome.recv_timeout(Duration::from_secs(60)).unwrap().unwrap();
+    let is_timeout = |error: &_| match error {
+        ConnectionError::Unreachable { cause, .. } => cause.kind() == std::io::ErrorKind::TimedOut,
+        _ => false,
+    };
+    assert!(matches!(&error, ConnectionError::Several(errors) if errors.iter().all(is_timeout)), "{error}");
 }

@@ -75,7 +75,7 @@ enum State {
 
 impl Replication {
     pub fn open(info: &ConnInfo) -> Result<Self, ConnectionError> {
-        let connection = startup::connect(&Settings::resolve(info)?, true)?;
+        let connection = startup::connect(&Settings::resolve(info)?, true, None)?;
         Ok(Self { connection, info: info.clone(), state: State::Idle, received: Lsn(0), last_status: Instant::now() })
     }
 

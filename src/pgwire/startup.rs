@@ -21,11 +21,15 @@ use super::{Connection, ConnectionError};
 const PROTOCOL_3_0: u32 = 3 << 16;
 const CANNOT_CONNECT_NOW: &str = "57P03";
 
-/// Opens an ordinary session, or one for physical replication.
-pub(super) fn connect(settings: &Settings, replication: bool) -> Result<Connection, ConnectionError> {
+/// Opens an ordinary session, or one for physical replication. `deadline` is for the whole search and the session too.
+pub(super) fn connect(
+    settings: &Settings,
+    replication: bool,
+    deadline: Option<Instant>,
+) -> Result<Connection, ConnectionError> {
     let over_tcp = settings.hosts.iter().any(|host| host.socket_path().is_none());
     let tls = (over_tcp && settings.ssl_mode != SslMode::Disable).then(|| Tls::new(settings)).transpose()?;
-    let mut search = Search { settings, replication, tls, errors: Vec::new() };
+    let mut search = Search { settings, replication, deadline, tls, errors: Vec::new() };
     search.run().ok_or_else(|| match <[_; 1]>::try_from(search.errors) {
         Ok([only]) => only,
         Err(errors) => ConnectionError::Several(errors),
@@ -35,6 +39,7 @@ pub(super) fn connect(settings: &Settings, replication: bool) -> Result<Connecti
 struct Search<'a> {
     settings: &'a Settings,
     replication: bool,
+    deadline: Option<Instant>,
     tls: Option<Tls>,
     errors: Vec<ConnectionError>,
 }
@@ -77,7 +82,8 @@ impl Search<'_> {
 
     /// `allow` and `prefer` make a second attempt the other way, since pg_hba.conf may admit only one.
     fn log_in(&mut self, host: &Host, address: &SockAddr) -> Option<Connection> {
-        let deadline = self.settings.connect_timeout.map(|timeout| Instant::now() + timeout);
+        let timeout = self.settings.connect_timeout.map(|timeout| Instant::now() + timeout);
+        let deadline = timeout.into_iter().chain(self.deadline).min();
         let attempts: &[bool] = match self.settings.ssl_mode {
             _ if address.is_unix() => &[false],
             SslMode::Disable => &[false],
@@ -120,7 +126,7 @@ impl Search<'_> {
         wire.allow_large_messages();
         connection.until_ready(|_, _| Ok(()))?;
         connection.peer.logged_in = true;
-        Ok(connection.wire.set_deadline(None)?)
+        Ok(connection.wire.set_deadline(self.deadline)?)
     }
 
     /// `client_encoding` is left out: the caller chooses how text comes, with SET.
@@ -143,7 +149,8 @@ pub(super) fn dial(
     deadline: Option<Instant>,
 ) -> io::Result<(Wire, Peer)> {
     let raw = socket2::Socket::new(address.domain(), socket2::Type::STREAM, None)?;
-    match settings.connect_timeout {
+    let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    match settings.connect_timeout.into_iter().chain(left).min() {
         Some(timeout) => raw.connect_timeout(address, timeout)?,
         None => raw.connect(address)?,
     }

@@ -69,6 +69,20 @@ fn each_password_method_admits_only_the_right_password_and_prints_neither() {
 }
 
 #[test]
+fn too_many_scram_iterations_are_refused_with_the_way_out() {
+    // The password `p` after 100,000 iterations, spelled out since only 16 and later have `scram_iterations`.
+    let keys = "c2l4dGVlbiBieXRlcy4uLg==$q8sMxH/eb/Nve7Ar9GL/U7mKPTNLGdYBbi7ht7Pnp2k=:\
+                cRpRUYe5IXRsQdx2+cA4Kkz8pmxK9CvQ7QdjsCsRCpI=";
+    let pg = with_passwords(majors()[0]);
+    let with = |count: u32| {
+        pg.query(&format!("ALTER USER scram PASSWORD 'SCRAM-SHA-256${count}:{keys}'"));
+        connect(&tcp(&pg, "user=scram password=p"))
+    };
+    with(100_000).bytes();
+    with(100_001).fails(1, &["100001 SCRAM iterations", "SET scram_iterations = 100000", "\\password \"scram\""]);
+}
+
+#[test]
 fn a_mistyped_string_is_refused_without_printing_its_password() {
     for conninfo in ["password=s3cret hots=a", "postgresql://me:s3cret@[::1"] {
         let output = connect(conninfo).output().unwrap();
