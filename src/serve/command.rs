@@ -2,7 +2,7 @@
 //!
 //! PostgreSQL's counterpart: replication/repl_gram.y.
 
-use super::lexer::{Token, tokens};
+use super::lexer::{Backslash, Token, tokens};
 use crate::base::Lsn;
 use crate::pgwire::Refusal;
 
@@ -40,7 +40,8 @@ pub(super) enum Snapshot {
 impl Command {
     /// `None` if it is SQL.
     pub fn parse(text: &[u8]) -> Option<Result<Self, Refusal>> {
-        let mut tokens = tokens(text).map(|(token, _)| token);
+        // In these commands a backslash is plain, whatever the session's settings.
+        let mut tokens = tokens(text, Backslash::Plain).map(|(token, _)| token);
         let Token::Word(verb) = tokens.next()? else { return None };
         let rule: fn(&mut Parser) -> Result<Self, Refusal> = match verb.as_str() {
             "identify_system" => |_| Ok(Self::IdentifySystem),
@@ -51,7 +52,11 @@ impl Command {
             "base_backup" | "timeline_history" | "read_replication_slot" | "upload_manifest" => |_| Err(physical()),
             _ => return None,
         };
-        let mut parser = Parser(tokens.take(MAX_TOKENS).collect::<Vec<_>>().into_iter().peekable());
+        let mut parser = Parser(tokens.by_ref().take(MAX_TOKENS - 1).collect::<Vec<_>>().into_iter().peekable());
+        if tokens.next().is_some() {
+            let message = format_args!("the replication command has more than {MAX_TOKENS} tokens; give fewer options");
+            return Some(Err(Refusal::new("54000", message)));
+        }
         Some(rule(&mut parser).and_then(|command| {
             parser.symbol(b';');
             if parser.0.peek().is_some() { Err(expected("the end of the command")) } else { Ok(command) }
@@ -196,5 +201,14 @@ mod tests {
             "DROP_REPLICATION_SLOT s WAIT",
         ];
         crate::base::fuzz::fuzz(&samples, 5000, |_, text| matches!(Command::parse(text), Some(Ok(_))));
+    }
+
+    #[test]
+    fn the_number_of_tokens_is_limited() {
+        // Eight tokens up to the parenthesis, and two for each option.
+        let longest = format!("START_REPLICATION SLOT s LOGICAL 0/0 ({})", ["a"; (1024 - 8) / 2].join(","));
+        assert!(matches!(parse(&longest), Command::Start { options, .. } if options.len() == 508));
+        let refusal = Command::parse(format!("{longest};").as_bytes()).unwrap().unwrap_err();
+        assert!(matches!(refusal, Refusal::Error { message, .. } if message.contains("more than 1024 tokens")));
     }
 }

@@ -27,13 +27,29 @@ impl Token {
     }
 }
 
+/// What a backslash does in a string without an `E` before it, which `standard_conforming_strings` decides.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Backslash {
+    Plain,
+    Escapes,
+}
+
+impl Backslash {
+    /// Follows the body of a ParameterStatus.
+    pub fn follow(&mut self, status: &[u8]) {
+        if let Some(value) = status.strip_prefix(b"standard_conforming_strings\0") {
+            *self = if value == b"off\0" { Self::Escapes } else { Self::Plain };
+        }
+    }
+}
+
 /// Each token, and where it is.
-pub(super) fn tokens(sql: &[u8]) -> impl Iterator<Item = (Token, Range<usize>)> {
+pub(super) fn tokens(sql: &[u8], backslash: Backslash) -> impl Iterator<Item = (Token, Range<usize>)> {
     let mut at = 0;
     std::iter::from_fn(move || {
         loop {
             let rest = sql.get(at..).filter(|rest| !rest.is_empty())?;
-            let (token, len) = first(rest).unwrap_or((Some(Token::Unterminated), rest.len()));
+            let (token, len) = first(rest, backslash).unwrap_or((Some(Token::Unterminated), rest.len()));
             at += len;
             if let Some(token) = token {
                 return Some((token, at - len..at));
@@ -43,7 +59,7 @@ pub(super) fn tokens(sql: &[u8]) -> impl Iterator<Item = (Token, Range<usize>)> 
 }
 
 /// The token at the start, unless that is space or a comment, and its length. `None` if it has no end.
-fn first(sql: &[u8]) -> Option<(Option<Token>, usize)> {
+fn first(sql: &[u8], backslash: Backslash) -> Option<(Option<Token>, usize)> {
     let is_letter = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii();
     let run =
         |from: usize, goes_on: &dyn Fn(u8) -> bool| from + sql[from..].iter().take_while(|&&b| goes_on(b)).count();
@@ -51,7 +67,9 @@ fn first(sql: &[u8]) -> Option<(Option<Token>, usize)> {
         [b'-', b'-', ..] => (None, run(0, &|byte| byte != b'\n' && byte != b'\r')),
         [b'/', b'*', ..] => (None, comment(sql)?),
         [b'"', ..] => quoted(sql, false).map(|(name, len)| (Some(Token::Quoted(name)), len))?,
-        [b'\'', ..] => quoted(sql, false).map(|(text, len)| (Some(Token::Text(text)), len))?,
+        [b'\'', ..] => {
+            quoted(sql, backslash == Backslash::Escapes).map(|(text, len)| (Some(Token::Text(text)), len))?
+        }
         [b'e' | b'E', b'\'', ..] => quoted(&sql[1..], true).map(|(text, len)| (Some(Token::Text(text)), len + 1))?,
         [b'$', next, ..] if !next.is_ascii_digit() && sql.get(run(1, &is_letter)) == Some(&b'$') => {
             let (tag, rest) = sql.split_at(run(1, &is_letter) + 1);

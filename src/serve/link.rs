@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::command::Command;
+use super::lexer::Backslash;
 use super::rewrite::rewrite;
 use super::slots::Slots;
 use crate::base::{Cursor, Map};
@@ -23,6 +24,7 @@ pub(super) struct Link {
     pub server: Wire,
     /// The transaction status of the last ReadyForQuery.
     pub status: u8,
+    backslash: Backslash,
     awaited: VecDeque<Awaited>,
     /// The Parse messages of named statements that were rewritten. The slots in them age, so each Bind parses anew.
     statements: Map<Vec<u8>, Vec<u8>>,
@@ -48,7 +50,14 @@ impl Link {
     pub fn new(mut client: Wire, mut server: Wire) -> Result<Self, Refusal> {
         client.set_nonblocking()?;
         server.set_nonblocking()?;
-        Ok(Self { client, server, status: b'I', awaited: VecDeque::new(), statements: Map::default() })
+        Ok(Self {
+            client,
+            server,
+            status: b'I',
+            backslash: Backslash::Plain,
+            awaited: VecDeque::new(),
+            statements: Map::default(),
+        })
     }
 
     /// Hands each of the server's messages up to ReadyForQuery to `visit`.
@@ -73,6 +82,10 @@ impl Link {
                     return reported.map_or(Ok(()), Err);
                 }
                 (b'E', body) => reported = Some(Refusal::reported(body)),
+                (b'S', body) => {
+                    self.backslash.follow(body);
+                    visit(b'S', body)?;
+                }
                 (tag, body) => visit(tag, body)?,
             }
         }
@@ -137,6 +150,7 @@ impl Link {
                 self.status = status;
                 while let Some(Awaited::Completion { .. }) = self.awaited.pop_front() {}
             }
+            (b'S', _) => self.backslash.follow(body),
             (b'1' | b'3', _) => {
                 let completion = self.awaited.pop_front_if(|next| matches!(next, Awaited::Completion { .. }));
                 if completion == Some(Awaited::Completion { is_ours: true }) {
@@ -149,7 +163,7 @@ impl Link {
     }
 
     fn pass_request(&mut self, slots: &Slots, is_replication: bool) -> Result<Option<Request>, Refusal> {
-        let Self { client, server, awaited, statements, .. } = self;
+        let Self { client, server, backslash, awaited, statements, .. } = self;
         if awaited.len() > MAX_AWAITED {
             return Err(Refusal::new("54000", "too many messages are unanswered; send Sync more often"));
         }
@@ -161,7 +175,7 @@ impl Link {
                 if let Some(command) = is_replication.then(|| Command::parse(sql)).flatten() {
                     return Ok(Some(Request::Command(command)));
                 }
-                server.send(tag, &[rewrite(sql, || slots.list())?.as_deref().unwrap_or(sql), b"\0"])?;
+                server.send(tag, &[rewrite(sql, *backslash, || slots.list())?.as_deref().unwrap_or(sql), b"\0"])?;
                 awaited.push_back(Awaited::Ready { to_sync: false });
                 return Ok(is_replication.then_some(Request::Sql));
             }
@@ -171,7 +185,11 @@ impl Link {
             b'P' => {
                 statements.remove(Cursor::new(body).c_string()?);
                 let name = fields.c_string()?;
-                if parse(server, body, slots)? && !name.is_empty() && body.len() < KEPT.0 && statements.len() < KEPT.1 {
+                if parse(server, body, *backslash, slots)?
+                    && !name.is_empty()
+                    && body.len() < KEPT.0
+                    && statements.len() < KEPT.1
+                {
                     statements.insert(name.to_vec(), body.to_vec());
                 }
                 awaited.push_back(Awaited::Completion { is_ours: false });
@@ -181,7 +199,7 @@ impl Link {
                 let (_portal, name) = (fields.c_string()?, fields.c_string()?);
                 if let Some(message) = statements.get(name) {
                     server.send(b'C', &[b"S", name, b"\0"])?;
-                    parse(server, message, slots)?;
+                    parse(server, message, *backslash, slots)?;
                     awaited.extend([Awaited::Completion { is_ours: true }; 2]);
                 }
             }
@@ -202,10 +220,10 @@ impl Link {
 }
 
 /// Passes on a Parse message, and returns whether its text was rewritten.
-fn parse(server: &mut Wire, message: &[u8], slots: &Slots) -> Result<bool, Refusal> {
+fn parse(server: &mut Wire, message: &[u8], backslash: Backslash, slots: &Slots) -> Result<bool, Refusal> {
     let mut fields = Cursor::new(message);
     let (name, sql) = (fields.c_string()?, fields.c_string()?);
-    let rewritten = rewrite(sql, || slots.list())?;
+    let rewritten = rewrite(sql, backslash, || slots.list())?;
     server.send(b'P', &[name, b"\0", rewritten.as_deref().unwrap_or(sql), b"\0", fields.rest()])?;
     Ok(rewritten.is_some())
 }

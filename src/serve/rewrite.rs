@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::lexer::{Token, tokens};
+use super::lexer::{Backslash, Token, tokens};
 use super::slots::SlotInfo;
 use crate::engine::Error;
 
@@ -14,7 +14,11 @@ const CLAUSES: &str = "where join inner left right full cross natural on using g
                        fetch for union intersect except returning";
 
 /// `None` if the text stays as it is.
-pub(super) fn rewrite(sql: &[u8], slots: impl Fn() -> Result<Vec<SlotInfo>, Error>) -> Result<Option<Vec<u8>>, Error> {
+pub(super) fn rewrite(
+    sql: &[u8],
+    backslash: Backslash,
+    slots: impl Fn() -> Result<Vec<SlotInfo>, Error>,
+) -> Result<Option<Vec<u8>>, Error> {
     let mentions = |word: &str| sql.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word.as_bytes()));
     if !mentions("wal_level") && !mentions(VIEW) {
         return Ok(None);
@@ -29,7 +33,7 @@ pub(super) fn rewrite(sql: &[u8], slots: impl Fn() -> Result<Vec<SlotInfo>, Erro
     let edge = |at| (Token::Symbol(b';'), at..at);
     let mut window: [_; 5] = std::array::from_fn(|_| edge(0));
     let (mut subquery, mut mentions) = (None, 0);
-    for next in tokens(sql).chain([edge(sql.len())]) {
+    for next in tokens(sql, backslash).chain([edge(sql.len())]) {
         window.rotate_left(1);
         window[4] = next;
         let is = |index: usize, symbol| window[index].0 == Token::Symbol(symbol);
@@ -93,7 +97,7 @@ mod tests {
     use super::*;
 
     fn rewritten(sql: &str) -> Option<String> {
-        let text = rewrite(sql.as_bytes(), || Ok(Vec::new())).unwrap()?;
+        let text = rewrite(sql.as_bytes(), Backslash::Plain, || Ok(Vec::new())).unwrap()?;
         Some(String::from_utf8(text).unwrap().replace(&view(&[]), "(..)"))
     }
 
@@ -121,13 +125,23 @@ mod tests {
             "SELECT E'\\''; SHOW wal_level; show wal_level",
         ];
         let strings = |sql: &[u8]| {
-            Vec::from_iter(tokens(sql).map(|(token, _)| token).filter(|token| matches!(token, Token::Text(_))))
+            Vec::from_iter(
+                tokens(sql, Backslash::Plain).map(|(token, _)| token).filter(|token| matches!(token, Token::Text(_))),
+            )
         };
         crate::base::fuzz::fuzz(&samples, 2000, |_, sql| {
-            let Some(rewritten) = rewrite(sql, || Ok(Vec::new())).unwrap() else { return false };
+            let Some(rewritten) = rewrite(sql, Backslash::Plain, || Ok(Vec::new())).unwrap() else { return false };
             let mut kept = strings(&rewritten).into_iter();
             assert!(strings(sql).iter().all(|string| kept.any(|other| other == *string)));
             true
         });
+    }
+
+    #[test]
+    fn the_number_of_mentions_is_limited() {
+        let naming = |times| format!("SELECT FROM {}", vec![VIEW; times].join(", "));
+        assert_eq!(rewritten(&naming(64)).unwrap().matches("(..)").count(), 64);
+        let error = rewrite(naming(65).as_bytes(), Backslash::Plain, || Ok(Vec::new())).unwrap_err().to_string();
+        assert!(error.contains("more than 64 times"), "{error}");
     }
 }

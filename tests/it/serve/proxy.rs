@@ -56,3 +56,21 @@ fn a_cancel_request_reaches_the_statement() {
     let said = std::io::read_to_string(psql.0.stderr.take().unwrap()).unwrap();
     assert!(said.contains("canceling statement due to user request"), "{said}");
 }
+
+#[test]
+fn strings_end_where_the_session_takes_them_to() {
+    let source = Cluster::newest().database();
+    let serve = Serve::new(&source, "");
+    serve.slot("create only_in_walrow").bytes();
+    let slot = "slot_name FROM pg_replication_slots WHERE database = current_database()";
+    let off = format!(r"SELECT 'a\' from pg_replication_slots b', {slot}");
+    let on = format!(r"SELECT 'a\', {slot}");
+    let set = |value| format!("SET standard_conforming_strings = {value}");
+    let from_the_start = "options='-c standard_conforming_strings=off'";
+    assert_eq!(
+        serve.psql(&source, from_the_start, &[&off, &set("on"), &on, &set("off"), &off]).text(),
+        "a' from pg_replication_slots b|only_in_walrow\n\
+         a\\|only_in_walrow\n\
+         a' from pg_replication_slots b|only_in_walrow"
+    );
+}
