@@ -83,7 +83,7 @@ impl Metrics {
         let listener = TcpListener::bind(address)?;
         let gauges = Arc::new(Mutex::new(Gauges { current_at: Timestamp::now(), ..Gauges::default() }));
         let (accepting, shown) = (listener.try_clone()?, Arc::clone(&gauges));
-        thread::Builder::new().name("walrow metrics".into()).spawn(move || accept(&accepting, &shown))?;
+        thread::Builder::new().name("walrow metrics".into()).spawn(move || accept(&accepting, &shown, PATIENCE))?;
         Ok(Self { address: listener.local_addr()?, gauges, listener })
     }
 
@@ -98,7 +98,7 @@ impl Drop for Metrics {
     }
 }
 
-fn accept(listener: &TcpListener, gauges: &Mutex<Gauges>) {
+fn accept(listener: &TcpListener, gauges: &Mutex<Gauges>, patience: Duration) {
     let mut clients: Vec<JoinHandle<_>> = Vec::new();
     loop {
         match listener.accept() {
@@ -106,7 +106,7 @@ fn accept(listener: &TcpListener, gauges: &Mutex<Gauges>) {
                 clients.retain(|client| !client.is_finished());
                 if clients.len() < MAX_CLIENTS {
                     let gauges = *gauges.lock().unwrap_or_else(PoisonError::into_inner);
-                    clients.extend(thread::Builder::new().spawn(move || answer(&client, &gauges)));
+                    clients.extend(thread::Builder::new().spawn(move || answer(&client, &gauges, patience)));
                 }
             }
             // The listener has been shut down.
@@ -116,9 +116,9 @@ fn accept(listener: &TcpListener, gauges: &Mutex<Gauges>) {
     }
 }
 
-fn answer(mut client: &TcpStream, gauges: &Gauges) -> io::Result<()> {
-    let response = respond(Until { client, deadline: Instant::now() + PATIENCE }, gauges)?;
-    client.set_write_timeout(Some(PATIENCE))?;
+fn answer(mut client: &TcpStream, gauges: &Gauges, patience: Duration) -> io::Result<()> {
+    let response = respond(Until { client, deadline: Instant::now() + patience }, gauges)?;
+    client.set_write_timeout(Some(patience))?;
     client.write_all(response.as_bytes())
 }
 
@@ -176,5 +176,21 @@ mod tests {
         TcpStream::connect(listener.local_addr().unwrap()).unwrap().write_all(REQUEST.as_bytes()).unwrap();
         let late = Until { client: &listener.accept().unwrap().0, deadline: Instant::now() - PATIENCE };
         assert_eq!(respond(late, &Gauges::default()).unwrap_err().kind(), io::ErrorKind::TimedOut);
+    }
+
+    #[test]
+    fn the_number_of_clients_is_limited() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, accepting) = (listener.local_addr().unwrap(), listener.try_clone().unwrap());
+        let _metrics = Metrics { address, gauges: Arc::default(), listener };
+        // So patient that no client loses its place, however slow the test.
+        thread::spawn(move || accept(&accepting, &Mutex::default(), Duration::from_secs(3600)));
+        let [admitted @ .., surplus] = [(); 17].map(|()| TcpStream::connect(address).unwrap());
+        surplus.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        assert_eq!(io::read_to_string(surplus).unwrap(), "");
+        for mut client in admitted {
+            client.write_all(REQUEST.as_bytes()).unwrap();
+            assert!(io::read_to_string(client).unwrap().starts_with("HTTP/1.1 200"));
+        }
     }
 }

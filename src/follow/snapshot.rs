@@ -72,3 +72,15 @@ impl Follower {
 pub(super) fn forget(state: &Path) {
     _ = fs::remove_file(state.join(NOTE.name));
 }
+
+#[test]
+fn a_note_of_format_version_1_is_read() {
+    // Frozen: a new version gets a note of its own beside this one. A mark is any bytes, line ends included.
+    let note = b"walrow snapshot\n\x01\0\0\0file\n\x07\0\n\xFF\x3B\x0C\x0E\x95";
+    let state = tempfile::tempdir().unwrap();
+    fs::write(state.path().join("snapshot"), note).unwrap();
+    let follower = Follower { snapshot: true, ..Follower::new(Default::default(), state.path()) };
+    assert_eq!(follower.interrupted_snapshot("file").unwrap().unwrap(), b"\x07\0\n\xFF");
+    let error = follower.interrupted_snapshot("stdout").unwrap_err().to_string();
+    assert!(error.contains("a snapshot was interrupted"), "{error}");
+}
