@@ -17,6 +17,7 @@ pub enum CatalogError {
          cause: {what}\n\
          remedy: take it again, as with `walrow catalog save`"
     )]
+    #[non_exhaustive]
     Unreadable { origin: String, what: &'static str },
 
     #[error(
@@ -24,6 +25,7 @@ pub enum CatalogError {
          cause: a newer walrow wrote it\n\
          remedy: upgrade walrow, or save the catalog again with this one"
     )]
+    #[non_exhaustive]
     NewerFormat { origin: String, version: u32 },
 
     #[error(
@@ -31,6 +33,7 @@ pub enum CatalogError {
          cause: walrow reads PostgreSQL 12 to 18, built with 8 kB pages\n\
          remedy: check that this is the server that wrote the WAL"
     )]
+    #[non_exhaustive]
     UnsupportedServer { origin: String, major: Major },
 
     #[error(
@@ -38,6 +41,7 @@ pub enum CatalogError {
          cause: it is of PostgreSQL {wal_major} with system identifier {wal_id}, and {origin} is of PostgreSQL {major} with {id}\n\
          remedy: take the catalog from the cluster that wrote this WAL, or from one of its standbys or backups"
     )]
+    #[non_exhaustive]
     OtherCluster { segment: String, lsn: Lsn, wal_major: Major, wal_id: u64, origin: String, major: Major, id: u64 },
 
     #[error(
@@ -45,6 +49,7 @@ pub enum CatalogError {
          cause: it was taken at LSN {lsn} on timeline {timeline}, where the WAL is on timeline {wal_timeline}\n\
          remedy: take the catalog from a server on the WAL's branch, choose the catalog's with --timeline {timeline}, or pass --diverged for what an old primary committed after a failover"
     )]
+    #[non_exhaustive]
     OtherTimeline { origin: String, lsn: Lsn, timeline: Timeline, wal_timeline: Timeline },
 
     #[error(
@@ -52,6 +57,7 @@ pub enum CatalogError {
          cause: a catalog describes one database\n\
          remedy: take that database's catalog, or leave out --database"
     )]
+    #[non_exhaustive]
     OtherDatabase { origin: String, found: String, wanted: String },
 
     #[error(
@@ -59,6 +65,7 @@ pub enum CatalogError {
          cause: segment {segment} is missing, and tables may have been altered in it\n\
          remedy: supply that WAL or a newer catalog, or pass --assume-catalog if no table changed in between"
     )]
+    #[non_exhaustive]
     TooOld { origin: String, lsn: Lsn, segment: String },
 
     #[error(
@@ -69,6 +76,7 @@ pub enum CatalogError {
             "it wrote to pages that have no image here, because full_page_writes was off or the checkpoint before is missing"
         }
     )]
+    #[non_exhaustive]
     Opaque { segment: String, lsn: Lsn, xid: Xid, is_partial: bool, remedy: String },
 
     #[error(
@@ -76,6 +84,7 @@ pub enum CatalogError {
          cause: its definition was written after the WAL at hand begins, and the WAL up to the catalog is not all there\n\
          remedy: supply the rest of the WAL or an older catalog, leave the table out with --table, or pass --assume-catalog"
     )]
+    #[non_exhaustive]
     Doubtful { lsn: Lsn, table: String },
 
     #[error(
@@ -83,6 +92,7 @@ pub enum CatalogError {
          cause: the table was dropped, truncated or rewritten in WAL that is not at hand\n\
          remedy: supply the WAL up to the catalog or an older catalog, or pass --assume-catalog to go on without its rows"
     )]
+    #[non_exhaustive]
     UnknownFile { lsn: Lsn, file: Oid },
 
     #[error(
@@ -91,6 +101,7 @@ pub enum CatalogError {
          remedy: check the path, its permissions and the free space",
         path.display()
     )]
+    #[non_exhaustive]
     Io { path: PathBuf, source: io::Error },
 
     #[error(
@@ -101,6 +112,7 @@ pub enum CatalogError {
         wanted.as_ref().map_or("it is not clear which database is meant".into(), |name| format!("there is no database {name}")),
         names.join(", ")
     )]
+    #[non_exhaustive]
     WhichDatabase { path: PathBuf, wanted: Option<String>, names: Vec<String> },
 
     #[error(
@@ -109,6 +121,7 @@ pub enum CatalogError {
          remedy: name the archive that has it as the WAL argument",
         path.display()
     )]
+    #[non_exhaustive]
     Inconsistent { path: PathBuf, lsn: Lsn },
 
     #[error(transparent)]

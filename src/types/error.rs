@@ -38,12 +38,14 @@ pub(super) fn malformed<T>(what: &'static str) -> Result<T, ValueError> {
 pub enum SettingError {
     /// No setting of this name shapes values.
     #[error("{name:?} is not a setting that shapes values; use one of {}", super::settings::NAMES.join(", "))]
+    #[non_exhaustive]
     Unknown {
         /// The name as it was given.
         name: String,
     },
     /// The setting cannot take this value.
     #[error("{value:?} is not a usable value for {name}: {remedy}")]
+    #[non_exhaustive]
     Invalid {
         /// The setting.
         name: &'static str,

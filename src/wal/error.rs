@@ -14,6 +14,7 @@ pub enum WalError {
          cause: valid records follow from {resumes}, so this is damage and not the end of the WAL\n\
          remedy: fetch the segment again from the archive or a standby, pass --skip-damage, or stop with --to {lsn}"
     )]
+    #[non_exhaustive]
     Damaged { file: String, lsn: Lsn, fault: Fault, resumes: Lsn },
 
     #[error(
@@ -21,6 +22,7 @@ pub enum WalError {
          cause: it is not in {searched}\n\
          remedy: fetch it from the archive or a standby, or choose --from and --to within the WAL at hand"
     )]
+    #[non_exhaustive]
     Missing { segment: String, lsn: Lsn, searched: String },
 
     #[error(
@@ -28,6 +30,7 @@ pub enum WalError {
          cause: {fault}\n\
          remedy: supply a complete copy of that segment and the later ones, or stop there with --to {lsn}"
     )]
+    #[non_exhaustive]
     EndsEarly { file: String, lsn: Lsn, wanted: Lsn, fault: Fault },
 
     #[error(
@@ -35,6 +38,7 @@ pub enum WalError {
          cause: its system identifier is {found}, and {expected} was expected\n\
          remedy: give only the WAL of the cluster that the catalog comes from"
     )]
+    #[non_exhaustive]
     OtherCluster { file: String, lsn: Lsn, found: u64, expected: u64 },
 
     #[error(
@@ -42,6 +46,7 @@ pub enum WalError {
          cause: the server reuses a segment once a checkpoint has passed it\n\
          remedy: copy pg_wal away first, or read from the archive"
     )]
+    #[non_exhaustive]
     Recycled { file: String, lsn: Lsn },
 
     #[error(
@@ -49,6 +54,7 @@ pub enum WalError {
          cause: walrow reads the WAL of PostgreSQL 12 to 18, from 64-bit little-endian builds with 8 kB pages\n\
          remedy: check that the file is a WAL segment of such a server"
     )]
+    #[non_exhaustive]
     Unsupported { file: String, what: String },
 
     #[error(
@@ -56,6 +62,7 @@ pub enum WalError {
          cause: the record's checksum is right, but it is not what PostgreSQL {major} writes\n\
          remedy: if the server is an unmodified PostgreSQL, report this with the output of pg_waldump at that LSN"
     )]
+    #[non_exhaustive]
     Malformed { segment: String, lsn: Lsn, major: Major, what: &'static str },
 
     #[error(
@@ -63,6 +70,7 @@ pub enum WalError {
          cause: {source}\n\
          remedy: check that the file is whole and that this user may read it"
     )]
+    #[non_exhaustive]
     Io { file: String, lsn: Lsn, source: io::Error },
 
     /// The place that supplies the WAL failed, and explains why itself.
@@ -80,20 +88,26 @@ pub enum Fault {
     #[error("the segment is missing or cut short")]
     Cut,
     #[error("a page has the magic number {found:04X}, expected {expected:04X}")]
+    #[non_exhaustive]
     Magic { found: u16, expected: u16 },
     #[error("the page at {expected} carries the address {found}")]
+    #[non_exhaustive]
     Address { found: Lsn, expected: Lsn },
     #[error("a page's header is invalid")]
     PageHeader,
     #[error("the segment has the system identifier {found}")]
+    #[non_exhaustive]
     SystemId { found: u64 },
     #[error("a page does not continue the record before it")]
     Continuation,
     #[error("the record's length, {found}, is impossible")]
+    #[non_exhaustive]
     Length { found: u32 },
     #[error("the record links back to {found}, expected {expected}")]
+    #[non_exhaustive]
     BackLink { found: Lsn, expected: Lsn },
     #[error("the record's checksum is {computed:08X}, expected {stored:08X}")]
+    #[non_exhaustive]
     Checksum { computed: u32, stored: u32 },
 }
 

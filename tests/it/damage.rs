@@ -190,7 +190,7 @@ fn read_somehow(options: &Options, turn: usize) -> Result<(), Error> {
         pgoutput("publication_names=numbers,words,choices"),
         pgoutput("publication_names=everything").with("binary"),
     ];
-    options.old_rows = turn % 3 == 0;
+    options.old_rows = turn.is_multiple_of(3);
     let mut undo = UndoOptions::default();
     undo.operations = vec![Operation::Update, Operation::Delete, Operation::Insert];
     match turn % 10 {
@@ -219,7 +219,8 @@ fn a_damaged_record_whose_checksum_is_right_makes_nothing_panic() {
     (0..10).for_each(|turn| read_somehow(&wal.options, turn).unwrap());
     // Index records are passed over.
     let records: Vec<_> = wal.records.iter().filter(|record| wal.wal[record[17]] != 11).collect();
-    let refused = (0..rounds(300)).filter(|&turn| {
+    let rounds = rounds(300);
+    let refused = (0..rounds).filter(|&turn| {
         let record = *random.pick(&records);
         let len = record.len();
         wal.forge(record, |bytes| {
@@ -234,7 +235,8 @@ fn a_damaged_record_whose_checksum_is_right_makes_nothing_panic() {
         wal.mend(record[0]..record[len - 1] + 1);
         result.is_err()
     });
-    assert!(refused.count() > 0);
+    let refused = refused.count();
+    assert!((1..rounds).contains(&refused), "{refused}");
 }
 
 #[test]
@@ -244,9 +246,10 @@ fn a_damaged_catalog_whose_checksum_is_right_makes_nothing_panic() {
     let cells = wal.catalog.windows(4).enumerate().filter(|(_, len)| matches!(len, [1 | 2 | 4, 0, 0, 0]));
     let cells: Vec<_> =
         cells.map(|(at, len)| at + 3 + usize::from(len[0])).filter(|&at| at < wal.catalog.len()).collect();
-    let refused = (0..rounds(150)).filter(|&turn| {
+    let rounds = rounds(150);
+    let refused = (0..rounds).filter(|&turn| {
         let mut catalog = wal.catalog.clone();
-        for _ in 0..20 {
+        for _ in 0..=random.below(8) {
             let byte = &mut catalog[*random.pick(&cells)];
             *byte = *random.pick(&[0, 0xFF, byte.wrapping_add(1), byte.wrapping_sub(1)]);
         }
@@ -256,7 +259,8 @@ fn a_damaged_catalog_whose_checksum_is_right_makes_nothing_panic() {
         wal.write_catalog(&catalog);
         read_somehow(&wal.options, turn).is_err()
     });
-    assert!(refused.count() > 0);
+    let refused = refused.count();
+    assert!((1..rounds).contains(&refused), "{refused}");
 }
 
 #[test]

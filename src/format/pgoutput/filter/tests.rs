@@ -67,4 +67,6 @@ fn a_text_that_would_be_too_long_is_not_made() {
     let [text, letter] = [vec![b'a'; 100_000], vec![b'a']].map(Scalar::from);
     let replaced = function("replace_text", Kind::Text).unwrap()(&[&text, &letter, &text].map(Scalar::borrowed));
     assert!(matches!(replaced, Err(Problem::Fails("out of memory"))));
+    let padded = function("bpchar", Kind::Text).unwrap()(&[letter, Scalar::Int(i32::MAX.into()), Scalar::Bool(true)]);
+    assert!(matches!(padded, Err(Problem::Damaged(_))));
 }

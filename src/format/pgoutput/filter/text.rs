@@ -4,6 +4,7 @@ use super::collation::Rules;
 use super::function::{Function, Signature};
 use super::scalar::Scalar;
 use super::{Outcome, Problem};
+use crate::base::Malformed;
 use crate::types::{Encoding, MAX_VALUE_SIZE};
 
 const ESCAPE: &[u8] = b"\\";
@@ -92,7 +93,10 @@ pub(super) fn find(symbol: &str, signature: &Signature) -> Option<Function> {
         "bpchar" => |texts, text, modifier, is_explicit| {
             let text = texts.fitted(text, modifier.int4()?, is_explicit)?;
             let padding = usize::try_from(modifier.int4()? - MODIFIER_BASE - texts.length(text) as i64).unwrap_or(0);
-            Ok([text, &b" ".repeat(padding.min(MAX_PADDING))].concat().into())
+            if padding > MAX_PADDING.min(MAX_VALUE_SIZE) {
+                return Err(Malformed("it has a cast to an impossible length").into());
+            }
+            joined(&[text, &b" ".repeat(padding)], b"")
         },
         _ => return None,
     };
