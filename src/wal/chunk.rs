@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use super::buffer::Buffer;
 use super::page::Opening;
 use super::{Fault, Geometry, PAGE_SIZE, Record, Sift, crc};
 use crate::base::{Cursor, Lsn};
@@ -54,7 +55,7 @@ pub(super) enum Tail {
 pub(super) struct Chunk {
     pub start: Lsn,
     /// The buffer, of which `len` bytes are WAL.
-    pub bytes: Vec<u8>,
+    pub bytes: Buffer,
     pub len: usize,
     pub head: Option<Head>,
     /// Whether the first page cancels an unfinished record.

@@ -5,6 +5,7 @@
 //! PostgreSQL's counterparts: access/transam/xlogreader.c and the `*_xlog.h` headers.
 
 mod body;
+mod buffer;
 mod chunk;
 mod cleanup;
 mod control;

@@ -9,6 +9,7 @@ use std::io;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+use super::buffer::Buffer;
 use super::chunk::{Chunk, Gathered, Tail, find_sound_record};
 use super::{Body, Content, Failure, Fault, Geometry, PAGE_SIZE, Record, Sieve, Sift, WalError, crc};
 use crate::base::{Cursor, Lsn, Malformed, Pool, Task, Timeline};
@@ -57,9 +58,9 @@ impl Extent {
     /// A size that stays in a core's own cache between being read and being checked.
     pub const GOOD_SIZE: usize = 256 << 10;
 
-    fn read(self, at: Lsn, buffer: &mut Vec<u8>) -> Result<usize, WalError> {
+    fn read(self, at: Lsn, buffer: &mut Buffer) -> Result<usize, WalError> {
         if buffer.len() < self.len {
-            *buffer = vec![0; self.len];
+            *buffer = Buffer::zeroed(self.len);
         }
         (self.fill)(&mut buffer[..self.len]).map_err(|source| match source.kind() {
             io::ErrorKind::NotFound => WalError::Recycled { file: self.file.to_string(), lsn: at },
@@ -438,7 +439,7 @@ impl<'a, S: Sift + ?Sized> Reader<'a, S> {
         let after = self.geometry.record_start(self.position);
         let last_good = self.previous.unwrap_or(self.geometry.segment_start(after));
         let mut at = Lsn(after.0 - after.0 % PAGE_SIZE as u64);
-        let mut buffer = Vec::new();
+        let mut buffer = Buffer::default();
         loop {
             let mut next = self.geometry.segment_end(at);
             match self.feed.extent(at) {

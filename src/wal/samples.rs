@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
+use super::buffer::Buffer;
 use super::chunk::Chunk;
 use super::{Body, Content, Record, SegmentHeader, Sieve};
 use crate::base::{Lsn, Major, Malformed};
@@ -33,7 +34,7 @@ impl Log {
         let packed: Vec<_> = paths.iter().map(|path| std::fs::read(path).unwrap()).collect();
         let bytes = zstd::decode_all(&packed.concat()[..]).unwrap();
         let header = SegmentHeader::parse(&bytes, folder).unwrap().unwrap();
-        let mut chunk = Chunk { bytes: bytes.clone(), ..Chunk::default() };
+        let mut chunk = Chunk { bytes: Buffer::of(&bytes), ..Chunk::default() };
         chunk.scan(header.address, bytes.len(), header.geometry, EVERY_RECORD);
         let records = records_of(&chunk).filter(|record| record.len() < 100_000).map(<[u8]>::to_vec).collect();
         Self { header, bytes, records }

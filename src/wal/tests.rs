@@ -1,5 +1,6 @@
 //! Damaged pages, and damaged records whose checksums are right.
 
+use super::buffer::Buffer;
 use super::chunk::{Chunk, find_sound_record};
 use super::samples::{EVERY_RECORD, FIXTURE, MAJOR, SHOP, parse, records_of};
 use super::*;
@@ -65,7 +66,7 @@ fn damaged_pages_yield_no_record_that_was_not_written() {
     fuzz(&samples, 2000, |index, bytes| {
         let (start, geometry) = (Lsn(log.header.address.0 + offsets[index] as u64), log.header.geometry);
         _ = (SegmentHeader::parse(bytes, "a file"), find_sound_record(bytes, start, geometry, start, Lsn(0)));
-        let mut chunk = Chunk { bytes: bytes.to_vec(), ..Chunk::default() };
+        let mut chunk = Chunk { bytes: Buffer::of(bytes), ..Chunk::default() };
         chunk.scan(start, bytes.len(), geometry, EVERY_RECORD);
         assert!(records_of(&chunk).all(|record| written.contains(record)));
         !chunk.records.is_empty()
