@@ -1,5 +1,6 @@
 //! What a format leaves out, as its plugin does, and the user may not expect.
 
+use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Any thread may add one, and each is told once.
@@ -8,8 +9,8 @@ pub(crate) struct Warnings(Mutex<Texts>);
 
 #[derive(Default)]
 struct Texts {
-    all: Vec<String>,
-    told: usize,
+    all: BTreeSet<String>,
+    untold: Vec<String>,
 }
 
 impl Warnings {
@@ -18,21 +19,18 @@ impl Warnings {
     }
 
     pub fn add(&self, text: String) {
-        let all = &mut self.texts().all;
-        if !all.contains(&text) {
-            all.push(text);
+        let Texts { all, untold } = &mut *self.texts();
+        if all.insert(text.clone()) {
+            untold.push(text);
         }
     }
 
     /// Those that no earlier call has given.
     pub fn untold(&self) -> Vec<String> {
-        let Texts { all, told } = &mut *self.texts();
-        all[std::mem::replace(told, all.len())..].to_vec()
+        std::mem::take(&mut self.texts().untold)
     }
 
     pub fn sorted(&self) -> Vec<String> {
-        let mut all = self.texts().all.clone();
-        all.sort_unstable();
-        all
+        self.texts().all.iter().cloned().collect()
     }
 }

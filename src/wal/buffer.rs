@@ -1,6 +1,6 @@
 //! Room for WAL that starts on a cache line.
 //!
-//! glibc's large blocks start 16 bytes into a page, and on Zen 3 the kernel copies a file to there at a third of its speed.
+//! glibc's large blocks start 16 bytes into a page, and on Zen 3 a file is read into one at a third of the speed.
 
 use std::ops::{Deref, DerefMut};
 
