@@ -4,80 +4,61 @@
 //! default, so one link, from such a certificate straight to a root, can be checked here.
 
 use std::net::IpAddr;
-use std::ops::RangeInclusive;
+use std::time::Duration;
 
-use ring::digest;
+use aws_lc_rs::digest;
 use rustls::pki_types::SignatureVerificationAlgorithm;
+use x509_cert::certificate::{CertificateInner, Raw, TbsCertificateInner, Version};
+use x509_cert::der::oid::db::{rfc4519, rfc5912};
+use x509_cert::der::{self, Any, AnyRef, Decode, Encode, Tagged};
+use x509_cert::ext::pkix::SubjectAltName;
+use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::spki::{AlgorithmIdentifierOwned, ObjectIdentifier};
 
-use crate::base::{Cursor, Malformed};
+type Algorithms<'a> = &'a [&'a dyn SignatureVerificationAlgorithm];
 
-const UTC_TIME: u8 = 0x17;
-const VERSION: u8 = 0xA0;
-const EXTENSIONS: u8 = 0xA3;
-const DNS_NAME: u8 = 0x82;
-const IP_ADDRESS: u8 = 0x87;
-const COMMON_NAME: &[u8] = &[0x55, 4, 3];
-const SUBJECT_ALT_NAME: &[u8] = &[0x55, 29, 17];
+/// `Raw`, since OpenSSL does not insist on RFC 5280's rules for serial numbers and times.
+pub(super) struct Certificate(CertificateInner<Raw>);
 
-pub(super) struct Certificate<'a> {
-    pub is_version_1: bool,
-    /// In seconds since 1970.
-    pub validity: RangeInclusive<i64>,
-    signed: &'a [u8],
-    signature: &'a [u8],
-    signature_algorithm: Element<'a>,
-    key: &'a [u8],
-    key_algorithm: &'a [u8],
-    issuer: &'a [u8],
-    subject: &'a [u8],
-    common_name: Option<&'a [u8]>,
-    alternative_names: Vec<Element<'a>>,
-}
+impl Certificate {
+    pub fn parse(der: &[u8]) -> der::Result<Self> {
+        CertificateInner::from_der(der).map(Self)
+    }
 
-impl<'a> Certificate<'a> {
-    pub fn parse(der: &'a [u8]) -> Result<Self, Malformed> {
-        let whole = Element::read(&mut Cursor::new(der))?;
-        let signed = whole.child(0)?;
-        let has_version = signed.child(0)?.tag == VERSION;
-        let fields = &signed.children()?[usize::from(has_version)..];
-        let [_serial, algorithm, issuer, validity, subject, public_key, optional @ ..] = fields else {
-            return Err(Malformed::SHORT);
-        };
-        let mut common_name = None;
-        for set in subject.children()? {
-            common_name = common_name.or(set.find(COMMON_NAME)?.map(|name| name.content));
-        }
-        let mut alternative_names = Vec::new();
-        if let Some(extensions) = optional.iter().find(|field| field.tag == EXTENSIONS)
-            && let Some(names) = extensions.child(0)?.find(SUBJECT_ALT_NAME)?
-        {
-            alternative_names = names.child(0)?.children()?;
-        }
-        Ok(Self {
-            is_version_1: !has_version && optional.is_empty(),
-            validity: validity.child(0)?.time()?..=validity.child(1)?.time()?,
-            signed: signed.whole,
-            signature: whole.child(2)?.bits()?,
-            signature_algorithm: *algorithm,
-            key: public_key.child(1)?.bits()?,
-            key_algorithm: public_key.child(0)?.content,
-            issuer: issuer.content,
-            subject: subject.content,
-            common_name,
-            alternative_names,
-        })
+    fn fields(&self) -> &TbsCertificateInner<Raw> {
+        self.0.tbs_certificate()
+    }
+
+    pub fn is_version_1(&self) -> bool {
+        self.fields().version() == Version::V1 && self.fields().extensions().is_none()
+    }
+
+    /// `now` counts from 1970.
+    pub fn is_current(&self, now: Duration) -> bool {
+        let validity = self.fields().validity();
+        (validity.not_before.to_unix_duration()..=validity.not_after.to_unix_duration()).contains(&now)
     }
 
     /// Whether this certificate's key made `signature`, by one of `algorithms`.
-    pub fn signed(&self, message: &[u8], signature: &[u8], algorithms: &[&dyn SignatureVerificationAlgorithm]) -> bool {
-        let mut fitting = algorithms.iter().filter(|algorithm| *algorithm.public_key_alg_id() == *self.key_algorithm);
-        fitting.any(|algorithm| algorithm.verify_signature(self.key, message, signature).is_ok())
+    pub fn signed(&self, message: &[u8], signature: &[u8], algorithms: Algorithms<'_>) -> bool {
+        let info = self.fields().subject_public_key_info();
+        // An RSA key that is reserved for PSS has another label, and the same numbers.
+        let kind = match info.algorithm.oid {
+            rfc5912::ID_RSASSA_PSS => {
+                &AlgorithmIdentifierOwned { oid: rfc5912::RSA_ENCRYPTION, parameters: Some(Any::null()) }
+            }
+            _ => &info.algorithm,
+        };
+        let key = info.subject_public_key.raw_bytes();
+        let mut fitting = algorithms.iter().filter(|algorithm| is_named(kind, &algorithm.public_key_alg_id()));
+        fitting.any(|algorithm| algorithm.verify_signature(key, message, signature).is_ok())
     }
 
-    pub fn is_issued_by(&self, root: &Certificate<'_>, algorithms: &[&dyn SignatureVerificationAlgorithm]) -> bool {
+    pub fn is_issued_by(&self, root: &Self, algorithms: Algorithms<'_>) -> bool {
         let mut named = algorithms.to_vec();
-        named.retain(|algorithm| *algorithm.signature_alg_id() == *self.signature_algorithm.content);
-        self.issuer == root.subject && root.signed(self.signed, self.signature, &named)
+        named.retain(|algorithm| is_named(self.fields().signature(), &algorithm.signature_alg_id()));
+        self.fields().issuer() == root.fields().subject()
+            && self.fields().to_der().is_ok_and(|fields| root.signed(&fields, self.0.signature().raw_bytes(), &named))
     }
 
     /// libpq's rule: any alternative name, or the common name if none of them is of the host's kind.
@@ -86,24 +67,51 @@ impl<'a> Certificate<'a> {
             IpAddr::V4(address) => address.octets().to_vec(),
             IpAddr::V6(address) => address.octets().to_vec(),
         });
-        let named = |kind| self.alternative_names.iter().filter(move |name| name.tag == kind).map(|name| name.content);
-        let own_kind = if address.is_some() { IP_ADDRESS } else { DNS_NAME };
-        let common_name = self.common_name.filter(|_| named(own_kind).next().is_none());
-        named(DNS_NAME).chain(common_name).any(|pattern| name_matches(pattern, host))
-            || named(IP_ADDRESS).any(|octets| Some(octets) == address.as_deref())
+        let Ok(extension) = self.fields().get_extension::<SubjectAltName>() else { return false };
+        let (mut names, mut addresses) = (Vec::new(), Vec::new());
+        for name in extension.iter().flat_map(|(_, SubjectAltName(names))| names) {
+            match name {
+                GeneralName::DnsName(name) => names.push(name.as_bytes()),
+                GeneralName::IpAddress(octets) => addresses.push(octets.as_bytes()),
+                _ => {}
+            }
+        }
+        let own_kind = if address.is_some() { &addresses } else { &names };
+        if own_kind.is_empty() {
+            let common_name = self.fields().subject().iter().find(|part| part.oid == rfc4519::COMMON_NAME);
+            names.extend(common_name.map(|name| name.value.value()));
+        }
+        names.iter().any(|pattern| name_matches(pattern, host))
+            || address.is_some_and(|address| addresses.contains(&&address[..]))
     }
 
-    /// The hash for `tls-server-end-point`: the signature's own, but no weaker than SHA-256.
+    /// The hash for `tls-server-end-point`: the signature's own, but SHA-256 in place of MD5 and SHA-1 (RFC 5929).
     pub fn binding_hash(&self) -> Option<&'static digest::Algorithm> {
-        const RSA: &[u8] = &[0x2A, 0x86, 0x48, 0x86, 0xF7, 0x0D, 1, 1];
-        const ECDSA: &[u8] = &[0x2A, 0x86, 0x48, 0xCE, 0x3D, 4];
-        let oid = self.signature_algorithm.child(0).ok()?.content;
-        match (oid.strip_prefix(RSA), oid.strip_prefix(ECDSA)) {
-            (Some([4 | 5 | 11]), _) | (_, Some([1] | [3, 2])) => Some(&digest::SHA256),
-            (Some([12]), _) | (_, Some([3, 3])) => Some(&digest::SHA384),
-            (Some([13]), _) | (_, Some([3, 4])) => Some(&digest::SHA512),
+        use rfc5912::*;
+        const ECDSA_WITH_SHA_1: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.4.1");
+        let algorithm = self.0.signature_algorithm();
+        match if algorithm.oid == ID_RSASSA_PSS { pss_hash(algorithm.parameters.as_ref()?)? } else { algorithm.oid } {
+            MD_5_WITH_RSA_ENCRYPTION | SHA_1_WITH_RSA_ENCRYPTION | ECDSA_WITH_SHA_1 | ID_SHA_1 => Some(&digest::SHA256),
+            SHA_224_WITH_RSA_ENCRYPTION | ECDSA_WITH_SHA_224 | ID_SHA_224 => Some(&digest::SHA224),
+            SHA_256_WITH_RSA_ENCRYPTION | ECDSA_WITH_SHA_256 | ID_SHA_256 => Some(&digest::SHA256),
+            SHA_384_WITH_RSA_ENCRYPTION | ECDSA_WITH_SHA_384 | ID_SHA_384 => Some(&digest::SHA384),
+            SHA_512_WITH_RSA_ENCRYPTION | ECDSA_WITH_SHA_512 | ID_SHA_512 => Some(&digest::SHA512),
             _ => None,
         }
+    }
+}
+
+/// rustls names an algorithm by the content of its identifier, without the header.
+fn is_named(algorithm: &AlgorithmIdentifierOwned, content: &[u8]) -> bool {
+    Any::encode_from(algorithm).is_ok_and(|algorithm| algorithm.value() == content)
+}
+
+/// Field 0 of `RSASSA-PSS-params`, which is SHA-1 if it is left out (RFC 4055).
+fn pss_hash(parameters: &Any) -> Option<ObjectIdentifier> {
+    let fields: Vec<AnyRef<'_>> = parameters.decode_as().ok()?;
+    match fields.first().filter(|field| field.tag().number().value() == 0) {
+        Some(field) => Some(AlgorithmIdentifierOwned::from_der(field.value()).ok()?.oid),
+        None => Some(rfc5912::ID_SHA_1),
     }
 }
 
@@ -112,68 +120,6 @@ fn name_matches(pattern: &[u8], host: &str) -> bool {
     match (pattern.strip_prefix(b"*."), host.split_once('.')) {
         (Some(domain), Some((label, rest))) => !label.is_empty() && domain.eq_ignore_ascii_case(rest.as_bytes()),
         _ => pattern.eq_ignore_ascii_case(host.as_bytes()),
-    }
-}
-
-/// One DER value.
-#[derive(Clone, Copy)]
-struct Element<'a> {
-    tag: u8,
-    content: &'a [u8],
-    whole: &'a [u8],
-}
-
-impl<'a> Element<'a> {
-    fn read(bytes: &mut Cursor<'a>) -> Result<Self, Malformed> {
-        let start = bytes.rest();
-        let tag = bytes.u8()?;
-        let len = match bytes.u8()? {
-            short @ ..=0x7F => short.into(),
-            long @ 0x81..=0x83 => bytes.take((long & 3).into())?.iter().fold(0, |len, &b| len << 8 | usize::from(b)),
-            _ => return Err(Malformed("a DER length is out of range")),
-        };
-        let content = bytes.take(len)?;
-        Ok(Self { tag, content, whole: &start[..start.len() - bytes.rest().len()] })
-    }
-
-    fn children(self) -> Result<Vec<Self>, Malformed> {
-        let mut content = Cursor::new(self.content);
-        let mut children = Vec::new();
-        while !content.is_empty() {
-            children.push(Self::read(&mut content)?);
-        }
-        Ok(children)
-    }
-
-    fn child(self, index: usize) -> Result<Self, Malformed> {
-        self.children()?.get(index).copied().ok_or(Malformed::SHORT)
-    }
-
-    /// In a list of sequences that each start with an identifier and end with a value, the value for `oid`.
-    fn find(self, oid: &[u8]) -> Result<Option<Self>, Malformed> {
-        for entry in self.children()? {
-            if let [identifier, .., value] = entry.children()?[..]
-                && identifier.content == oid
-            {
-                return Ok(Some(value));
-            }
-        }
-        Ok(None)
-    }
-
-    fn bits(self) -> Result<&'a [u8], Malformed> {
-        self.content.strip_prefix(&[0]).ok_or(Malformed("a bit string does not fill its bytes"))
-    }
-
-    fn time(self) -> Result<i64, Malformed> {
-        let century: &[u8] = match (self.tag, self.content) {
-            (UTC_TIME, [b'5'..=b'9', ..]) => b"19",
-            (UTC_TIME, _) => b"20",
-            _ => b"",
-        };
-        let time = jiff::civil::DateTime::strptime("%Y%m%d%H%M%SZ", [century, self.content].concat());
-        let time = time.map_err(|_| Malformed("a certificate's time is malformed"))?;
-        Ok(time.duration_since(jiff::civil::date(1970, 1, 1).into()).as_secs())
     }
 }
 
@@ -197,7 +143,7 @@ mod tests {
         assert!(root.is_issued_by(&root, algorithms));
         crate::base::fuzz::fuzz(&[&sound], 1000, |_, der| {
             let Ok(certificate) = Certificate::parse(der) else { return false };
-            assert!(certificate.signed == root.signed || !certificate.is_issued_by(&root, algorithms));
+            assert!(certificate.fields() == root.fields() || !certificate.is_issued_by(&root, algorithms));
             certificate.is_for("db.example.test")
                 && certificate.is_for("127.0.0.1")
                 && certificate.binding_hash().is_some()

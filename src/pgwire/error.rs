@@ -65,7 +65,16 @@ pub(super) enum Fault {
     Io(io::Error),
     Protocol(String),
     Server(Box<Report>),
-    Handshake { cause: String, remedy: String },
+    Handshake {
+        cause: String,
+        remedy: String,
+    },
+    /// `is_distrusted` if the server's certificate was understood, and is refused by the user's own roots or lists.
+    Tls {
+        cause: String,
+        remedy: &'static str,
+        is_distrusted: bool,
+    },
 }
 
 impl Fault {
@@ -139,6 +148,7 @@ impl Peer {
             Fault::Io(cause) => ConnectionError::Unreachable { server, cause },
             Fault::Protocol(cause) => ConnectionError::Protocol { server, cause },
             Fault::Handshake { cause, remedy } => ConnectionError::Handshake { server, cause, remedy },
+            Fault::Tls { cause, remedy, .. } => ConnectionError::Handshake { server, cause, remedy: remedy.into() },
             Fault::Server(report) => {
                 let remedy = self.remedy(&report);
                 let Report { sqlstate, message, detail, .. } = *report;

@@ -99,11 +99,13 @@ impl Search<'_> {
                     break;
                 }
             };
-            let Err(error) = connection.explained(|connection| self.start(connection, host, with_tls)) else {
-                return Some(connection);
-            };
+            let Err(fault) = self.start(&mut connection, host, with_tls) else { return Some(connection) };
             let declined_tls = with_tls && connection.wire.tls().is_none();
-            let is_final = declined_tls || connection.peer.logged_in || is_absent(&error);
+            // libpq knows more ciphers and kinds of key, so it may well encrypt where walrow cannot.
+            let is_incompatible = matches!(fault, Fault::Tls { is_distrusted: false, .. })
+                && connection.wire.tls().is_some_and(|session| session.is_handshaking());
+            let error = connection.peer.explain(fault);
+            let is_final = declined_tls || is_incompatible || connection.peer.logged_in || is_absent(&error);
             if self.errors.last().is_none_or(|last| last.to_string() != error.to_string()) {
                 self.errors.push(error);
             }

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, WebPkiServerVerifier};
@@ -20,6 +21,13 @@ use super::framing::Wire;
 use super::settings::{Settings, SslMode, Values};
 
 pub(super) const SSL_REQUEST: u32 = 1234 << 16 | 5679;
+
+/// RFC 8446's `rsa_pss_pss_*`, which rustls does not name, each with the scheme that does the same for a plain RSA key.
+const PSS_KEY_SCHEMES: [(SignatureScheme, SignatureScheme); 3] = [
+    (SignatureScheme::Unknown(0x0809), SignatureScheme::RSA_PSS_SHA256),
+    (SignatureScheme::Unknown(0x080A), SignatureScheme::RSA_PSS_SHA384),
+    (SignatureScheme::Unknown(0x080B), SignatureScheme::RSA_PSS_SHA512),
+];
 
 /// How to start TLS. Its files are read once, for all hosts.
 pub(super) struct Tls {
@@ -84,19 +92,18 @@ impl Tls {
     }
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time")]
 pub(super) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
 /// The hash of the server's certificate to which SCRAM binds, if the wire has TLS and the hash is defined.
 pub(super) fn end_point(wire: &Wire) -> Option<Vec<u8>> {
     let der = wire.tls()?.peer_certificates()?.first()?;
-    Some(ring::digest::digest(Certificate::parse(der).ok()?.binding_hash()?, der).as_ref().to_vec())
+    Some(aws_lc_rs::digest::digest(Certificate::parse(der).ok()?.binding_hash()?, der).as_ref().to_vec())
 }
 
 pub(super) fn explain(error: &Error) -> Fault {
-    use CertificateError::{NotValidForName, NotValidForNameContext, Revoked, UnknownIssuer, UnknownRevocationStatus};
+    use CertificateError::*;
     let remedy = match error {
         Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
             "put a name from the server's certificate in host (and its address in hostaddr, if need be)"
@@ -107,9 +114,16 @@ pub(super) fn explain(error: &Error) -> Fault {
         Error::InvalidCertificate(_) => {
             "check sslrootcert, and that the server's certificate is current and of version 3"
         }
-        _ => "check sslcert and sslkey, and the server's log; walrow speaks TLS 1.2 and 1.3",
+        _ => {
+            "check sslcert and sslkey, and the server's log. walrow speaks TLS 1.2 and 1.3, with RSA of 2048 bits or more, \
+             ECDSA or Ed25519 keys; on a network that you trust, sslmode=disable does without"
+        }
     };
-    Fault::handshake(format!("TLS failed: {error}"), remedy)
+    let is_distrusted = matches!(
+        error,
+        Error::InvalidCertificate(UnknownIssuer | UnknownRevocationStatus | Revoked | Expired | ExpiredContext { .. })
+    );
+    Fault::Tls { cause: format!("TLS failed: {error}"), remedy, is_distrusted }
 }
 
 pub(super) fn bad_file(keyword: &str, path: &Path, problem: impl std::fmt::Display) -> ConnectionError {
@@ -220,7 +234,9 @@ impl Verifier {
         der: &[u8],
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let algorithms = self.algorithms.mapping.iter().find(|(scheme, _)| *scheme == signature.scheme);
+        let twin = PSS_KEY_SCHEMES.iter().find(|(own, _)| *own == signature.scheme);
+        let wanted = twin.map_or(signature.scheme, |(_, twin)| *twin);
+        let algorithms = self.algorithms.mapping.iter().find(|(scheme, _)| *scheme == wanted);
         let valid = parse(der)?.signed(message, signature.signature(), algorithms.map_or(&[], |found| found.1));
         valid.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
     }
@@ -249,7 +265,7 @@ fn revocation_lists(values: &Values) -> Result<Vec<CertificateRevocationListDer<
     Ok(lists)
 }
 
-fn parse(der: &[u8]) -> Result<Certificate<'_>, Error> {
+fn parse(der: &[u8]) -> Result<Certificate, Error> {
     Certificate::parse(der).map_err(|_| CertificateError::BadEncoding.into())
 }
 
@@ -267,14 +283,18 @@ impl ServerCertVerifier for Verifier {
         let issued = |root: &CertificateDer<'_>| {
             parse(root).is_ok_and(|root| certificate.is_issued_by(&root, self.algorithms.all))
         };
-        if self.roots.contains(der) || (certificate.is_version_1 && self.roots.iter().any(issued)) {
-            if !certificate.validity.contains(&now.as_secs().cast_signed()) {
+        if self.roots.contains(der) || (certificate.is_version_1() && self.roots.iter().any(issued)) {
+            if !certificate.is_current(Duration::from_secs(now.as_secs())) {
                 return Err(CertificateError::Expired.into());
             }
         } else {
             match chain.verify_server_cert(der, intermediates, name, ocsp, now) {
                 // The name is checked last, so the chain is sound. libpq's rule for names is applied below.
                 Ok(_) | Err(Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. })) => {}
+                // A root of the right name, but with another key.
+                Err(Error::InvalidCertificate(CertificateError::BadSignature)) => {
+                    return Err(CertificateError::UnknownIssuer.into());
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -299,13 +319,15 @@ impl ServerCertVerifier for Verifier {
         der: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        if parse(der)?.is_version_1 {
+        if PSS_KEY_SCHEMES.iter().any(|(own, _)| *own == signature.scheme)
+            || parse(der).is_ok_and(|it| it.is_version_1())
+        {
             return self.verify_signature(message, der, signature);
         }
         rustls::crypto::verify_tls13_signature(message, der, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        self.algorithms.supported_schemes().into_iter().chain(PSS_KEY_SCHEMES.map(|(own, _)| own)).collect()
     }
 }

@@ -78,9 +78,6 @@ pub(super) fn list(url: &str, endpoint: Option<&str>, spool: &Arc<Spool>) -> Res
 }
 
 fn client(bucket: &str, endpoint: Option<&str>) -> object_store::Result<AmazonS3> {
-    // It fails if the program has chosen a provider already, and that one will do.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but spares the build a second library")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let (max_retries, retry_timeout) = RETRIES;
     let mut builder = AmazonS3Builder::from_env()
         .with_bucket_name(bucket)
@@ -96,8 +93,8 @@ fn client(bucket: &str, endpoint: Option<&str>) -> object_store::Result<AmazonS3
     let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
     let endpoint = endpoints.iter().find_map(|key| builder.get_config_value(key));
     let is_url = |text: &str| {
-        let is_plain = |url: reqwest::Url| url.scheme().starts_with("http") && url.password().is_none();
-        reqwest::Url::parse(text).is_ok_and(is_plain) && text.bytes().all(|byte| byte.is_ascii_graphic())
+        let is_plain = |url: url::Url| url.scheme().starts_with("http") && url.password().is_none();
+        url::Url::parse(text).is_ok_and(is_plain) && text.bytes().all(|byte| byte.is_ascii_graphic())
     };
     let is_name =
         !bucket.is_empty() && bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));

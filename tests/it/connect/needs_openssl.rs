@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use super::{connect, last_login, set_mode, write};
+use crate::support::installation::majors_since;
 use crate::support::process::command;
 use crate::support::{Cluster, Run, majors, scratch};
 
@@ -160,4 +161,37 @@ fn a_revoked_certificate_is_refused() {
         certificates.openssl(&format!("{authority} -gencrl -crldays 2 -out ca.crl"));
         certificates.agree(&pg, "sslmode=verify-full sslrootcert=ca.crt sslcrl=ca.crl", connects);
     }
+}
+
+#[test]
+fn each_kind_of_key_and_signature_encrypts_and_binds() {
+    for kind in [
+        "ec -pkeyopt ec_paramgen_curve:secp521r1 -sha512",
+        "ec -pkeyopt ec_paramgen_curve:secp384r1 -sha224",
+        "rsa:2048 -sha384 -sigopt rsa_padding_mode:pss",
+        "rsa:2048 -sha1 -sigopt rsa_padding_mode:pss",
+        "rsa-pss -pkeyopt rsa_keygen_bits:2048",
+    ] {
+        let certificates = Certificates::new();
+        certificates
+            .openssl(&format!("req -x509 -newkey {kind} -nodes -subj /CN=db.test -keyout server.key -out server.crt"));
+        // Older minors cannot bind to RSA-PSS themselves.
+        let pg = certificates.serve(*majors_since(16).last().unwrap());
+        certificates.connect(&pg, "sslmode=prefer").bytes();
+        assert!(last_login(&pg).contains("SSL enabled"), "{kind}");
+        certificates.agree(&pg, "user=secure channel_binding=require sslmode=verify-full sslrootcert=server.crt", true);
+    }
+}
+
+#[test]
+fn prefer_goes_without_tls_only_where_psql_does() {
+    let certificates = Certificates::new();
+    certificates.issue("server", "db.test", Some("DNS:db.test"));
+    let pg = certificates.serve(majors()[0]);
+    certificates.agree(&pg, "sslmode=prefer sslrootcert=other.crt", true);
+
+    certificates.openssl("req -x509 -newkey ed448 -nodes -subj /CN=db.test -keyout server.key -out server.crt");
+    pg.restart();
+    certificates.connect(&pg, "sslmode=prefer").fails(1, &["TLS failed", "sslmode=disable"]);
+    certificates.agree(&pg, "sslmode=disable", true);
 }
