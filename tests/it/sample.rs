@@ -45,7 +45,9 @@ fn what_people_type_works_or_is_explained() {
         panic!("{log}")
     };
     let utc = time.strip_suffix("+00").unwrap();
-    let local = format!("{date}T{utc}Z").parse::<jiff::Timestamp>().unwrap().in_tz("Europe/Oslo").unwrap().datetime();
+    let in_zone = |zone| format!("{date}T{utc}Z").parse::<jiff::Timestamp>().unwrap().in_tz(zone).unwrap();
+    let in_log_of = |zone| in_zone(zone).strftime("%Y-%m-%d %H:%M:%S%.f %Z").to_string();
+    let local = in_zone("Europe/Oslo").datetime();
     for from in [
         format!(" {lsn} "),
         format!("00000000/0{}", lsn[2..].to_lowercase()),
@@ -55,6 +57,9 @@ fn what_people_type_works_or_is_explained() {
         format!("{date}  {utc} utc"),
         format!("{date} {utc} +00:00"),
         format!("{local}"),
+        format!("{} {}", local.strftime("%Y-%-m-%-d"), local.strftime("%-I:%M:%S%.f %p")),
+        in_log_of("Europe/Berlin"),
+        in_log_of("America/Los_Angeles"),
         format!("{} {} Europe/Oslo", local.date(), local.time()),
     ] {
         assert_eq!(rows(&["--from", &from]), 21, "{from}");
@@ -67,6 +72,12 @@ fn what_people_type_works_or_is_explained() {
     on_sample(&["decode", "--table=\"Products\""]).fails(1, &["matches no table", "remedy"]);
     on_sample(&["decode", "--from=01/02/2026"]).fails(2, &["neither an LSN"]);
     on_sample(&["decode", "--from=2026-10-25 02:30"]).env("TZ", "Europe/Oslo").fails(2, &["ambiguous", "offset"]);
+    on_sample(&["decode", "--from=2025-12-25 09:11 CST"]).fails(2, &["ambiguous", "-06 or", "+08"]);
+    for from in ["yesterday 14:00", "0:00"] {
+        let status = on_sample(&["decode", "--from", from]).output().unwrap().status.code();
+        // Whether the sample reaches that far depends on the day.
+        assert!(matches!(status, Some(0 | 1 | 3)), "{from}");
+    }
     on_sample(&["decode", "--memory=1,5GB"]).fails(2, &["such as 64MB"]);
     on_sample(&["decode", "--memory=64"]).fails(2, &["unit"]);
 }
