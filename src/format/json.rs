@@ -270,7 +270,10 @@ impl Format for Json {
         };
         self.text(r#","replica_identity":"#, identity.as_bytes(), &mut definition);
         Ok(Box::new(Names {
-            topic: self.topics.of_table(relation, &self.session),
+            topic: record::address(
+                &self.topics.of_table(relation, &self.session),
+                [relation.schema(), relation.name()],
+            ),
             table: table.into(),
             columns,
             definition,

@@ -1,7 +1,7 @@
 //! Messages with a topic, a key and a position, for sinks that route them.
 //!
-//! Formats print into plain byte buffers, so these travel inside the message: `value 0 key 0 topic 0 position`,
-//! framed by its length. Keys are JSON and topics are ASCII words, so none of the last three holds a zero byte.
+//! Formats print into plain byte buffers, so these travel inside the message: `value 0 key 0 address 0 position`,
+//! framed by its length. Keys are JSON and addresses are ASCII words, so none of the last three holds a zero byte.
 
 use super::options::PluginOption;
 use super::{OptionError, Session};
@@ -74,6 +74,12 @@ impl Topics {
     }
 }
 
+/// `topic#number`. Several tables' names can give the same topic, and the number tells a sink which one this is.
+/// What belongs to no table has its bare topic for an address.
+pub(super) fn address(topic: &str, [schema, table]: [&[u8]; 2]) -> String {
+    format!("{topic}#{:08x}", crc32c::crc32c(&[schema, b"\0", table].concat()))
+}
+
 /// Ends the value that `out` ends with. The key, if there is one, comes next.
 #[inline]
 pub(super) fn end_value(out: &mut Vec<u8>) {
@@ -82,8 +88,8 @@ pub(super) fn end_value(out: &mut Vec<u8>) {
 
 /// Ends the key. `part` tells apart the messages of one change.
 #[inline]
-pub(super) fn end_key(topic: &str, position: Position, part: u8, out: &mut Vec<u8>) {
-    for piece in [b"\0", topic.as_bytes(), b"\0", &position.0, &[b'-', b'0' + part]] {
+pub(super) fn end_key(address: &str, position: Position, part: u8, out: &mut Vec<u8>) {
+    for piece in [b"\0", address.as_bytes(), b"\0", &position.0, &[b'-', b'0' + part]] {
         out.extend_from_slice(piece);
     }
 }
@@ -91,7 +97,7 @@ pub(super) fn end_key(topic: &str, position: Position, part: u8, out: &mut Vec<u
 /// A message, taken apart again.
 #[cfg(feature = "kafka")]
 pub(crate) struct Record<'a> {
-    pub topic: &'a str,
+    pub address: &'a str,
     pub position: &'a [u8],
     pub key: Option<&'a [u8]>,
     /// `None` for a tombstone.
@@ -104,8 +110,8 @@ impl<'a> Record<'a> {
     pub fn take(framed: &mut &'a [u8]) -> Option<Self> {
         let (message, rest) = super::Framing::Length.split_counted(framed)?;
         let mut parts = message.rsplitn(4, |&byte| byte == 0).map(|part| Some(part).filter(|part| !part.is_empty()));
-        let (position, topic) = (parts.next()??, str::from_utf8(parts.next()??).ok()?);
-        let record = Self { topic, position, key: parts.next()?, value: parts.next()? };
+        let (position, address) = (parts.next()??, str::from_utf8(parts.next()??).ok()?);
+        let record = Self { address, position, key: parts.next()?, value: parts.next()? };
         *framed = rest;
         Some(record)
     }

@@ -13,11 +13,15 @@ mod url;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 pub use url::SinkUrl;
 
 use crate::engine::Observer;
 use crate::format::FormatOptions;
+
+/// How often a wait for the consumer is reported, and how long one may last once the run is to stop.
+const REMINDER: Duration = Duration::from_secs(5);
 
 /// Takes a format's bytes. It is flushed whenever the decoder has caught up.
 pub trait Sink: Write + Send {
@@ -40,7 +44,6 @@ pub trait Sink: Write + Send {
 }
 
 /// What a sink is opened with.
-#[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "only Kafka is waited for"))]
 pub(crate) struct Opening<'a> {
     /// From its last commit that reached the state; `None` on the first run.
     pub mark: Option<&'a [u8]>,

@@ -35,6 +35,7 @@ pub(super) struct Debezium {
 /// What a topic's records share.
 struct Topic {
     name: String,
+    address: String,
     /// `,"db":...,"schema":...,"table":...`
     source: String,
     schemas: Schemas,
@@ -42,9 +43,10 @@ struct Topic {
 
 impl Topic {
     fn new(topic: String, [schema, table]: [&[u8]; 2], schemas: Option<Schemas>, session: &Session) -> Self {
+        let address = if table.is_empty() { topic.clone() } else { record::address(&topic, [schema, table]) };
         let [db, schema, table] = [&session.database_name[..], schema, table].map(|text| name(text, session));
         let source = format!(r#","db":{db},"schema":{schema},"table":{table}"#);
-        Self { name: topic, source, schemas: schemas.unwrap_or_default() }
+        Self { name: topic, address, source, schemas: schemas.unwrap_or_default() }
     }
 }
 
@@ -106,13 +108,13 @@ impl Debezium {
     }
 
     fn record(&self, about: Subject<'_>, part: u8, key: Payload<'_>, value: Payload<'_>, out: &mut Output) -> Printed {
-        let Topic { name, schemas, .. } = about.topic;
+        let Topic { name, address, schemas, .. } = about.topic;
         if self.is_keyed {
             out.message(about.lsn, |line| {
                 wrapped(&schemas.value, value, b"", line)?;
                 record::end_value(line);
                 wrapped(&schemas.key, key, b"", line)?;
-                record::end_key(name, about.position, part, line);
+                record::end_key(address, about.position, part, line);
                 Ok(())
             })
         } else if self.options.include_keys {

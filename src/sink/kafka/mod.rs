@@ -1,8 +1,10 @@
 //! Kafka: a topic a table, through an idempotent producer that never gives up on a message.
 //!
 //! Invariant: each partition holds an unbroken beginning of what belongs in it, in order of position. So its last
-//! position says exactly what a restarted run must not send again. The mark is only the state's identity.
+//! position says exactly what a restarted run must not send again. The mark is the state's identity, and the
+//! topics' owners.
 
+mod names;
 mod settings;
 mod topic;
 
@@ -20,14 +22,12 @@ use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
-use super::{Opening, Sink};
+use super::{Opening, REMINDER, Sink};
 use crate::base::Map;
 use crate::engine::{Error, Notice, Observer};
 use crate::format::record::Record;
+use names::Names;
 use topic::{PATIENCE, Topic};
-
-/// How often a wait is reported, and how long one may last once the run is to stop.
-const REMINDER: Duration = Duration::from_secs(5);
 
 /// What librdkafka has to say.
 #[derive(Default)]
@@ -72,6 +72,8 @@ pub(super) struct Kafka {
     identity: u64,
     /// Whether an earlier run may have sent messages.
     is_resumed: bool,
+    names: Names,
+    /// By their address.
     topics: Map<String, Topic>,
     /// The start of a record whose rest has not been written yet.
     partial: Vec<u8>,
@@ -84,12 +86,14 @@ impl Kafka {
         let usage = |problem| Error::Usage(format!("--sink: {problem}"));
         let config = settings::parse(url).map_err(usage)?;
         let producer = config.create_with_context(Reports::default()).map_err(|error| usage(error.to_string()))?;
-        let known = opening.mark.and_then(|mark| mark.try_into().ok()).map(u64::from_le_bytes);
+        let known = opening.mark.and_then(<[u8]>::split_first_chunk);
         Ok(Self {
             config,
             producer,
-            identity: known.unwrap_or_else(|| RandomState::new().hash_one(0)),
+            identity: known
+                .map_or_else(|| RandomState::new().hash_one(0), |(identity, _)| u64::from_le_bytes(*identity)),
             is_resumed: known.is_some(),
+            names: known.map(|(_, names)| Names::from_bytes(names)).unwrap_or_default(),
             topics: Map::default(),
             partial: Vec::new(),
             stop: Arc::clone(opening.stop),
@@ -131,6 +135,27 @@ impl Kafka {
         }
     }
 
+    fn find_topic(&mut self, address: &str) -> io::Result<Topic> {
+        use KafkaError::{AdminOp, MetadataFetch};
+        use RDKafkaErrorCode::InvalidTopic;
+        let (name, is_usual) = self.names.topic(address);
+        let found = self.wait(&format!("described topic {name}"), || match self.describe(&name) {
+            Err(AdminOp(InvalidTopic) | MetadataFetch(InvalidTopic)) => Ok(Some(None)),
+            described => described.map(|topic| topic.map(Some)),
+        })?;
+        match found {
+            None if self.names.give_up(address) => self.find_topic(address),
+            None => Err(io::Error::other(format!(
+                "Kafka refuses the name of topic {name}, as too long or too like another's; choose another -o topic.prefix"
+            ))),
+            Some(topic) => {
+                let warning = Notice::Warning(format!("a table goes to topic {name}, since its usual one is taken"));
+                self.observer.iter().filter(|_| !is_usual).for_each(|observer| observer.notice(&warning));
+                Ok(topic)
+            }
+        }
+    }
+
     /// Has the topic made if it is missing.
     fn describe(&self, name: &str) -> KafkaResult<Option<Topic>> {
         let metadata = self.producer.client().fetch_metadata(Some(name), PATIENCE)?;
@@ -139,9 +164,9 @@ impl Kafka {
             (Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) | (None, 0) => self.create(name).map(|()| None),
             (Some(code), _) => Err(KafkaError::MetadataFetch(code)),
             (None, partitions) => {
-                let mut topic = Topic::new(self.identity, partitions);
+                let mut topic = Topic::new(name, self.identity, partitions);
                 if self.is_resumed {
-                    topic.read_marks(name, &settings::for_reading(&self.config).create::<BaseConsumer>()?)?;
+                    topic.read_marks(&settings::for_reading(&self.config).create::<BaseConsumer>()?)?;
                 }
                 Ok(Some(topic))
             }
@@ -166,17 +191,18 @@ impl Kafka {
     }
 
     fn send(&mut self, record: &Record<'_>) -> io::Result<()> {
-        let topic = match self.topics.get_mut(record.topic) {
+        let topic = match self.topics.get_mut(record.address) {
             Some(topic) => topic,
             None => {
-                let topic = self.wait(&format!("described topic {}", record.topic), || self.describe(record.topic))?;
-                self.topics.entry(record.topic.into()).or_insert(topic)
+                let topic = self.find_topic(record.address)?;
+                self.topics.entry(record.address.into()).or_insert(topic)
             }
         };
         let Some(partition) = topic.place(record)? else { return Ok(()) };
+        let topic = &self.topics[record.address];
         let headers = [(topic::POSITION, record.position), (topic::STREAM, topic.stream.as_bytes())];
         let headers = headers.into_iter().map(|(key, value)| Header { key, value: Some(value) });
-        let mut message = BaseRecord::to(record.topic).partition(partition);
+        let mut message = BaseRecord::to(&topic.name).partition(partition);
         (message.key, message.payload) = (record.key, record.value);
         let mut unsent = Some(message.headers(headers.fold(OwnedHeaders::new_with_capacity(2), OwnedHeaders::insert)));
         let mut attempt = |was_empty: bool| match self.producer.send(unsent.take()?) {
@@ -184,7 +210,7 @@ impl Kafka {
                 unsent = Some(message);
                 None
             }
-            sent => Some(sent.map_err(|(error, _)| io::Error::other(refusal(record.topic, &error)))),
+            sent => Some(sent.map_err(|(error, _)| io::Error::other(refusal(&topic.name, &error)))),
         };
         // No wait helps a message that is larger than the whole queue.
         let is_empty = || self.producer.in_flight_count() == 0;
@@ -216,6 +242,6 @@ impl Sink for Kafka {
             return Err(io::Error::other("the output for Kafka ends in the middle of a message"));
         }
         self.wait("acknowledged all messages", || Ok((self.producer.in_flight_count() == 0).then_some(())))?;
-        Ok(self.identity.to_le_bytes().into())
+        Ok([&self.identity.to_le_bytes()[..], &self.names.to_bytes()].concat())
     }
 }

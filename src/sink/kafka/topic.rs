@@ -20,6 +20,7 @@ const WINDOWS: [i64; 2] = [1, 1000];
 const OVERRUN: i64 = 1_000_000;
 
 pub(super) struct Topic {
+    pub name: String,
     /// The header [`STREAM`]. Positions compare only within one state folder, and only while keys go to the same
     /// partitions, so it has the identity of the one and the number of the others.
     pub stream: String,
@@ -30,15 +31,17 @@ pub(super) struct Topic {
 }
 
 impl Topic {
-    pub fn new(identity: u64, partitions: usize) -> Self {
+    pub fn new(name: &str, identity: u64, partitions: usize) -> Self {
         Self {
+            name: name.into(),
             stream: format!("{identity:016x}/{partitions}"),
             marks: vec![None; partitions],
             has_skipped: vec![false; partitions],
         }
     }
 
-    pub fn read_marks(&mut self, name: &str, consumer: &BaseConsumer) -> KafkaResult<()> {
+    pub fn read_marks(&mut self, consumer: &BaseConsumer) -> KafkaResult<()> {
+        let name = &self.name;
         for (mark, partition) in self.marks.iter_mut().zip(0..) {
             let (first, end) = consumer.fetch_watermarks(name, partition, PATIENCE)?;
             for window in WINDOWS {
@@ -52,7 +55,7 @@ impl Topic {
     }
 
     /// The partition for a message, unless it is there already. Those with no key stay in order, in the first.
-    pub fn place(&mut self, &Record { topic, key, position, .. }: &Record<'_>) -> io::Result<Option<i32>> {
+    pub fn place(&mut self, &Record { key, position, .. }: &Record<'_>) -> io::Result<Option<i32>> {
         let partition = key.map_or(0, |key| (murmur2(key) & 0x7FFF_FFFF) as usize % self.marks.len());
         let (mark, has_skipped) = (&mut self.marks[partition], &mut self.has_skipped[partition]);
         if let Some(last) = mark.as_deref().filter(|&last| position <= last) {
@@ -63,8 +66,9 @@ impl Topic {
             None => Ok(Some(partition as i32)),
             // Then what was left out may not be what the partition holds.
             Some(last) => Err(io::Error::other(format!(
-                "partition {partition} of topic {topic} ends with position {}, which this WAL does not have, as after a \
+                "partition {partition} of topic {} ends with position {}, which this WAL does not have, as after a \
                  failover that lost commits; start again with a new --state and --snapshot",
+                self.name,
                 String::from_utf8_lossy(&last)
             ))),
         }
@@ -84,7 +88,8 @@ fn last_position(
     let (mut last, mut deadline) = (None, Instant::now() + 5 * PATIENCE);
     while Instant::now() < deadline {
         let message = match consumer.poll(PATIENCE) {
-            None => continue,
+            // librdkafka looks up the coordinator of the group that it never joins, and reads on if it may not.
+            None | Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::GroupAuthorizationFailed))) => continue,
             Some(Err(KafkaError::PartitionEOF(_))) => return consumer.unassign().map(|()| last),
             Some(message) => message?,
         };

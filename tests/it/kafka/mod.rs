@@ -13,6 +13,7 @@ use rdkafka::error::KafkaError;
 use rdkafka::message::{Headers, OwnedMessage};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
 
@@ -215,5 +216,66 @@ fn wrong_settings_are_refused_without_repeating_a_password() {
     ] {
         let errors = follow(&database, &scratch("state")).args([&sink, "-f", format]).fails(2, &[words]);
         assert!(!errors.contains("hunter2"), "{errors}");
+    }
+}
+
+/// Has a run with a state that lags read the topic's end, and checks that it found it.
+fn check_restart(database: &Database, brokers: &Brokers, url: &str, before_restart: impl FnOnce()) {
+    let state = scratch("state");
+    catch_up(database, follow(database, &state).arg(url));
+    let early = fs::read(state.join("state")).unwrap();
+    database.query("INSERT INTO t SELECT generate_series(1, 100)");
+    catch_up(database, follow(database, &state).arg(url));
+    fs::write(state.join("state"), early).unwrap();
+    database.query("INSERT INTO t VALUES (101)");
+    before_restart();
+    catch_up(database, follow(database, &state).arg(url));
+    brokers.clear_request_errors(RDKafkaApiKey::FindCoordinator);
+    assert_eq!(merged(&config(brokers)).len(), 101);
+}
+
+#[test]
+fn a_restart_needs_no_right_to_a_consumer_group() {
+    let (database, brokers, url) = start();
+    // A partition is then slower to answer than the refusal.
+    brokers.broker_round_trip_time(1, Duration::from_millis(20)).unwrap();
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED; 10_000];
+    check_restart(&database, &brokers, &url, || brokers.request_errors(RDKafkaApiKey::FindCoordinator, &refusals));
+}
+
+#[test]
+fn a_restart_reads_a_topic_that_is_compressed_with_zstd() {
+    let (database, brokers, url) = start();
+    check_restart(&database, &brokers, &format!("{url}?compression.type=zstd"), || ());
+}
+
+#[test]
+fn tables_whose_names_give_the_same_topic_each_keep_their_own() {
+    let (database, brokers, url) = start();
+    let tables = ["public.顧客", "public.注文", "a_b.c", "a.b_c", "public.refused"];
+    database.query("CREATE SCHEMA a; CREATE SCHEMA a_b");
+    tables.iter().for_each(|table| _ = database.query(&format!("CREATE TABLE {table} (id int PRIMARY KEY)")));
+    brokers.topic_error("walrow.public.refused", RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION).unwrap();
+    let state = scratch("state");
+    catch_up(&database, follow(&database, &state).arg(&url));
+    // The second run meets them in the other order.
+    for (id, order) in [[0, 1, 2, 3, 4], [4, 3, 2, 1, 0]].iter().enumerate() {
+        database.query(&order.map(|index| format!("INSERT INTO {} VALUES ({id});", tables[index])).concat());
+        catch_up(&database, follow(&database, &state).arg(&url));
+    }
+    let numbered = |usual: &str, table: &str| {
+        format!("walrow.{usual}-{:08x}", crc32c::crc32c(table.replace('.', "\0").as_bytes()))
+    };
+    let topics = [
+        "walrow.public.__".into(),
+        numbered("public.__", tables[1]),
+        "walrow.a_b.c".into(),
+        numbered("a.b_c", tables[3]),
+        numbered("public.refused", tables[4]),
+    ];
+    for (topic, table) in topics.iter().zip(tables) {
+        let rows = messages(&config(&brokers), topic).into_iter().map(|message| json(message.payload()));
+        let names = rows.map(|row| format!("{}.{}", row["schema"].as_str().unwrap(), row["table"].as_str().unwrap()));
+        assert_eq!(names.collect::<Vec<_>>(), [table; 2]);
     }
 }
