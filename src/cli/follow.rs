@@ -1,11 +1,12 @@
 //! `walrow follow`, with its signals and its log.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
+use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 use walrow::{Bound, Error, Follower, Notice, Observer, SinkUrl, TablePattern};
@@ -31,6 +32,9 @@ pub struct Follow {
     /// A physical slot that makes the server keep the WAL that is needed; made if it is missing
     #[arg(long, value_name = "NAME")]
     slot: Option<String>,
+    /// Use that slot though it holds WAL and this state did not make it
+    #[arg(long, requires = "slot")]
+    take_slot: bool,
     /// Answer /metrics and /health there
     #[arg(long, value_name = "HOST:PORT")]
     metrics: Option<String>,
@@ -70,7 +74,7 @@ impl Follow {
         let mut follower = Follower::new(options, self.state);
         (follower.format, follower.slot, follower.metrics) = (format, self.slot, self.metrics);
         (follower.rotate_size, follower.reconfigure) = (self.rotate_size as u64, self.reconfigure);
-        follower.snapshot = self.snapshot;
+        (follower.snapshot, follower.take_slot) = (self.snapshot, self.take_slot);
         for signal in [SIGTERM, SIGINT] {
             // A second signal does not wait for the transaction that is being written.
             flag::register_conditional_default(signal, Arc::clone(&follower.stop)).map_err(Error::Thread)?;
@@ -114,19 +118,12 @@ impl Observer for Log {
 }
 
 fn log(level: &str, event: &str, fields: &[(&str, &dyn Display)], message: &dyn Display) {
-    let mut line = format!(r#"{{"time":"{:.3}","level":"{level}","event":"{event}""#, jiff::Timestamp::now());
-    for (name, value) in fields.iter().chain([&("message", message)]) {
-        let _ = write!(line, r#","{name}":""#);
-        for char in value.to_string().chars() {
-            let _ = match char {
-                '"' | '\\' => write!(line, "\\{char}"),
-                '\n' => line.write_str("\\n"),
-                ..' ' => write!(line, "\\u{:04x}", u32::from(char)),
-                _ => line.write_char(char),
-            };
-        }
-        line.push('"');
-    }
+    let time = format!("{:.3}", jiff::Timestamp::now());
+    let head: [(_, &dyn Display); _] = [("time", &time), ("level", &level), ("event", &event)];
+    // Member by member, since a map would sort them.
+    let members = head.iter().chain(fields).copied().chain([("message", message)]);
+    let members: Vec<_> =
+        members.map(|(name, value)| format!("{}:{}", json!(name), json!(value.to_string()))).collect();
     // There is nobody to tell if that fails.
-    let _ = io::stderr().write_all((line + "}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("{{{}}}\n", members.join(",")).as_bytes());
 }

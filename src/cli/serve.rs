@@ -25,6 +25,9 @@ pub struct Serve {
     /// A physical slot that makes the server keep the WAL that is needed; made if it is missing
     #[arg(long, value_name = "NAME")]
     slot: Option<String>,
+    /// Use that slot though it holds WAL and this state did not make it
+    #[arg(long, requires = "slot")]
+    take_slot: bool,
     #[command(flatten)]
     publisher: Publisher,
     /// The certificate that clients are shown, as PEM
@@ -73,6 +76,7 @@ impl Serve {
         (server.listen, server.slot, server.tls) = (self.listen, self.slot, self.tls_cert.zip(self.tls_key));
         (server.allow_plaintext, server.allow_passwordless) = (self.allow_plaintext, self.allow_passwordless);
         (server.max_connections, server.max_message) = (self.max_connections.get(), self.max_message);
+        server.take_slot = self.take_slot;
         server.login_timeout = Duration::from_secs(self.login_timeout.into());
         server.run()?;
         Ok(Vec::new())

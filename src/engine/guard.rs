@@ -1,4 +1,5 @@
-//! Keeps walrow from writing among its inputs: after an accident they may be the only copy of the rows.
+//! Keeps walrow from writing among its inputs: after an accident they may be the only copy of the rows. And from
+//! taking a URL for a path, which would make a folder named `s3:`.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -26,14 +27,39 @@ fn is_data_directory(folder: &Path) -> bool {
     folder.join("PG_VERSION").is_file() && folder.join("global").is_dir()
 }
 
+/// Fails if `path` is written as a URL, unless there really is such a file.
+pub(crate) fn check_local(path: &Path) -> Result<(), Error> {
+    let text = path.to_string_lossy();
+    let is_scheme = |word: &str| {
+        word.starts_with(char::is_alphabetic)
+            && word.chars().all(|one| one.is_ascii_alphanumeric() || "+-.".contains(one))
+    };
+    let Some((scheme, _)) = text.split_once("://").filter(|(word, _)| is_scheme(word) && !path.exists()) else {
+        return Ok(());
+    };
+    let remedy = match &*scheme.to_ascii_lowercase() {
+        "file" => "leave out file://",
+        "postgres" | "postgresql" => "name a server with -d",
+        "kafka" => "use `walrow follow --sink`",
+        _ => "name a local path, and copy the files to or from there, as with `aws s3 cp`",
+    };
+    // The rest of it may hold a password.
+    Err(Error::Usage(format!(
+        "{scheme}://...: this is a URL, where a local path is wanted\n\
+         cause: only WAL can be read from a URL, and only from one that starts with s3://\n\
+         remedy: {remedy}"
+    )))
+}
+
 impl Options {
-    /// Fails if `path` is within a data directory, or is or lies within one of the inputs that these options name.
+    /// Fails if `path` is a URL, is within a data directory, or is or lies within one of the inputs that these options name.
     ///
     /// walrow asks this of every place that it writes to. Ask it too of a file that you open for the output.
     ///
     /// # Errors
     /// [`Error::Usage`], which names the input.
     pub fn check_destination(&self, path: &Path) -> Result<(), Error> {
+        check_local(path)?;
         let folders = self.pgdata.iter().chain(&self.backup).chain(&self.wal);
         // pg_wal is often a link to another disk.
         let inputs = folders.flat_map(|folder| [folder.clone(), folder.join("pg_wal")]).chain(self.catalog.clone());
@@ -49,8 +75,11 @@ impl Options {
         }
     }
 
-    /// The system's own folder will do even if segments were copied there, since temporary files have no name.
-    pub(crate) fn check_temp_dir(&self) -> Result<(), Error> {
+    /// Checks the inputs' paths, and the folder for temporary files.
+    pub(crate) fn check_places(&self) -> Result<(), Error> {
+        let wal = self.wal.iter().filter(|place| !place.as_os_str().as_encoded_bytes().starts_with(b"s3://"));
+        wal.chain(&self.catalog).chain(&self.pgdata).chain(&self.backup).try_for_each(|path| check_local(path))?;
+        // The system's own folder will do even if segments were copied there, since temporary files have no name.
         match self.temp_dir == std::env::temp_dir() {
             true => Self::default().check_destination(&self.temp_dir),
             false => self.check_destination(&self.temp_dir),

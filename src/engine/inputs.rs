@@ -79,7 +79,7 @@ pub(super) fn session(seed: &Seed, options: &Options) -> Result<Arc<Session>, Er
 }
 
 pub(super) fn source(options: &Options) -> Result<Source, Error> {
-    options.check_temp_dir()?;
+    options.check_places()?;
     let own = options.pgdata.as_deref().filter(|_| options.wal.is_empty()).map(DataDir::wal).transpose()?;
     let wal = own.map_or_else(|| options.wal.clone(), |own| vec![own]);
     if wal.is_empty() && options.diverged {
@@ -110,7 +110,7 @@ pub(super) fn seed(options: &Options) -> Result<Seed, Error> {
     let seed = match (&options.catalog, &options.pgdata, seed_server(options)) {
         (Some(path), ..) => Seed::load(path)?,
         (None, Some(path), _) => {
-            options.check_temp_dir()?;
+            options.check_places()?;
             Seed::from_pgdata(path, options.database.as_deref(), &files(options), &Pool::new(options.threads()))?
         }
         (None, None, Some(server)) => Seed::from_server(&server)?,

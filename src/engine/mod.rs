@@ -36,6 +36,7 @@ pub use bound::Bound;
 pub use error::Error;
 pub(crate) use existing::{ExistingRows, export_snapshot};
 pub use filter::TablePattern;
+pub(crate) use guard::check_local;
 pub use inspect::{Grouping, Hex, InspectOptions, Inspection, PageName, inspect};
 pub use observer::{Notice, Observer, Phase};
 pub use options::Options;

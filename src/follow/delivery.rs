@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::metrics::{Gauges, Metrics};
+use super::gauges::{Board, Gauges};
 use super::slot::Slot;
 use super::state::State;
 use super::{Folder, Follower, TICK};
@@ -26,7 +26,7 @@ pub(super) struct Delivery<'a> {
     sink: Box<dyn Sink>,
     state: State,
     slot: Option<Slot<'a>>,
-    metrics: Option<&'a Metrics>,
+    board: &'a Board,
     gauges: Gauges,
     next_save: Instant,
     told: Vec<Loss>,
@@ -40,22 +40,11 @@ impl<'a> Delivery<'a> {
         sink: Box<dyn Sink>,
         state: State,
         slot: Option<Slot<'a>>,
-        metrics: Option<&'a Metrics>,
+        board: &'a Board,
     ) -> Self {
-        let gauges = Gauges { server_end: state.server_end, current_at: state.current_at, ..Gauges::default() };
+        let gauges = Gauges { server_end: state.server_end, current_at: state.current_at, ..board.read() };
         let report = Report { from: state.bookmark.position, to: state.bookmark.position, ..Report::default() };
-        Self {
-            follower,
-            folder,
-            sink,
-            state,
-            slot,
-            metrics,
-            gauges,
-            next_save: Instant::now(),
-            told: Vec::new(),
-            report,
-        }
+        Self { follower, folder, sink, state, slot, board, gauges, next_save: Instant::now(), told: Vec::new(), report }
     }
 
     pub fn lose(&mut self, loss: Loss) {
@@ -71,6 +60,8 @@ impl<'a> Delivery<'a> {
     fn measure(&mut self, pause: &Pause<'_, '_>) {
         let (gauges, now) = (&mut self.gauges, Timestamp::now());
         gauges.server_end = pause.server_end.unwrap_or(gauges.server_end).max(pause.position);
+        // The first pause comes before the first attempt at a stream.
+        (gauges.is_starting, gauges.pauses) = (gauges.is_starting && gauges.pauses == 0, gauges.pauses + 1);
         let current_at = if pause.is_caught_up { Some(now) } else { pause.time };
         gauges.current_at = gauges.current_at.max(current_at.unwrap_or_default());
         if gauges.stats.oldest_open != pause.stats.oldest_open {
@@ -126,9 +117,9 @@ impl Recipient for Delivery<'_> {
         (self.gauges.saved, self.gauges.restart) = (saved.position, saved.restart_lsn());
         self.report.stats.restart_lsn = saved.restart_lsn();
         if let Some(slot) = self.slot.as_mut().filter(|_| self.gauges.is_streaming) {
-            slot.keep(saved.system_id, saved.restart_lsn(), pause.connections, &self.follower.options);
+            slot.keep(saved.system_id, saved.restart_lsn(), pause.connections)?;
         }
-        self.metrics.inspect(|metrics| metrics.show(self.gauges));
+        self.board.update(|gauges| *gauges = self.gauges);
         Ok(if is_last { ControlFlow::Break(()) } else { ControlFlow::Continue(TICK) })
     }
 }

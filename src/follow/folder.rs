@@ -23,6 +23,8 @@ pub(crate) fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
 /// A state folder that no other process uses. The lock ends with the process, however that ends.
 pub(crate) struct Folder {
     path: PathBuf,
+    /// Whether an earlier run has locked it.
+    pub was_used: bool,
     _lock: File,
 }
 
@@ -38,6 +40,7 @@ impl Folder {
 
     /// `None` if another keeps holding it.
     pub fn try_lock(path: &Path) -> Result<Option<Self>, Error> {
+        let was_used = path.join(LOCK).exists();
         // `status` holds it for an instant, and a process that was killed until it is gone.
         for _ in 0..20 {
             make_folder(path).map_err(unusable(path))?;
@@ -46,12 +49,16 @@ impl Folder {
             match lock.try_lock() {
                 // Its last holder may have removed the folder.
                 Ok(()) if inode(lock.metadata()) != inode(fs::metadata(path.join(LOCK))) => {}
-                Ok(()) => return Ok(Some(Self { path: path.to_owned(), _lock: lock })),
+                Ok(()) => return Ok(Some(Self { path: path.to_owned(), was_used, _lock: lock })),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),
                 Err(TryLockError::Error(error)) => return Err(unusable(path)(error)),
             }
         }
         Ok(None)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn is_locked(path: &Path) -> bool {

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod folder;
+mod gauges;
 mod metrics;
 mod shape;
 mod slot;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 use delivery::Delivery;
 pub(crate) use folder::{Folder, unusable};
+use gauges::Board;
 use metrics::Metrics;
 use shape::Shape;
 pub(crate) use slot::{Slot, is_slot_name};
@@ -59,11 +61,14 @@ pub struct Follower {
     pub state: PathBuf,
     /// A physical slot that makes the server keep the WAL that is needed. It is made if it is missing.
     pub slot: Option<String>,
+    /// Uses that slot though it holds WAL and this state did not make it.
+    pub take_slot: bool,
     /// The `HOST:PORT` on which to answer `/metrics` and `/health`.
     pub metrics: Option<String>,
     /// The size in bytes from which a file sink begins a new file.
     pub rotate_size: u64,
-    /// Goes on though the format, the filters or the kind of sink are not those of the last run.
+    /// Goes on though the format, the filters or the kind of sink are not those of the last run. With a state,
+    /// it cannot be combined with `snapshot` or [`Options::from`].
     pub reconfigure: bool,
     /// On the first run, delivers the existing rows before the changes.
     pub snapshot: bool,
@@ -80,6 +85,7 @@ impl Follower {
             format,
             state: state.into(),
             slot,
+            take_slot: false,
             metrics,
             rotate_size: 64 << 20,
             reconfigure: false,
@@ -119,12 +125,14 @@ impl Follower {
         open: impl FnOnce(Option<&[u8]>) -> Result<Box<dyn Sink>, Error>,
     ) -> Result<Report, Error> {
         let server = self.server()?;
-        self.options.check_destination(&self.state).and(self.options.check_temp_dir())?;
+        self.options.check_destination(&self.state).and(self.options.check_places())?;
         let folder = Folder::lock(&self.state)?;
-        let metrics = self.metrics.as_deref().map(|address| self.serve_metrics(address)).transpose()?;
         let hub = Hub::new(server.clone(), 0);
+        let mut slot = Slot::open(self.slot.as_deref(), self.take_slot, &hub, &folder, &self.options)?;
+        let board = Board::new();
+        let _metrics =
+            self.metrics.as_deref().map(|address| self.serve_metrics(address, &board, server)).transpose()?;
         let tail = Tail { options: &self.options, format: &self.format, hub: &hub };
-        let slot = self.slot.as_deref().map(|name| Slot::new(name, &hub));
         let shape = Shape::new(&self.options, &self.format, sink_kind);
 
         let (mut sink, mut state, losses) = match State::load(&self.state)? {
@@ -137,9 +145,11 @@ impl Follower {
             }
             None => {
                 let mut sink = open(self.interrupted_snapshot(sink_kind)?.as_deref().filter(|mark| !mark.is_empty()))?;
-                let Some((mut bookmark, losses)) = self.first_run(&tail, slot.as_ref())? else {
+                board.update(|gauges| gauges.is_starting = true);
+                let Some((mut bookmark, losses)) = self.first_run(&tail, &mut slot)? else {
                     return Ok(Report::default());
                 };
+                board.update(|gauges| gauges.position = bookmark.position);
                 let snapshot = || self.take_snapshot(server, (&folder, sink_kind), &mut *sink, &mut bookmark);
                 if self.snapshot && !with_deep_stack(snapshot).map_err(Error::Thread)?? {
                     return Ok(Report::default());
@@ -159,18 +169,22 @@ impl Follower {
 
         let bookmark = state.bookmark.clone();
         self.options.notify(&Notice::Follows(bookmark.position));
-        let mut delivery = Delivery::new(self, &folder, sink, state, slot, metrics.as_ref());
+        let mut delivery = Delivery::new(self, &folder, sink, state, slot, &board);
         losses.into_iter().for_each(|loss| delivery.lose(loss));
         tail.run(bookmark, &mut delivery)?;
         Ok(delivery.report)
     }
 
     /// Decides where to start. No state is saved until this returns, so a run that is killed here is done again.
-    fn first_run(&self, tail: &Tail<'_>, slot: Option<&Slot<'_>>) -> Result<Option<Start>, Error> {
-        slot.map(Slot::create).transpose()?;
+    fn first_run(&self, tail: &Tail<'_>, slot: &mut Option<Slot<'_>>) -> Result<Option<Start>, Error> {
+        slot.iter_mut().try_for_each(Slot::reserve)?;
         let from = self.options.from;
         let start = tail.start(from, &mut || !self.stop.load(Ordering::Relaxed))?;
-        start.iter().try_for_each(|(bookmark, _)| tail.check(bookmark))?;
+        if let Some((bookmark, _)) = &start {
+            tail.check(bookmark)?;
+            // A snapshot may take hours, and the restart point may be older than a new slot.
+            slot.iter_mut().try_for_each(|slot| slot.keep(bookmark.system_id, bookmark.restart_lsn(), 0))?;
+        }
         Ok(start)
     }
 
@@ -190,10 +204,11 @@ impl Follower {
         }
     }
 
-    fn serve_metrics(&self, address: &str) -> Result<Metrics, Error> {
-        let metrics = Metrics::serve(address).map_err(|error| {
+    fn serve_metrics(&self, address: &str, board: &Board, server: &ConnInfo) -> Result<Metrics, Error> {
+        let metrics = Metrics::serve(address, board.clone()).map_err(|error| {
             Error::Usage(format!("--metrics {address}: {error}; give a free HOST:PORT, such as 127.0.0.1:9187"))
         })?;
+        board.watch(server.clone()).map_err(Error::Thread)?;
         self.options.notify(&Notice::Metrics(metrics.address));
         Ok(metrics)
     }
@@ -218,6 +233,16 @@ impl Follower {
     }
 
     fn reshape(&self, state: &mut State, shape: Shape) -> Result<(), Error> {
+        if self.reconfigure && (self.snapshot || self.options.from.is_some()) {
+            let option = if self.snapshot { "--snapshot" } else { "--from" };
+            return Err(Error::Usage(format!(
+                "{}: {option} cannot be combined with --reconfigure\n\
+                 cause: it says how a new state begins, and this one goes on from LSN {}\n\
+                 remedy: leave out {option} to go on from there, or give a new --state to begin again",
+                self.state.display(),
+                state.bookmark.position
+            )));
+        }
         let changes = state.shape.changes_to(&shape);
         if changes.is_empty() {
             return Ok(());

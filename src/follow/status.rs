@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::state::State;
 use super::{Folder, lag};
 use crate::base::{Lsn, Timeline, Timestamp, Xid};
-use crate::engine::Error;
+use crate::engine::{Error, check_local};
 use crate::pgwire::ConnInfo;
 use crate::source::Hub;
 
@@ -45,6 +45,7 @@ impl Status {
     /// If there is no sound state, or the server cannot be asked or is another cluster.
     pub fn read(folder: impl AsRef<Path>, server: Option<&ConnInfo>) -> Result<Self, Error> {
         let folder = folder.as_ref();
+        check_local(folder)?;
         let refuse = |problem, cause, remedy| Error::State { path: folder.to_owned(), problem, cause, remedy };
         let State { shape, bookmark, saved_at, mut server_end, current_at, .. } =
             State::load(folder)?.ok_or_else(|| {

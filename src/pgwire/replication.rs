@@ -1,7 +1,7 @@
 //! Physical replication: the commands of a WAL sender, and the stream of log bytes that it sends.
 //!
-//! Invariant: a stream's bytes are contiguous from the LSN asked for, and the server learns of no flush position but
-//! the one that the caller chose, since that is what lets it remove WAL.
+//! Invariant: a stream's bytes are contiguous from the LSN asked for, and no running stream names a flush position. A
+//! WAL sender that has one counts as a standby, and under `synchronous_standby_names = '*'` would release commits.
 //!
 //! PostgreSQL's counterpart: bin/pg_basebackup/receivelog.c.
 
@@ -10,15 +10,15 @@ use std::time::{Duration, Instant};
 
 use super::connection::Row;
 use super::error::{Fault, quote_identifier};
-use super::framing::deadline_passed;
+use super::framing::{Wire, deadline_passed};
 use super::settings::Settings;
 use super::{ConnInfo, Connection, ConnectionError, startup};
 use crate::base::{Cursor, Lsn, Timeline, Timestamp};
 
 /// How long a stream that is being read goes without telling the server that it is alive.
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
-/// The flush position that leaves a slot where it is.
-const NO_FLUSH: Lsn = Lsn(0);
+/// `InvalidXLogRecPtr`: in a status update, it claims nothing.
+const INVALID: Lsn = Lsn(0);
 
 /// The answer to IDENTIFY_SYSTEM.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -95,10 +95,34 @@ impl Replication {
         self.command(&format!("TIMELINE_HISTORY {timeline}"), |row| bytes(row, 1).map(<[u8]>::to_vec))
     }
 
-    /// Makes a slot that holds WAL from the last checkpoint's redo point on. A temporary one ends with the session.
-    pub fn create_slot(&mut self, name: &str, temporary: bool) -> Result<(), ConnectionError> {
-        let (name, temporary) = (quote_identifier(name), if temporary { " TEMPORARY" } else { "" });
-        self.command(&format!("CREATE_REPLICATION_SLOT {name}{temporary} PHYSICAL RESERVE_WAL"), |_| Ok(()))
+    /// Makes a slot that holds WAL from the last checkpoint's redo point on.
+    pub fn create_slot(&mut self, name: &str) -> Result<(), ConnectionError> {
+        self.command(&format!("CREATE_REPLICATION_SLOT {} PHYSICAL RESERVE_WAL", quote_identifier(name)), |_| Ok(()))
+    }
+
+    pub fn drop_slot(&mut self, name: &str) -> Result<(), ConnectionError> {
+        self.command(&format!("DROP_REPLICATION_SLOT {}", quote_identifier(name)), |_| Ok(()))
+    }
+
+    /// Puts a slot at `restart`. `end` and `timeline` are where the server's log ends.
+    ///
+    /// Only a flush position moves a slot backward as well as forward. It is sent in one packet with the command, its
+    /// retraction and the end of the stream. `WalSndLoop` reads all that in its first round, while it is still in the
+    /// state `catchup`, in which a WAL sender is no candidate for a synchronous standby.
+    pub fn move_slot(&mut self, name: &str, restart: Lsn, end: Lsn, timeline: Timeline) -> Result<(), ConnectionError> {
+        self.stop()?;
+        let command = format!("START_REPLICATION SLOT {} PHYSICAL {end} TIMELINE {timeline}", quote_identifier(name));
+        self.connection.explained(|connection| {
+            let wire = &mut connection.wire;
+            wire.send(b'Q', &[command.as_bytes(), b"\0"])?;
+            [restart, INVALID].into_iter().try_for_each(|flushed| queue_status(wire, INVALID, flushed, false))?;
+            // After an error, the server ignores what belongs to the stream.
+            send_copy_done(connection)?;
+            match await_stream(connection)? {
+                true => connection.rows().map(drop),
+                false => connection.rows().and(Err(Fault::Io(std::io::Error::other("its timeline has just ended")))),
+            }
+        })
     }
 
     /// `None` if there is no such slot.
@@ -120,20 +144,11 @@ impl Replication {
     }
 
     /// Starts to stream, after stopping any stream before it. The server sends nothing that it has not flushed.
-    pub fn start(&mut self, slot: Option<&str>, from: Lsn, timeline: Timeline) -> Result<(), ConnectionError> {
+    pub fn start(&mut self, from: Lsn, timeline: Timeline) -> Result<(), ConnectionError> {
         self.stop()?;
-        let slot = slot.map(|name| format!("SLOT {} ", quote_identifier(name))).unwrap_or_default();
         self.state = self.connection.explained(|connection| {
-            connection.send_query(&format!("START_REPLICATION {slot}PHYSICAL {from} TIMELINE {timeline}"))?;
-            while matches!(connection.wire.peek()?, b'N' | b'S') {
-                connection.wire.receive()?;
-            }
-            if connection.wire.peek()? != b'W' {
-                // Either an error, or `from` is the very end of the timeline.
-                return ended(connection);
-            }
-            connection.wire.receive()?;
-            Ok(State::Streaming)
+            connection.send_query(&format!("START_REPLICATION PHYSICAL {from} TIMELINE {timeline}"))?;
+            if await_stream(connection)? { Ok(State::Streaming) } else { ended(connection) }
         })?;
         (self.received, self.last_status) = (from, Instant::now());
         Ok(())
@@ -155,17 +170,9 @@ impl Replication {
         }
     }
 
-    /// Tells the server that all before `flushed` is safe, which moves the slot there.
-    ///
-    /// It is said once, and other updates name no flush position: a server that is shutting down then waits only
-    /// until its last bytes were received, not until the caller is done with them.
-    pub fn confirm(&mut self, flushed: Lsn) -> Result<(), ConnectionError> {
-        self.send_status(flushed, false).map_err(|fault| self.connection.peer.explain(fault))
-    }
-
     /// Asks for a keepalive, by which a caller can tell an idle server from a dead one.
     pub fn ping(&mut self) -> Result<(), ConnectionError> {
-        self.send_status(NO_FLUSH, true).map_err(|fault| self.connection.peer.explain(fault))
+        self.send_status(true).map_err(|fault| self.connection.peer.explain(fault))
     }
 
     /// Ends the stream, if there is one, and discards what was under way.
@@ -192,7 +199,7 @@ impl Replication {
                 State::Idle => return Err(Fault::Io(std::io::Error::other("the stream has stopped"))),
             }
             if self.last_status.elapsed() >= STATUS_INTERVAL {
-                self.send_status(NO_FLUSH, false)?;
+                self.send_status(false)?;
             }
             let wire = &mut self.connection.wire;
             match wire.peek_until(deadline) {
@@ -208,7 +215,7 @@ impl Replication {
                     let server_end = lsn(&mut keepalive)?;
                     keepalive.take(8)?; // The server's clock.
                     if keepalive.u8()? != 0 {
-                        self.send_status(NO_FLUSH, false)?;
+                        self.send_status(false)?;
                     }
                     return Ok(Some(Event::Keepalive { server_end }));
                 }
@@ -224,16 +231,29 @@ impl Replication {
         }
     }
 
-    fn send_status(&mut self, flushed: Lsn, wants_reply: bool) -> Result<(), Fault> {
+    /// A server that is shutting down waits until its last bytes were received, as this tells it.
+    fn send_status(&mut self, wants_reply: bool) -> Result<(), Fault> {
         if !matches!(self.state, State::Streaming) {
             return Ok(());
         }
-        let now = Timestamp::now().0.to_be_bytes();
-        let [written, flushed, applied] = [self.received.0, flushed.0, 0].map(u64::to_be_bytes);
-        self.connection.wire.send(b'd', &[b"r", &written, &flushed, &applied, &now, &[wants_reply.into()]])?;
+        queue_status(&mut self.connection.wire, self.received, INVALID, wants_reply)?;
         self.last_status = Instant::now();
         Ok(self.connection.wire.flush()?)
     }
+}
+
+/// A standby status update.
+fn queue_status(wire: &mut Wire, written: Lsn, flushed: Lsn, wants_reply: bool) -> std::io::Result<()> {
+    let [written, flushed, applied] = [written, flushed, INVALID].map(|lsn| lsn.0.to_be_bytes());
+    wire.send(b'd', &[b"r", &written, &flushed, &applied, &Timestamp::now().0.to_be_bytes(), &[wants_reply.into()]])
+}
+
+/// False if START_REPLICATION is answered by an error, or by the news that it names the very end of the timeline.
+fn await_stream(connection: &mut Connection) -> Result<bool, Fault> {
+    while matches!(connection.wire.peek()?, b'N' | b'S') {
+        connection.wire.receive()?;
+    }
+    Ok(connection.wire.peek()? == b'W' && connection.wire.receive().is_ok())
 }
 
 fn send_copy_done(connection: &mut Connection) -> Result<(), Fault> {
@@ -284,7 +304,7 @@ fn a_damaged_stream_gives_contiguous_wal_or_an_error() {
         let ((connection, _server), info, mut end) = (session(bytes), ConnInfo::default(), Lsn(8));
         let mut stream =
             Replication { connection, info, state: State::Idle, received: end, last_status: Instant::now() };
-        _ = stream.start(None, end, Timeline(1));
+        _ = stream.start(end, Timeline(1));
         loop {
             match stream.next(STATUS_INTERVAL) {
                 Ok(Event::Wal { start, bytes, .. }) => {

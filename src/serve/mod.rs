@@ -30,7 +30,7 @@ use session::Target;
 pub use slots::{SlotInfo, Slots};
 
 use crate::base::Map;
-use crate::engine::{Error, Notice, Options};
+use crate::engine::{Error, Notice, Options, check_local};
 use crate::follow::{self, Folder};
 use crate::pgwire::{ConnInfo, Refusal, ServerTls, Upstream};
 use crate::source::{Hub, SourceError};
@@ -51,6 +51,8 @@ pub struct Server {
     pub listen: String,
     /// A physical slot that makes the server keep the WAL that is needed.
     pub slot: Option<String>,
+    /// Uses that slot though it holds WAL and this state did not make it.
+    pub take_slot: bool,
     /// The PEM files of the certificate that clients are shown, and of its key.
     pub tls: Option<(PathBuf, PathBuf)>,
     /// Admits clients without TLS even beyond loopback.
@@ -73,6 +75,7 @@ impl Server {
             state: state.into(),
             listen: "127.0.0.1:5433".into(),
             slot: None,
+            take_slot: false,
             tls: None,
             allow_plaintext: false,
             allow_passwordless: false,
@@ -87,7 +90,7 @@ impl Server {
     /// # Errors
     /// If it cannot start: the settings are unsafe, the state or the address is in use, or the server is away.
     pub fn run(self) -> Result<(), Error> {
-        self.options.check_destination(&self.state).and(self.options.check_temp_dir())?;
+        self.options.check_destination(&self.state).and(self.options.check_places())?;
         let unusable = |cause: io::Error| Error::Listen { address: self.listen.clone(), cause };
         let addresses: Vec<SocketAddr> = self.listen.to_socket_addrs().map_err(unusable)?.collect();
         let is_loopback = addresses.iter().all(|address| Policy::is_loopback(address.ip()));
@@ -97,21 +100,24 @@ impl Server {
             let remedy = "give --tls-cert and --tls-key, or --allow-plaintext on a network that you trust";
             Error::Usage(format!("--listen {} is beyond loopback, so clients need TLS: {remedy}", self.listen))
         })?;
+        self.tls.iter().try_for_each(|(certificate, key)| check_local(certificate).and(check_local(key)))?;
         let tls = self.tls.as_ref().map(|(certificate, key)| ServerTls::load(certificate, key));
         let tls = tls.transpose().map_err(SourceError::from)?;
         follow::Slot::check_name(self.slot.as_deref())?;
         let server = slots::server(&self.options)?;
         let upstream = Upstream::new(&server).map_err(SourceError::from)?;
 
-        let _state = Folder::lock(&self.state)?;
+        let folder = Folder::lock(&self.state)?;
         let (slots, hub) = (Slots::new(&self.state), Hub::new(server.clone(), WINDOW));
-        slots.sweep()?;
-        hub.call()?;
-        self.slot.iter().try_for_each(|name| follow::Slot::new(name, &hub).create())?;
+        let shared =
+            Shared { config: self.clone(), policy, tls, server, upstream, hub, slots, seats: Mutex::default() };
+        let mut slot = follow::Slot::open(self.slot.as_deref(), self.take_slot, &shared.hub, &folder, &self.options)?;
+        shared.slots.sweep()?;
+        shared.hub.call()?;
+        slot.iter_mut().try_for_each(follow::Slot::reserve)?;
         let listener = TcpListener::bind(&addresses[..]).map_err(unusable)?;
         self.options.notify(&Notice::Listens(listener.local_addr().map_err(unusable)?));
-        let shared = Shared { config: self, policy, tls, server, upstream, hub, slots, seats: Mutex::default() };
-        shared.accept(&listener)
+        shared.accept(&listener, slot)
     }
 }
 
@@ -147,11 +153,11 @@ impl Drop for Counted<'_> {
 }
 
 impl Shared {
-    fn accept(&self, listener: &TcpListener) -> Result<(), Error> {
+    fn accept(&self, listener: &TcpListener, slot: Option<follow::Slot<'_>>) -> Result<(), Error> {
         let open = AtomicUsize::new(0);
         thread::scope(|scope| {
-            if let Some(name) = &self.config.slot {
-                thread::Builder::new().spawn_scoped(scope, || self.hold_wal(name)).map_err(Error::Thread)?;
+            if let Some(slot) = slot {
+                thread::Builder::new().spawn_scoped(scope, || self.hold_wal(slot)).map_err(Error::Thread)?;
             }
             loop {
                 let started = listener.accept().and_then(|(stream, address)| {
@@ -178,8 +184,7 @@ impl Shared {
     }
 
     /// Keeps the physical slot at the earliest WAL that a logical one needs.
-    fn hold_wal(&self, name: &str) {
-        let mut slot = follow::Slot::new(name, &self.hub);
+    fn hold_wal(&self, mut slot: follow::Slot<'_>) {
         loop {
             let kept = self.slots.needs().and_then(|needs| {
                 let Some(needs) = needs else { return Ok(()) };
@@ -189,8 +194,7 @@ impl Shared {
                     None => (slots::last_redo(&self.server)?, identity.geometry.system_id),
                 };
                 // A new timeline is a new server, which lacks the slot.
-                slot.keep(system_id, restart, identity.history.timeline.0.into(), &self.config.options);
-                Ok(())
+                slot.keep(system_id, restart, identity.history.timeline.0.into())
             });
             kept.unwrap_or_else(|error| self.config.options.notify(&Notice::SlotStays(error.to_string())));
             thread::sleep(HOLD_INTERVAL);

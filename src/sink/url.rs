@@ -68,7 +68,7 @@ impl SinkUrl {
 
     pub(crate) fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Sink>, Error> {
         Ok(match &self.0 {
-            Target::Stdout => Box::new(Stdout::open().map_err(Error::Output)?),
+            Target::Stdout => Box::new(Stdout::open(opening).map_err(Error::Output)?),
             Target::Files(folder) => Box::new(Files::open(folder, opening)?),
             #[cfg(feature = "kafka")]
             Target::Kafka(url) => Box::new(super::kafka::Kafka::open(url, opening)?),

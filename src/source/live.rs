@@ -50,7 +50,7 @@ impl Hub {
     pub fn stream(&self, call: Call, from: Lsn) -> Result<Arc<Live>, ConnectionError> {
         let Call { mut replication, identity, label } = call;
         let start = page_of(from);
-        replication.start(None, start, identity.history.timeline_of_segment(identity.geometry, start))?;
+        replication.start(start, identity.history.timeline_of_segment(identity.geometry, start))?;
         let line = Some(Line { replication, heard: Instant::now(), is_asked: false });
         let bytes = VecDeque::with_capacity(self.window);
         let window = Mutex::new(Window { start, bytes, server_end: identity.flushed, line, ending: None, waiting: 0 });
@@ -190,7 +190,7 @@ impl Live {
                     if !self.identity.history.has(next) || start != lock(&self.window).end() {
                         return Err(Ending::Promoted);
                     }
-                    line.replication.start(None, start, next)?;
+                    line.replication.start(start, next)?;
                 }
                 Event::Timeout => return self.check_pulse(line),
             }

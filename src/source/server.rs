@@ -137,7 +137,7 @@ impl Server {
             let timeline = self.timeline_of(start);
             if self.stream.take() != Some((timeline, next)) {
                 self.stop()?;
-                self.replication.start(None, next, timeline)?;
+                self.replication.start(next, timeline)?;
             }
             self.receive(timeline, next)?;
         }

@@ -79,3 +79,43 @@ fn an_input_is_not_overwritten_and_an_output_is_made_private() {
     assert_eq!(fs::read(&output).unwrap(), wal.walrow("json", &[]));
     assert_eq!(output.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
+
+#[test]
+fn a_url_is_refused_wherever_a_local_path_is_wanted() {
+    let folder = scratch("urls");
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("sample");
+    let run = |words: &str, url: &str| {
+        let mut run = walrow();
+        run.current_dir(&folder).args(words.split(' ').map(|word| match word {
+            "URL" => url.into(),
+            "NOWHERE" => format!("host={}", folder.display()).into(),
+            "wal" | "saved" => sample.join(word.replace("saved", "catalog")),
+            word => word.replace("URL", url).into(),
+        }));
+        run
+    };
+    for words in [
+        "decode wal --catalog saved --output URL",
+        "undo wal --catalog saved --table products --output URL",
+        "decode wal --catalog saved --temp-dir URL",
+        "decode wal --catalog saved --old-rows --backup URL",
+        "decode wal --catalog URL",
+        "inspect --pgdata URL",
+        "catalog save URL --catalog saved",
+        "follow -d NOWHERE --state URL",
+        "follow -d NOWHERE --state state --sink file:URL",
+        "serve -d NOWHERE --state URL",
+        "serve -d NOWHERE --state state --tls-cert URL --tls-key key",
+        "status --state URL",
+        "slot list --state URL",
+        "slot drop s --state URL",
+        "man URL",
+    ] {
+        run(words, "s3://bucket/key").fails(2, &["s3://", "local path", "aws s3 cp"]);
+    }
+    for (url, remedy) in [("gs://b/wal", "s3://"), ("file:///wal", "leave out"), ("postgres://me:hunter2@db", "-d")] {
+        let error = run("decode URL --catalog saved", url).fails(2, &["local path", remedy]);
+        assert!(!error.contains("hunter2"));
+    }
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}

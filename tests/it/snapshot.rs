@@ -185,3 +185,20 @@ fn row_level_security_stops_the_snapshot_before_its_first_row() {
     );
     assert_eq!(parse(&command.args(["--table", "open"]).bytes()).len(), 1);
 }
+
+#[test]
+fn with_old_rows_a_table_is_described_in_the_snapshot_as_in_the_changes() {
+    let database = Cluster::builder(*majors().last().unwrap()).start().database();
+    database.query("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 7)");
+    let state = scratch("state");
+    let relation = || {
+        let options = "--snapshot --old-rows -f pgoutput -o proto_version=1";
+        let output = catch_up(&database, follow(&database, &state).args(options.split(' ')));
+        let start = output.windows(9).position(|bytes| bytes == b"public\0t\0").unwrap();
+        // The identity, the count of columns, and for each a flag, its name and two numbers.
+        output[start + 9..][..1 + 2 + 12 + 11].to_vec()
+    };
+    let in_snapshot = relation();
+    database.query("UPDATE t SET n = 8");
+    assert_eq!((in_snapshot[0], &in_snapshot), (b'f', &relation()));
+}

@@ -78,7 +78,8 @@ impl<'a> ExistingRows<'a> {
         }
         let filter = TableFilter::new(&options.tables, &seed, &session);
         let catalog = Catalog::new(seed, Lsn::MAX);
-        let tables = choose(&View::new(&catalog.store().read(), Xid::INVALID, Lsn::MAX), &filter, &*format, &session)?;
+        let tables =
+            choose(&View::new(&catalog.store().read(), Xid::INVALID, Lsn::MAX), &filter, &*format, &session, options)?;
 
         let mut connection = Connection::open(server).map_err(refused)?;
         connection.query(BEGIN).map_err(refused)?;
@@ -160,6 +161,7 @@ fn choose(
     filter: &TableFilter,
     format: &dyn Format,
     session: &Session,
+    options: &Options,
 ) -> Result<Vec<(Arc<Table>, Query)>, Error> {
     if let Some(pattern) = filter.unmatched(view, session) {
         return Err(Error::NoSuchTable { pattern: pattern.to_string() });
@@ -174,6 +176,9 @@ fn choose(
     classes.sort_by_key(|class| class.oid);
     let prepare = |class: &Class| {
         let mut relation = Relation::new(class, view, session)?;
+        if options.old_rows {
+            relation.assume_full_identity();
+        }
         let prepared = format.prepare(&relation, view)?;
         let query = Query::new(&mut relation, view, format.needs().binary_values);
         Ok::<_, PrintError>((Arc::new(Table { relation, prepared, has_unknown_type: false }), query))

@@ -17,7 +17,7 @@ pub(super) use position::{first_bookmark, last_redo, server};
 pub(super) use saved::{Slot, plugin};
 
 use crate::base::{Lsn, Oid};
-use crate::engine::{Error, Options};
+use crate::engine::{Error, Options, check_local};
 use crate::follow::{Folder, is_slot_name, unusable};
 use crate::format::FormatName;
 
@@ -121,6 +121,7 @@ impl Slots {
     }
 
     fn names(&self) -> Result<Vec<String>, Error> {
+        check_local(&self.path)?;
         let entries = match fs::read_dir(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>),
@@ -173,7 +174,7 @@ impl Slots {
     }
 
     fn claim_existing(&self, name: &str, pid: Option<u32>) -> Result<Claim, Error> {
-        check_name(name)?;
+        check_name(name).and(check_local(&self.path))?;
         if self.path.join(name).join(saved::FILE.name).exists() { self.claim(name, pid) } else { Err(missing(name)) }
     }
 

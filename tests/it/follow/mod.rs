@@ -3,7 +3,9 @@
 mod failover;
 mod kills;
 mod operation;
+mod slot;
 mod state;
+mod stdout;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

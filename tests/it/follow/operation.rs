@@ -33,7 +33,7 @@ fn the_slot_moves_only_as_far_as_the_restart_point() {
     assert!(follow.has("slow"));
 }
 
-fn get(address: &str, path: &str) -> String {
+pub fn get(address: &str, path: &str) -> String {
     let (mut server, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
     write!(server, "GET {path} HTTP/1.1\r\nHost: walrow\r\n\r\n").unwrap();
     server.read_to_string(&mut answer).unwrap();
