@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use super::{Error, Options};
-use crate::base::{Lsn, Pool};
+use crate::base::{Lsn, Major, Pool};
 use crate::catalog::{CatalogError, Fetched, Seed};
 use crate::pgwire::ConnInfo;
 use crate::source::{DataDir, Request, Source};
@@ -59,7 +59,7 @@ impl Inputs {
 
     /// The seed comes first, so that the WAL that is listed reaches it.
     fn with_seed(options: &Options, seed: Seed) -> Result<Self, Error> {
-        let source = source(options)?;
+        let source = source_of(options, Some(seed.major))?;
         check_cluster(&source, &seed)?;
         let session = session(&seed, options)?;
         Ok(Self { source, seed, session })
@@ -79,6 +79,10 @@ pub(super) fn session(seed: &Seed, options: &Options) -> Result<Arc<Session>, Er
 }
 
 pub(super) fn source(options: &Options) -> Result<Source, Error> {
+    source_of(options, None)
+}
+
+fn source_of(options: &Options, major: Option<Major>) -> Result<Source, Error> {
     options.check_places()?;
     let own = options.pgdata.as_deref().filter(|_| options.wal.is_empty()).map(DataDir::wal).transpose()?;
     let wal = own.map_or_else(|| options.wal.clone(), |own| vec![own]);
@@ -91,13 +95,22 @@ pub(super) fn source(options: &Options) -> Result<Source, Error> {
         ));
     }
     let (server, timeline, diverged) = (options.server.as_ref(), options.timeline, options.diverged);
-    Ok(Source::open(&Request { places: &wal, server, timeline, diverged, ..files(options) })?)
+    Ok(Source::open(&Request { places: &wal, server, timeline, diverged, major, ..files(options) })?)
 }
 
 /// The WAL files that were named, on their newest timeline.
 pub(super) fn files(options: &Options) -> Request<'_> {
     let (temp_dir, s3_endpoint) = (&options.temp_dir, options.s3_endpoint.as_deref());
-    Request { places: &options.wal, server: None, timeline: None, diverged: false, temp_dir, s3_endpoint }
+    Request {
+        places: &options.wal,
+        server: None,
+        timeline: None,
+        diverged: false,
+        major: None,
+        is_hurried: false,
+        temp_dir,
+        s3_endpoint,
+    }
 }
 
 /// The server that the seed is to come from.
@@ -107,10 +120,10 @@ fn seed_server(options: &Options) -> Option<ConnInfo> {
 }
 
 pub(super) fn seed(options: &Options) -> Result<Seed, Error> {
+    options.check_places()?;
     let seed = match (&options.catalog, &options.pgdata, seed_server(options)) {
         (Some(path), ..) => Seed::load(path)?,
         (None, Some(path), _) => {
-            options.check_places()?;
             Seed::from_pgdata(path, options.database.as_deref(), &files(options), &Pool::new(options.threads()))?
         }
         (None, None, Some(server)) => Seed::from_server(&server)?,

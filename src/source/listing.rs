@@ -19,7 +19,7 @@ use crate::wal::Geometry;
 pub(super) struct Listing {
     /// In the order of the log.
     pub segments: Vec<(SegmentId, Arc<File>)>,
-    histories: BTreeMap<Timeline, Vec<File>>,
+    pub histories: BTreeMap<Timeline, Vec<File>>,
     pub spool: Arc<Spool>,
     /// Where the user said to look, for messages.
     pub places: String,
@@ -35,7 +35,7 @@ impl Listing {
             match place.to_str().filter(|place| place.starts_with("s3://")) {
                 #[cfg(feature = "s3")]
                 Some(url) => {
-                    for file in super::s3::list(url, request.s3_endpoint, &listing.spool)? {
+                    for file in super::s3::list(url, request, &listing.spool)? {
                         listing.add(file)?;
                     }
                 }
@@ -46,6 +46,7 @@ impl Listing {
         }
         listing.segments.sort_by(|(a, one), (b, other)| (a, &one.label).cmp(&(b, &other.label)));
         listing.segments.dedup_by(|(_, one), (_, other)| one.label == other.label);
+        request.major.into_iter().for_each(|major| listing.keep_to(major));
         Ok(listing)
     }
 
@@ -160,12 +161,7 @@ impl Listing {
     /// From the timeline's own file, or else from that of a descendant. `None` if no file tells.
     pub fn history(&self, timeline: Timeline) -> Result<Option<History>, SourceError> {
         for (&own, files) in self.histories.range(timeline..) {
-            let read = |file: &File| {
-                let text = file.head(MAX_HISTORY_SIZE + 1)?;
-                file.name.kind.check_size(text.len() as u64, &file.label)?;
-                History::parse(own, &text, &file.label)
-            };
-            match files.iter().map(read).reduce(Result::or) {
+            match files.iter().map(|file| read_history(own, file)).reduce(Result::or) {
                 Some(Ok(history)) if history.has(timeline) => return Ok(Some(history.up_to(timeline))),
                 Some(Err(error)) if own == timeline => return Err(error),
                 _ => {}
@@ -173,6 +169,12 @@ impl Listing {
         }
         Ok(None)
     }
+}
+
+pub(super) fn read_history(timeline: Timeline, file: &File) -> Result<History, SourceError> {
+    let text = file.head(MAX_HISTORY_SIZE + 1)?;
+    file.name.kind.check_size(text.len() as u64, &file.label)?;
+    History::parse(timeline, &text, &file.label)
 }
 
 /// Whether a tar file that was not named itself is worth a look inside.

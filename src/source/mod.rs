@@ -25,6 +25,7 @@ mod segment;
 mod server;
 mod spool;
 mod tar;
+mod upgrade;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -40,7 +41,7 @@ pub(crate) use recovery::{RecoveryStart, State};
 use segment::Cluster;
 use server::Server;
 
-use crate::base::{Lsn, Pool, Timeline};
+use crate::base::{Lsn, Major, Pool, Timeline};
 use crate::pgwire::ConnInfo;
 use crate::wal::{Extent, Feed, Geometry, WalError};
 
@@ -54,6 +55,11 @@ pub(crate) struct Request<'a> {
     pub timeline: Option<Timeline>,
     /// Asks for the branch that the last failover left behind.
     pub diverged: bool,
+    /// The catalog's, if it is known. It tells which cluster is meant in an archive that spans a pg_upgrade.
+    pub major: Option<Major>,
+    /// The caller will ask again, so a request to a bucket that fails is not repeated.
+    #[cfg_attr(not(feature = "s3"), expect(dead_code))]
+    pub is_hurried: bool,
     pub temp_dir: &'a Path,
     #[cfg_attr(not(feature = "s3"), expect(dead_code))]
     pub s3_endpoint: Option<&'a str>,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
-use object_store::{ClientConfigKey, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{BackoffConfig, ClientConfigKey, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
@@ -17,10 +17,15 @@ use super::file::{File, Home};
 use super::listing::is_wal_tar;
 use super::name::{Kind, Name};
 use super::spool::{Spool, Spooled};
-use super::{SourceError, lock};
+use super::{Request, SourceError, lock};
 
-/// A request that fails for a passing reason is repeated with growing pauses, this often and for this long at most.
-const RETRIES: (usize, Duration) = (7, Duration::from_secs(120));
+/// A request that fails for a passing reason is repeated for this long. S3 answers 503 while it scales up.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// More than fit in that time.
+const MAX_RETRIES: usize = 1000;
+/// Each pause is drawn at random, up to three times the one before.
+const BACKOFF: BackoffConfig =
+    BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(5), base: 3.0 };
 
 struct Bucket {
     store: AmazonS3,
@@ -45,11 +50,11 @@ enum Download {
 }
 
 /// The files of the log under `url`, or the one that it names.
-pub(super) fn list(url: &str, endpoint: Option<&str>, spool: &Arc<Spool>) -> Result<Vec<File>, SourceError> {
+pub(super) fn list(url: &str, request: &Request<'_>, spool: &Arc<Spool>) -> Result<Vec<File>, SourceError> {
     let place = url.trim_start_matches("s3://");
     let (name, prefix) = place.split_once('/').unwrap_or((place, ""));
     let prefix = Path::parse(prefix).map_err(failed(url))?;
-    let store = client(name, endpoint).map_err(failed(url))?;
+    let store = client(name, request).map_err(failed(url))?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(2).thread_name("walrow s3").enable_all().build().map_err(failed(url))?;
     let bucket = Arc::new(Bucket { store, runtime, spool: Arc::clone(spool) });
@@ -77,17 +82,17 @@ pub(super) fn list(url: &str, endpoint: Option<&str>, spool: &Arc<Spool>) -> Res
     bucket.runtime.block_on(listed).map_err(failed(url))
 }
 
-fn client(bucket: &str, endpoint: Option<&str>) -> object_store::Result<AmazonS3> {
-    let (max_retries, retry_timeout) = RETRIES;
+fn client(bucket: &str, request: &Request<'_>) -> object_store::Result<AmazonS3> {
+    let max_retries = if request.is_hurried { 0 } else { MAX_RETRIES };
     let mut builder = AmazonS3Builder::from_env()
         .with_bucket_name(bucket)
-        .with_retry(RetryConfig { max_retries, retry_timeout, ..RetryConfig::default() })
+        .with_retry(RetryConfig { max_retries, retry_timeout: PATIENCE, backoff: BACKOFF })
         // Only an endpoint that is spelled with http:// goes without TLS.
         .with_allow_http(true)
         // A segment can be a gigabyte, so it is silence that counts, and not the time in all.
         .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "1day")
         .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), "30s");
-    if let Some(endpoint) = endpoint {
+    if let Some(endpoint) = request.s3_endpoint {
         builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
     }
     let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];

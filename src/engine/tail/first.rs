@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Tail;
 use super::bookmark::{Bookmark, Restart};
+use super::{Tail, open_archive};
 use crate::base::{Pool, Timestamp, Xid};
 use crate::engine::filter::TableFilter;
 use crate::engine::plan::{Plan, Purpose};
@@ -59,7 +59,7 @@ impl Tail<'_> {
             None => (end.into(), None),
         };
         let options = Options { from: Some(planned), to: None, two_phase: true, ..self.options.clone() };
-        let mut files = self.files(None)?;
+        let mut files = open_archive(self.archive(seed.major))?;
         let mut server;
         let source = match files.as_mut().and_then(|files| files.onward()) {
             Some(both) => both,

@@ -31,7 +31,7 @@ use super::batch::Pipeline;
 use super::plan::{Foresight, Plan};
 use super::stream::Stream;
 use super::{Error, Options, inputs};
-use crate::base::{Lsn, Pool, Timeline, with_deep_stack};
+use crate::base::{Lsn, Major, Pool, with_deep_stack};
 use crate::catalog::Seed;
 use crate::format::{Format, FormatOptions};
 use crate::source::{Hub, Request, Source, SourceError};
@@ -115,14 +115,20 @@ impl Tail<'_> {
         Run::new(stream, &outlet, &mut pause, mark).follow(self, pool)
     }
 
-    /// The WAL files that were named, if there are any yet, on `timeline` if they know of it.
-    fn files(&self, timeline: Option<Timeline>) -> Result<Option<Source>, SourceError> {
-        let request = Request { server: self.options.server.as_ref(), timeline, ..inputs::files(self.options) };
-        match (!request.places.is_empty()).then(|| Source::open(&request)).transpose() {
-            Err(SourceError::NoTimeline { .. }) if timeline.is_some() => self.files(None),
-            Err(SourceError::NoWal { .. } | SourceError::NoTimeline { .. }) => Ok(None),
-            opened => opened,
+    /// The WAL files that were named, on their newest timeline.
+    fn archive(&self, major: Major) -> Request<'_> {
+        Request { server: self.options.server.as_ref(), major: Some(major), ..inputs::files(self.options) }
+    }
+}
+
+/// `None` if there are no files yet. The request's timeline counts only if they know of it.
+fn open_archive(request: Request<'_>) -> Result<Option<Source>, SourceError> {
+    match (!request.places.is_empty()).then(|| Source::open(&request)).transpose() {
+        Err(SourceError::NoTimeline { .. }) if request.timeline.is_some() => {
+            open_archive(Request { timeline: None, ..request })
         }
+        Err(SourceError::NoWal { .. } | SourceError::NoTimeline { .. }) => Ok(None),
+        opened => opened,
     }
 }
 

@@ -5,13 +5,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Tail;
 use super::run::{End, Exit, Run};
+use super::{Tail, open_archive};
 use crate::base::{Lsn, Pool, Timestamp};
 use crate::engine::stream::Stream;
 use crate::engine::{Error, Notice};
 use crate::pgwire::ConnectionError;
-use crate::source::{Ending, History, Live, SourceError};
+use crate::source::{Ending, History, Live, Request, SourceError};
 use crate::wal::{Feed, Reader, WalError};
 
 const FIRST_DELAY: Duration = Duration::from_millis(50);
@@ -63,10 +63,14 @@ impl Run<'_> {
                 }
                 Setback::Away(cause) => {
                     // A server that is merely restarting is worth waiting for.
-                    if delay >= LONGEST_DELAY / 4 {
-                        self.read_archive(tail, pool, None)?;
+                    match (delay >= LONGEST_DELAY / 4).then(|| self.read_archive(tail, pool, None)) {
+                        // Either of the two may come back.
+                        Some(Err(Exit::Unread(error))) => {
+                            Some(format!("{cause}\nnor can the archive be read: {error}"))
+                        }
+                        Some(Err(exit)) => return Err(exit),
+                        Some(Ok(())) | None => Some(cause),
                     }
-                    Some(cause)
                 }
             };
             let least = if cause.is_some() { FIRST_DELAY } else { Duration::ZERO };
@@ -149,9 +153,10 @@ impl Run<'_> {
 
     /// With the server's history, it reads only what lies on that.
     fn read_archive(&mut self, tail: &Tail<'_>, pool: &Pool, server: Option<&History>) -> Result<(), Exit> {
-        let Some(mut source) = tail.files(server.map(|history| history.timeline)).map_err(Error::from)? else {
-            return Ok(());
-        };
+        // While the server is away, waiting for the archive would keep the run from noticing its return.
+        let (timeline, is_hurried) = (server.map(|history| history.timeline), server.is_none());
+        let request = Request { timeline, is_hurried, ..tail.archive(self.stream.plan.geometry.major) };
+        let Some(mut source) = open_archive(request).map_err(WalError::from)? else { return Ok(()) };
         let geometry = source.geometry();
         self.check_cluster(geometry, "the archive")?;
         let own = geometry.segment_start(self.read);
@@ -171,7 +176,7 @@ impl Run<'_> {
         }
         match taken {
             // The server may have what comes next.
-            Err(Exit::Unread(_)) if self.read > before || server.is_none() => Ok(()),
+            Err(Exit::Unread(_)) if self.read > before => Ok(()),
             taken => taken,
         }
     }

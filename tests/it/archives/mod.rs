@@ -3,6 +3,7 @@
 mod archivers;
 #[cfg(feature = "s3")]
 mod needs_seaweedfs;
+mod upgrade;
 
 use std::fs;
 use std::os::unix::fs::{FileExt, symlink};

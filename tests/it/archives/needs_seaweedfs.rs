@@ -177,3 +177,23 @@ fn an_object_too_large_for_a_segment_is_refused_before_its_body() {
     });
     decode(&["s3://bucket"], port).fails(1, &[&format!("s3://bucket/{name}"), "larger than a segment", "move it away"]);
 }
+
+#[test]
+fn a_request_outlasts_a_long_run_of_refusals() {
+    const REFUSALS: usize = 10;
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for (count, mut client) in listener.incoming().flatten().enumerate() {
+            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+            let (status, body) =
+                if count < REFUSALS { ("503 Slow Down", "") } else { ("200 OK", "<ListBucketResult/>") };
+            _ = write!(
+                client,
+                "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
+                body.len()
+            );
+        }
+    });
+    decode(&["s3://bucket"], port).fails(1, &["no WAL is there"]);
+}

@@ -253,6 +253,22 @@ fn what_the_server_has_removed_comes_from_the_archive() {
 }
 
 #[test]
+fn an_archive_that_fails_while_the_server_is_away_is_waited_out() {
+    let database = own_database("");
+    let unmounted = scratch("archive").join("unmounted");
+    let follow = Follow::judged(&database, &database.conninfo(), &[]);
+    follow.up_to_now(&database.cluster).bytes();
+    let mut running = Logged::spawn(follow.command().arg(&unmounted));
+    database.cluster.stop();
+    running.until("the archive's failure", |running| running.log().contains("nor can the archive be read"));
+    database.cluster.start();
+    database.query("INSERT INTO parcel (note) VALUES ('back')");
+    running.until("the row", |_| follow.has("'back'"));
+    running.terminate();
+    follow.assert_is(&ask_judge(&database));
+}
+
+#[test]
 fn at_wal_level_replica_the_files_are_what_decode_prints() {
     let database = own_database("wal_level = replica");
     let (cluster, conninfo) = (&database.cluster, database.conninfo());

@@ -91,7 +91,9 @@ pub(super) fn find_wal(start: &RecoveryStart, places: &[Request<'_>]) -> Result<
     // An archive may go on to timelines that branched off before a backup was taken.
     let timeline = (start.state != State::Open).then_some(start.timeline.max(start.min_recovery.1));
     for place in places.iter().filter(|place| !place.places.is_empty()) {
-        let source = match Source::open(&Request { timeline, ..*place }).and_then(Source::without_unwritten) {
+        let source = match Source::open(&Request { timeline, major: Some(start.major), ..*place })
+            .and_then(Source::without_unwritten)
+        {
             Err(SourceError::NoWal { .. } | SourceError::NoTimeline { .. }) => continue,
             Err(SourceError::Io { source, .. }) if source.kind() == std::io::ErrorKind::NotFound => continue,
             opened => opened?,
