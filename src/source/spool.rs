@@ -2,10 +2,11 @@
 //!
 //! They go to one file that never has a name, so only this process can read it, and it is gone however the process
 //! ends. Its blocks are reused once nothing refers to them. Blocks of zeros, which fill a segment after a switch, take
-//! no room.
+//! no room. Where the folder is too small for even the few segments that are being read, those are held in memory.
 
 use std::collections::VecDeque;
 use std::fs::File;
+use std::io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -14,11 +15,11 @@ use std::sync::{Arc, Mutex};
 use super::{SourceError, lock};
 
 const BLOCK_SIZE: usize = 256 << 10;
+/// How many blocks may be held in memory: more than the segments of the usual size that are read at once.
+const MAX_HELD: u64 = (256 << 20) / BLOCK_SIZE as u64;
 
 pub(super) struct Spool {
     folder: PathBuf,
-    /// In blocks. Beyond it, only what is being read is kept.
-    limit: u64,
     space: Mutex<Space>,
 }
 
@@ -27,37 +28,68 @@ struct Space {
     file: Option<Arc<File>>,
     blocks: u64,
     free: Vec<u64>,
+    /// How many blocks the file should have at most.
+    room: u64,
+    /// How many are in memory.
+    held: u64,
 }
 
 struct Block {
     spool: Arc<Spool>,
-    file: Arc<File>,
-    offset: u64,
+    place: Place,
+}
+
+enum Place {
+    File(Arc<File>, u64),
+    Memory(Mutex<Vec<u8>>),
+}
+
+impl Block {
+    fn write(&self, bytes: &[u8], at: usize) -> io::Result<()> {
+        match &self.place {
+            Place::File(file, offset) => return file.write_all_at(bytes, offset + at as u64),
+            Place::Memory(held) => lock(held)[at..][..bytes.len()].copy_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn read(&self, buffer: &mut [u8], at: usize) -> io::Result<()> {
+        match &self.place {
+            Place::File(file, offset) => return file.read_exact_at(buffer, offset + at as u64),
+            Place::Memory(held) => buffer.copy_from_slice(&lock(held)[at..][..buffer.len()]),
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        lock(&self.spool.space).free.push(self.offset);
+        let mut space = lock(&self.spool.space);
+        match self.place {
+            Place::File(_, offset) => space.free.push(offset),
+            Place::Memory(_) => space.held -= 1,
+        }
     }
 }
 
 impl Spool {
-    /// One that keeps up to a quarter of the folder's free space, since large transactions spill there too.
+    /// One that takes up to half of the folder's free space, since large transactions spill there too.
     pub fn new(folder: &Path) -> Arc<Self> {
-        let free = rustix::fs::statvfs(folder).map_or(0, |space| space.f_bavail.saturating_mul(space.f_frsize));
-        Self::with_limit(folder, free / 4)
+        let free = rustix::fs::statvfs(folder).map_or(u64::MAX, |space| space.f_bavail.saturating_mul(space.f_frsize));
+        Self::with_room(folder, free / 2)
     }
 
-    fn with_limit(folder: &Path, bytes: u64) -> Arc<Self> {
-        Arc::new(Self { folder: folder.to_owned(), limit: bytes / BLOCK_SIZE as u64, space: Mutex::default() })
+    fn with_room(folder: &Path, bytes: u64) -> Arc<Self> {
+        let space = Space { room: bytes / BLOCK_SIZE as u64, ..Space::default() };
+        Arc::new(Self { folder: folder.to_owned(), space: Mutex::new(space) })
     }
 
     /// Takes the oldest of `recent` out if it has more than `keep`, and returns it if its bytes should be let go.
     ///
-    /// What was read first thus stays, which is where the second pass begins.
+    /// What was read first thus stays, which is where the second pass begins. Half of the room is left for what is recent.
     pub fn evict<T>(&self, recent: &mut VecDeque<T>, keep: usize) -> Option<T> {
         let space = lock(&self.space);
-        let is_full = space.blocks - space.free.len() as u64 > self.limit;
+        let is_full = space.blocks - space.free.len() as u64 + space.held > space.room / 2;
         drop(space);
         (recent.len() > keep).then(|| recent.pop_front()).flatten().filter(|_| is_full)
     }
@@ -84,8 +116,12 @@ impl Spool {
                 let is_zeros = piece.len() == BLOCK_SIZE && piece.chunks(1024).all(|part| part == [0; 1024]);
                 spooled.blocks.push((!is_zeros).then(|| self.allocate()).transpose().map_err(failed)?);
             }
-            if let Some(Some(block)) = spooled.blocks.last() {
-                block.file.write_all_at(piece, block.offset + within as u64).map_err(failed)?;
+            if let Some(Some(block)) = spooled.blocks.last_mut() {
+                let written = block.write(piece, within).or_else(|error| {
+                    *block = self.move_to_memory(block, within, error)?;
+                    block.write(piece, within)
+                });
+                written.map_err(failed)?;
             }
             spooled.len += piece.len() as u64;
         }
@@ -94,6 +130,9 @@ impl Spool {
 
     fn allocate(self: &Arc<Self>) -> io::Result<Arc<Block>> {
         let mut space = lock(&self.space);
+        if space.free.is_empty() && space.blocks >= space.room && space.held < MAX_HELD {
+            return Ok(self.hold(&mut space, vec![0; BLOCK_SIZE]));
+        }
         let file = match &space.file {
             Some(file) => Arc::clone(file),
             None => Arc::clone(space.file.insert(Arc::new(tempfile::tempfile_in(&self.folder)?))),
@@ -102,7 +141,25 @@ impl Spool {
             space.blocks += 1;
             (space.blocks - 1) * BLOCK_SIZE as u64
         });
-        Ok(Arc::new(Block { spool: Arc::clone(self), file, offset }))
+        Ok(Arc::new(Block { spool: Arc::clone(self), place: Place::File(file, offset) }))
+    }
+
+    fn hold(self: &Arc<Self>, space: &mut Space, bytes: Vec<u8>) -> Arc<Block> {
+        space.held += 1;
+        Arc::new(Block { spool: Arc::clone(self), place: Place::Memory(Mutex::new(bytes)) })
+    }
+
+    /// Replaces a block that has `len` bytes, if `error` says that the folder has less room than it seemed to.
+    #[cold]
+    fn move_to_memory(self: &Arc<Self>, block: &Block, len: usize, error: io::Error) -> io::Result<Arc<Block>> {
+        let mut space = lock(&self.space);
+        if !matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) || space.held >= MAX_HELD {
+            return Err(error);
+        }
+        space.room = space.room.min(space.blocks);
+        let mut bytes = vec![0; BLOCK_SIZE];
+        block.read(&mut bytes[..len], 0)?;
+        Ok(self.hold(&mut space, bytes))
     }
 }
 
@@ -127,7 +184,7 @@ impl Spooled {
             let within = at % BLOCK_SIZE;
             let piece = &mut buffer[filled..len.min(filled + BLOCK_SIZE - within)];
             match &self.blocks[at / BLOCK_SIZE] {
-                Some(block) => block.file.read_exact_at(piece, block.offset + within as u64)?,
+                Some(block) => block.read(piece, within)?,
                 None => piece.fill(0),
             }
             filled += piece.len();
@@ -171,8 +228,21 @@ mod tests {
     }
 
     #[test]
+    fn what_the_folder_has_no_room_for_is_held_in_memory() -> Result<(), Box<dyn std::error::Error>> {
+        let spool = Spool::with_room(&std::env::temp_dir(), BLOCK_SIZE as u64);
+        let bytes: Vec<u8> = (0..3 * BLOCK_SIZE).map(|at| (at % 251) as u8).collect();
+        let (spooled, mut buffer) = (spool.keep(&bytes[..])?.0, vec![0; bytes.len()]);
+        spooled.read_at(0, &mut buffer)?;
+        assert!(buffer == bytes);
+        assert_eq!(lock(&spool.space).blocks, 1);
+        drop(spooled);
+        assert_eq!(lock(&spool.space).held, 0);
+        Ok(())
+    }
+
+    #[test]
     fn a_full_spool_keeps_what_came_first_and_stops_growing() -> Result<(), SourceError> {
-        let spool = Spool::with_limit(&std::env::temp_dir(), 5 * BLOCK_SIZE as u64);
+        let spool = Spool::with_room(&std::env::temp_dir(), 10 * BLOCK_SIZE as u64);
         let (mut kept, mut recent) = (std::collections::BTreeMap::new(), VecDeque::new());
         for number in 1..=20 {
             kept.insert(number, spool.keep(&vec![number; BLOCK_SIZE][..])?.0);

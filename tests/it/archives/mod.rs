@@ -324,3 +324,12 @@ fn an_unusable_temporary_folder_is_named_and_plain_files_need_none() {
     fs::write(&files[2], packed("gzip", &LOG.segments[2].1)).unwrap();
     LOG.decode(&[&folder]).args(["--temp-dir", "/nonexistent"]).fails(1, &["/nonexistent", "--temp-dir"]);
 }
+
+#[test]
+fn a_temporary_folder_with_no_room_for_a_segment_will_do() {
+    let (folder, files) = LOG.plain();
+    files.iter().zip(&LOG.segments).for_each(|(file, (_, bytes))| fs::write(file, packed("gzip", bytes)).unwrap());
+    let (decode, mut cramped) = (LOG.decode(&[&folder]), command("sh"));
+    cramped.args(["-c", r#"trap '' XFSZ && ulimit -f 600 && exec "$@""#, "sh"]);
+    LOG.assert_output(cramped.arg(decode.get_program()).args(decode.get_args()));
+}
