@@ -9,6 +9,7 @@ mod numbers;
 mod pen;
 mod pglz;
 mod pool;
+mod xid_set;
 
 pub use choice::Choice;
 pub(crate) use choice::choice;
@@ -17,6 +18,7 @@ pub(crate) use cursor::{Cursor, Malformed};
 pub use numbers::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
 pub(crate) use pen::{Out, Pen};
 pub(crate) use pool::{Pool, Task, drop_elsewhere, with_deep_stack};
+pub(crate) use xid_set::XidSet;
 
 /// A hash map for keys that PostgreSQL made, where speed matters more than resistance to chosen keys.
 pub(crate) type Map<K, V> = foldhash::HashMap<K, V>;

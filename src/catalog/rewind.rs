@@ -56,6 +56,9 @@ pub(crate) struct Collector<'a> {
     keep_until: Lsn,
     /// Whether one that makes a difference has been kept.
     rewound: Map<Key, bool>,
+    /// The rows that were inserted from `keep_until` on, and when. One that is deleted again before the seed, as those
+    /// of a temporary table are, leaves nothing to rewind.
+    inserted: Map<Key, Lsn>,
     /// The relations that were made from `keep_until` on, and whether each may have rows to print. Rewinding takes away
     /// a relation's columns with it, so their changes, which are most of DDL, need not be kept.
     born: Map<Oid, bool>,
@@ -98,6 +101,7 @@ impl<'a> Collector<'a> {
             findings,
             keep_until,
             rewound: Map::default(),
+            inserted: Map::default(),
             born: Map::default(),
             journal: None,
         }
@@ -110,7 +114,7 @@ impl<'a> Collector<'a> {
 
     #[inline]
     pub fn observe(&mut self, record: Record<'_>, body: &Body<'_>, content: &Content<'_>) {
-        let Self { pending, findings: Findings { changes, .. }, rewound, born, journal, .. } = self;
+        let Self { pending, findings: Findings { changes, .. }, rewound, inserted, born, journal, .. } = self;
         let (lsn, is_only_undone) = (record.lsn, record.lsn >= self.keep_until);
         let observed = self.tracker.observe(record, body, content, &mut |write| {
             let of_born = match &write {
@@ -135,7 +139,9 @@ impl<'a> Collector<'a> {
                 journal.take_if(|draft| draft.edits.len() > draft.room);
             }
             if let Write::Inplace { old, new } = write {
-                changes.push(Change { commit: lsn, key: new.key(), old: Some(old), new: Some(new) });
+                if !inserted.contains_key(&new.key()) {
+                    changes.push(Change { commit: lsn, key: new.key(), old: Some(old), new: Some(new) });
+                }
                 return Ok(());
             }
             let pending = pending.entry(record.xid()).or_default();
@@ -143,6 +149,7 @@ impl<'a> Collector<'a> {
                 _ if of_born.is_some() => return Ok(()),
                 Write::Insert(new) if is_only_undone => (new.key(), None, None),
                 Write::Insert(new) => (new.key(), None, Some(new.row()?)),
+                Write::Delete(old) if inserted.contains_key(&old.key()) => (old.key(), Some(old.row()?), None),
                 Write::Delete(old) | Write::Update { old, .. }
                     if is_only_undone && rewound.get(&old.key()) == Some(&true) =>
                 {
@@ -171,7 +178,11 @@ impl<'a> Collector<'a> {
 
     pub fn abort(&mut self, outcome: &Outcome<'_>) {
         if !self.pending.is_empty() {
-            outcome.xids().for_each(|xid| drop(self.pending.remove(&xid)));
+            for change in outcome.xids().filter_map(|xid| self.pending.remove(&xid)).flat_map(|it| it.writes) {
+                if let (Group(Kind::Class, relation), None) = (change.key.group, change.old) {
+                    self.born.remove(&relation);
+                }
+            }
         }
     }
 
@@ -201,11 +212,23 @@ impl<'a> Collector<'a> {
             }
         }
         all.writes.sort_by_key(|change| change.commit);
+        let is_in_seed = self.seed.includes(outcome.xid, commit);
         for mut change in all.writes {
             change.commit = commit;
-            if commit < self.keep_until || self.is_first(&change) {
-                change.old.iter_mut().for_each(|old| self.tracker.fetch(old));
-                self.findings.changes.push(change);
+            let (key, Group(kind, oid)) = (change.key, change.key.group);
+            if is_in_seed && change.old.is_some() && change.new.is_none() && self.inserted.remove(&key).is_some() {
+                self.rewound.remove(&key);
+                if kind == Kind::Class {
+                    self.born.remove(&oid);
+                }
+            } else if commit < self.keep_until || self.is_first(&change) {
+                // A passing link to a parent has to stay in the history, since filters go by it.
+                if change.old.is_none() && change.new.is_none() && kind != Kind::Inherits {
+                    self.inserted.insert(key, commit);
+                } else {
+                    change.old.iter_mut().for_each(|old| self.tracker.fetch(old));
+                    self.findings.changes.push(change);
+                }
             }
         }
         changed
@@ -221,7 +244,9 @@ impl<'a> Collector<'a> {
         true
     }
 
-    pub fn finish(self) -> (Findings, Option<Journal>) {
+    pub fn finish(mut self) -> (Findings, Option<Journal>) {
+        let inserts = self.inserted.into_iter().map(|(key, commit)| Change { commit, key, old: None, new: None });
+        self.findings.changes.extend(inserts);
         let (findings, tracker) = (Findings { files: self.tracker.files.clone(), ..self.findings }, self.tracker);
         (findings, self.journal.map(|Draft { edits, until, .. }| Journal { edits, until, tracker }))
     }

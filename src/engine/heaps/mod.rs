@@ -169,7 +169,7 @@ impl Heaps {
         match (content, &mut self.verdicts) {
             (Content::Outcome(outcome), Some(verdicts)) => match outcome.verdict {
                 Verdict::Abort => {}
-                Verdict::AbortPrepared => outcome.xids().for_each(|xid| _ = verdicts.committed.remove(&xid)),
+                Verdict::AbortPrepared => outcome.xids().for_each(|xid| verdicts.committed.remove(xid)),
                 // A prepared transaction keeps its locks, so only it can ask about its rows.
                 _ => verdicts.committed.extend(outcome.xids()),
             },

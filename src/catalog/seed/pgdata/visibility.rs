@@ -7,7 +7,7 @@
 
 use std::path::PathBuf;
 
-use crate::base::{Cursor, Map, Set, Xid};
+use crate::base::{Cursor, Map, Xid, XidSet};
 use crate::catalog::CatalogError;
 use crate::source::{DataDir, SourceError};
 use crate::wal::{BLOCK_SIZE, MultiXact};
@@ -26,7 +26,7 @@ const SLRU_PAGES_PER_SEGMENT: usize = 32;
 /// What the WAL from the redo point on says about transactions.
 #[derive(Default)]
 pub(crate) struct Verdicts {
-    pub committed: Set<Xid>,
+    pub committed: XidSet,
     /// Each new multixact's member that updates or deletes, rather than locks.
     pub updaters: Map<Xid, Option<Xid>>,
     /// Transactions from this one on began after the redo point.
@@ -39,7 +39,7 @@ impl Verdicts {
         if !xid.is_normal() {
             return Some(xid != Xid::INVALID);
         }
-        let is_logged = self.committed.contains(&xid);
+        let is_logged = self.committed.contains(xid);
         (is_logged || !xid.precedes(self.first_new)).then_some(is_logged)
     }
 
