@@ -130,7 +130,7 @@ macro_rules! catalogs {
 catalogs! {
     Class = "pg_class" 1259, (oid;) {
         oid: Oid, relname: Name, relnamespace: Oid, relfilenode: Oid, reltablespace: Oid, reltoastrelid: Oid,
-        relpersistence: u8, relkind: u8, relreplident: u8, relispartition: bool, relrewrite: Oid,
+        relpersistence: u8, relkind: u8, relreplident: u8, relispartition: bool, relrewrite: Oid, relrowsecurity: bool,
     }
     Attribute = "pg_attribute" 1249, (attrelid; attnum) {
         attrelid: Oid, attname: Name, atttypid: Oid, attlen: i16, attnum: i16, atttypmod: i32, attalign: u8,
@@ -144,7 +144,7 @@ catalogs! {
     Namespace = "pg_namespace" 2615, (oid;) { oid: Oid, nspname: Name }
     Index = "pg_index" 2610, (indrelid; indexrelid) {
         indexrelid: Oid, indrelid: Oid, indnkeyatts: i16, indisunique: bool, indisprimary: bool, indimmediate: bool,
-        indisvalid: bool, indisreplident: bool, indkey: Vec<i16>, indisexclusion: bool, indpred: Var,
+        indisvalid: bool, indisreplident: bool, indkey: Vec<i16>, indisexclusion: bool, indexprs: Var, indpred: Var,
     }
     Inherits = "pg_inherits" 2611, (inhrelid; inhparent) { inhrelid: Oid, inhparent: Oid, inhdetachpending: bool }
     Enum = "pg_enum" 3501, (enumtypid; oid) { oid: Oid, enumtypid: Oid, enumlabel: Name }
@@ -194,6 +194,11 @@ impl Kind {
     pub fn needs_toast(self) -> bool {
         matches!(self, Self::PublicationRel | Self::AttrDefault)
     }
+}
+
+impl Class {
+    /// `pg_largeobject` and `pg_largeobject_metadata`. The first column of each is the large object's OID.
+    pub const LARGE_OBJECTS: [Oid; 2] = [Oid(2613), Oid(2995)];
 }
 
 impl Proc {

@@ -85,6 +85,7 @@ impl Tables {
                 is_logged(class)
                     && (class.relrewrite == Oid::INVALID || format.needs().rewrites)
                     && filter.selects(class, view, session)
+                    || Class::LARGE_OBJECTS.contains(&class.oid) && format.needs().large_objects
             };
             let class = match key {
                 Key::File { tablespace, number } => view.class_in(Locator { tablespace, database: *database, number }),
@@ -107,8 +108,9 @@ impl Tables {
                         let is_doubtful = view.met_doubt();
                         let has_unknown_type =
                             relation.columns.iter().any(|column| column.data_type.unknown_type().is_some());
-                        let table =
-                            Arc::new(Table { prepared: format.prepare(&relation, view)?, relation, has_unknown_type });
+                        let prepared = format.prepare(&relation, view)?;
+                        let reports_missing_values = format.needs().reports_missing_values;
+                        let table = Arc::new(Table { relation, prepared, has_unknown_type, reports_missing_values });
                         Ok::<_, crate::rows::PrintError>(Target::Table { table, is_doubtful })
                     };
                     build().map_err(|error| Error::in_table(lsn, &class.relname, error))

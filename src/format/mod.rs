@@ -44,8 +44,12 @@ pub(crate) struct Needs {
     pub rewrites: bool,
     /// The rows of a table that is truncated or dropped, as deletes just before that event, or else a loss.
     pub vanished_rows: bool,
-    /// An old row may lack the out-of-line values that its update left alone, and that is no loss.
+    /// An old row need not have the out-of-line values that its update left alone.
     pub only_changed_values: bool,
+    /// It says itself when it lacks an old row or a value that it needs, so that one which is missing is no loss.
+    pub reports_missing_values: bool,
+    /// The rows of `pg_largeobject` and its metadata, whichever tables are selected. This takes old rows.
+    pub large_objects: bool,
     /// It asks values for their binary form.
     pub binary_values: bool,
     /// Changes with no tuples, to be counted and never read.

@@ -48,8 +48,6 @@ pub(crate) enum Shortfall {
     Row,
     OldRow,
     Value,
-    /// An old row's out-of-line value that the update left alone.
-    UntouchedValue,
     UnknownType(Oid),
 }
 
@@ -197,6 +195,9 @@ impl<'a> Cells<'a> {
         let row = |cells| Row { cells, scratch: &self.scratch, columns: &relation.columns, context };
         let (old, new) = (old.map(|_| row(&self.old)), has_new.then(|| row(&self.new)));
         let is_old_lost = !self.shortfalls.is_empty() && self.shortfalls.contains(&Shortfall::OldRow);
+        if table.reports_missing_values {
+            self.shortfalls.retain(|shortfall| matches!(shortfall, Shortfall::UnknownType(_)));
+        }
         Ok(RowChange { action, relation, lsn: entry.lsn, index: entry.index, xid: entry.xid, old, new, is_old_lost })
     }
 
@@ -303,7 +304,7 @@ impl<'a> Cells<'a> {
                         _ if side == Side::New => {
                             return Err(Malformed("the chunks of an out-of-line value are not all in the log"));
                         }
-                        _ if untouched.contains(&pointer.value) => lacks(Shortfall::UntouchedValue, Cell::Unchanged),
+                        _ if untouched.contains(&pointer.value) => lacks(Shortfall::Value, Cell::Unchanged),
                         _ => lacks(Shortfall::Value, Cell::Unknown),
                     },
                 });

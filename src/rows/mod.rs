@@ -23,6 +23,8 @@ pub(crate) struct Table {
     pub prepared: Prepared,
     /// Whether a column's type has an output function that walrow does not know.
     pub has_unknown_type: bool,
+    /// Whether a missing old row or value is for the format to report, and no [`Shortfall`].
+    pub reports_missing_values: bool,
 }
 
 impl Table {

@@ -219,3 +219,16 @@ fn an_update_whose_old_key_is_lost_is_refused() {
         pg.record("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);\n-- start\nUPDATE t SET id = -2;");
     recording.decode(Seed::Live, "sql", &[]).fails(1, &["public.t", "the old row is not in the log"]);
 }
+
+#[test]
+fn an_untouched_value_that_old_rows_lack_is_no_loss() {
+    let script = "
+        CREATE TABLE t (id int PRIMARY KEY, n int, doc text); ALTER TABLE t ALTER doc SET STORAGE EXTERNAL;
+        INSERT INTO t VALUES (1, 1, repeat('x', 9000)); CHECKPOINT;
+        -- start
+        UPDATE t SET n = 2;";
+    let (recording, target) = (Cluster::newest().record(script), Cluster::newest().database());
+    recording.decode(Seed::Live, "json", &[]).arg("--old-rows").fails(3, &["public.t", "--backup"]);
+    target.play(script.split_once("-- start").unwrap().0);
+    assert_replays_on(&recording, &target, &["--old-rows"]);
+}

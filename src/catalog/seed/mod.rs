@@ -129,6 +129,13 @@ impl Seed {
         Some(moved)
     }
 
+    /// The numbers of the files that these relations have, or had at some point of the history.
+    pub fn files_of(&self, relations: &[Oid]) -> Vec<Oid> {
+        let changed = self.changes.iter().flat_map(|change| change.old.iter().chain(&change.new));
+        let classes = self.rows::<Class>().chain(changed.filter_map(Class::of));
+        classes.filter(|class| relations.contains(&class.oid)).map(|class| class.relfilenode).collect()
+    }
+
     pub fn has_gap(&self) -> bool {
         self.doubt_from.is_some()
     }

@@ -9,26 +9,16 @@ use crate::catalog::rows::Type;
 use crate::engine::{Error, Loss};
 use crate::rows::{Shortfall, Table};
 
+#[derive(Default)]
 pub(crate) struct Shortfalls {
     /// By the name of the table, or of the type that is unknown.
     counts: BTreeMap<(String, Shortfall), u64>,
-    /// Whether an old row may lack the out-of-line values that its update left alone.
-    only_changed_values: bool,
 }
 
 impl Shortfalls {
-    pub fn new(only_changed_values: bool) -> Self {
-        Self { counts: BTreeMap::new(), only_changed_values }
-    }
-
     /// Takes in those of a batch that has been printed.
     pub fn add(&mut self, batch: &Batch) {
         for (&(table, shortfall), count) in &batch.work.shortfalls {
-            let shortfall = match shortfall {
-                Shortfall::UntouchedValue if self.only_changed_values => continue,
-                Shortfall::UntouchedValue => Shortfall::Value,
-                other => other,
-            };
             // A type keeps its first name, though it be renamed or dropped later.
             let is_same_type =
                 |(_, known): &&(_, _)| matches!(shortfall, Shortfall::UnknownType(_)) && *known == shortfall;
@@ -58,7 +48,7 @@ fn loss(name: String, shortfall: Shortfall, count: u64) -> Loss {
     match shortfall {
         Shortfall::Row => Loss::Rows { table: name, count },
         Shortfall::OldRow => Loss::OldRows { table: name, count },
-        Shortfall::Value | Shortfall::UntouchedValue => Loss::Values { table: name, count },
+        Shortfall::Value => Loss::Values { table: name, count },
         Shortfall::UnknownType(oid) => Loss::UnknownType { name, oid },
     }
 }

@@ -181,7 +181,10 @@ fn choose(
         }
         let prepared = format.prepare(&relation, view)?;
         let query = Query::new(&mut relation, view, format.needs().binary_values);
-        Ok::<_, PrintError>((Arc::new(Table { relation, prepared, has_unknown_type: false }), query))
+        Ok::<_, PrintError>((
+            Arc::new(Table { relation, prepared, has_unknown_type: false, reports_missing_values: false }),
+            query,
+        ))
     };
     classes
         .into_iter()

@@ -118,7 +118,7 @@ impl<'a> Replay<'a> {
             awaited: Vec::new(),
             vanished: Vec::new(),
             rows: 0,
-            shortfalls: Shortfalls::new(needs.only_changed_values),
+            shortfalls: Shortfalls::default(),
             unknown_files: BTreeMap::new(),
         }
     }

@@ -23,7 +23,12 @@ pub(super) fn is_users(file: Locator, files: &Files) -> bool {
 impl Stream<'_> {
     #[inline]
     pub(super) fn is_users(&self, file: Locator) -> bool {
-        is_users(file, self.catalog.files())
+        is_users(file, self.catalog.files()) || self.holds_large_objects(file)
+    }
+
+    #[inline]
+    fn holds_large_objects(&self, file: Locator) -> bool {
+        self.large_object_files.contains(&file.number) && file.database == self.database
     }
 
     /// Does what the run's records would, unless something has changed that its maker could not know of.
@@ -94,7 +99,7 @@ impl Stream<'_> {
 
         let tuples = Tuples {
             pages: self.needs_pages().then_some(&self.replay.heaps.pages),
-            is_logical: self.level == WalLevel::Logical,
+            is_logical: self.level == WalLevel::Logical && !self.holds_large_objects(file),
             old_rows: self.options.old_rows,
             is_bare: self.needs.counts_only && !is_truncate,
         };

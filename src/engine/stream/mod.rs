@@ -22,6 +22,7 @@ use super::replay::Replay;
 use super::tables::Tables;
 use super::{Error, Loss, Options, Phase, Report, Stats};
 use crate::base::{Lsn, Map, Oid, Pool, Timestamp, Xid, drop_elsewhere};
+use crate::catalog::rows::Class;
 use crate::catalog::{Catalog, Seed, Touched, View};
 use crate::format::{Format, Needs, Warnings};
 use crate::reorder::ReorderBuffer;
@@ -43,6 +44,8 @@ pub(crate) struct Stream<'a> {
     pub(super) buffer: ReorderBuffer,
     pub(super) replay: Replay<'a>,
     early: Early,
+    /// Empty unless the format needs large objects.
+    large_object_files: Vec<Oid>,
     pub(super) touched: Vec<Touched>,
     /// The names of the transactions that are prepared.
     pub(super) gids: Map<Xid, Vec<u8>>,
@@ -73,6 +76,7 @@ impl<'a> Stream<'a> {
         let moved =
             (filter.is_active() && !has_gap && (is_live || seed.lsn >= plan.to)).then(|| seed.moved_relations());
         let known_until = seed.lsn;
+        let large_object_files = if needs.large_objects { seed.files_of(&Class::LARGE_OBJECTS) } else { Vec::new() };
         let Foresight { journal, foregone } = std::mem::take(&mut plan.foresight);
         let catalog = match journal {
             Some(journal) => Catalog::with_journal(seed, plan.first_change, journal),
@@ -94,6 +98,7 @@ impl<'a> Stream<'a> {
             buffer: ReorderBuffer::new(options.memory, options.temp_dir.clone()),
             replay: Replay::new(tables, heaps, needs, consumer, has_gap, options),
             early: if needs.streaming || has_gap { Early::default() } else { Early::new(foregone) },
+            large_object_files,
             touched: Vec::new(),
             gids: Map::default(),
             commit_times: None,

@@ -84,7 +84,7 @@ fn truncate(truncate: &Truncate, out: &mut Vec<u8>) {
 
 impl Format for Sql {
     fn needs(&self) -> Needs {
-        Needs::default()
+        Needs { reports_missing_values: true, ..Needs::default() }
     }
 
     fn memory(&self) -> Vec<u8> {

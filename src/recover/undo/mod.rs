@@ -61,8 +61,6 @@ impl Decoder {
         let seen = recorder.finish();
         let targets = Targets::new(&seen.versions, &View::new(&today.read(), Xid::INVALID, Lsn::MAX), &session);
         drop(today);
-        // The engine also counts what undo can do without. What it cannot is among the refusals.
-        report.losses.retain(|loss| !matches!(loss, Loss::OldRows { .. } | Loss::Values { .. }));
         report.losses.extend(targets.refusals.iter().cloned());
         let (from, to) = (report.from, report.to);
         let idle = seen.idle_xids.iter().map(|&xid| Loss::NothingToUndo { xid: Some(xid), from, to });

@@ -219,6 +219,7 @@ impl Format for Recorder {
             from_first_checkpoint: true,
             vanished_rows: Operation::Delete.is_among(&self.operations),
             only_changed_values: true,
+            reports_missing_values: true,
             ..Needs::default()
         }
     }
