@@ -122,6 +122,9 @@ impl World {
     fn try_out(&self, texts: &[&str]) -> usize {
         let examples: Vec<_> = texts.iter().flat_map(|text| examples(text)).collect();
         let folder = scratch("a manual");
+        // It belongs to a state in an earlier folder.
+        self.server
+            .query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = 'walrow'");
         let sample = Path::new(ROOT).join("sample");
         for (name, place) in [("pg_wal", &self.server.wal()), ("archive", &self.archive), ("sample", &sample)] {
             symlink(place, folder.join(name)).unwrap();
