@@ -39,7 +39,8 @@ mod recover;
 pub use base::{Choice, Lsn, Major, Oid, Timeline, Timestamp, Xid};
 pub use catalog::{CatalogError, Column, Relation};
 pub use engine::{
-    Bound, Decoder, Error, Loss, Notice, Observer, Options, Phase, Report, Stats, TablePattern, save_catalog, split,
+    Bound, Decoder, Error, Loss, Notice, Observer, Options, Phase, Report, Stats, TablePattern, WalEnd, save_catalog,
+    split,
 };
 pub use engine::{Grouping, Hex, InspectOptions, Inspection, PageName, inspect};
 pub use follow::{Follower, Status};

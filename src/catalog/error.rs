@@ -62,7 +62,7 @@ pub enum CatalogError {
 
     #[error(
         "{origin}: the catalog was taken at LSN {lsn}, and the WAL from there on is not at hand\n\
-         cause: segment {segment} is missing, and tables may have been altered in it\n\
+         cause: segment {segment} is missing or damaged, and tables may have been altered in it\n\
          remedy: supply that WAL or a newer catalog, or pass --assume-catalog if no table changed in between"
     )]
     #[non_exhaustive]

@@ -186,6 +186,15 @@ impl<'a> View<'a> {
 
     /// The partitioned tables above a partition, nearest first.
     pub fn ancestors(&self, class: &'a Class) -> Vec<&'a Class> {
+        self.parents(class, |link| !link.inhdetachpending)
+    }
+
+    /// The same, with one that it is being detached from: older transactions still write to it through that one.
+    pub fn ancestors_until_detached(&self, class: &'a Class) -> Vec<&'a Class> {
+        self.parents(class, |_| true)
+    }
+
+    fn parents(&self, class: &'a Class, holds: impl Fn(&Inherits) -> bool) -> Vec<&'a Class> {
         /// Only a damaged catalog could have a cycle.
         const MAX_DEPTH: usize = 1000;
         let parent = |class: &&'a Class| {
@@ -193,7 +202,7 @@ impl<'a> View<'a> {
                 .relispartition
                 .then(|| self.members::<Inherits>(class.oid))?
                 .into_iter()
-                .find(|link| !link.inhdetachpending)?;
+                .find(|link| holds(link))?;
             self.get::<Class>(link.inhparent)
         };
         std::iter::successors(Some(class), parent).skip(1).take(MAX_DEPTH).collect()

@@ -131,6 +131,7 @@ catalogs! {
     Class = "pg_class" 1259, (oid;) {
         oid: Oid, relname: Name, relnamespace: Oid, relfilenode: Oid, reltablespace: Oid, reltoastrelid: Oid,
         relpersistence: u8, relkind: u8, relreplident: u8, relispartition: bool, relrewrite: Oid, relrowsecurity: bool,
+        relam: Oid,
     }
     Attribute = "pg_attribute" 1249, (attrelid; attnum) {
         attrelid: Oid, attname: Name, atttypid: Oid, attlen: i16, attnum: i16, atttypmod: i32, attalign: u8,
@@ -199,6 +200,12 @@ impl Kind {
 impl Class {
     /// `pg_largeobject` and `pg_largeobject_metadata`. The first column of each is the large object's OID.
     pub const LARGE_OBJECTS: [Oid; 2] = [Oid(2613), Oid(2995)];
+
+    /// Whether it is a table whose access method is not `heap`. A catalog that was saved without `relam` has none.
+    pub fn has_other_access_method(&self) -> bool {
+        const HEAP_TABLE_AM_OID: Oid = Oid(2);
+        b"rm".contains(&self.relkind) && ![Oid::INVALID, HEAP_TABLE_AM_OID].contains(&self.relam)
+    }
 }
 
 impl Proc {

@@ -118,6 +118,12 @@ impl<'a> View<'a> {
         self.get::<Namespace>(namespace).map(|row| &row.nspname)
     }
 
+    /// `schema.name`, for messages.
+    pub fn qualified_name(&self, class: &Class) -> String {
+        self.schema_name(class.relnamespace)
+            .map_or_else(|| class.relname.to_string(), |schema| format!("{schema}.{}", class.relname))
+    }
+
     /// The relation whose pages are in `file`. A number is unique only within a tablespace, and among lasting tables.
     pub fn class_in(&self, file: Locator) -> Option<&'a Class> {
         self.find(Kind::Class, Alias::File(file.number))

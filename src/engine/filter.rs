@@ -141,7 +141,7 @@ impl TableFilter {
             view.schema_name(class.relnamespace).is_some_and(|schema| self.matches(schema, class, session))
                 || self.now.binary_search(&class.oid).is_ok()
         };
-        !self.is_active() || is_named(class) || view.ancestors(class).into_iter().any(is_named)
+        !self.is_active() || is_named(class) || view.ancestors_until_detached(class).into_iter().any(is_named)
     }
 
     /// A pattern that matches no table in the seed, none of those met so far, and none in `view`.

@@ -82,7 +82,7 @@ pub(super) fn source(options: &Options) -> Result<Source, Error> {
     source_of(options, None)
 }
 
-fn source_of(options: &Options, major: Option<Major>) -> Result<Source, Error> {
+pub(super) fn source_of(options: &Options, major: Option<Major>) -> Result<Source, Error> {
     options.check_places()?;
     let own = options.pgdata.as_deref().filter(|_| options.wal.is_empty()).map(DataDir::wal).transpose()?;
     let wal = own.map_or_else(|| options.wal.clone(), |own| vec![own]);

@@ -40,7 +40,7 @@ pub(crate) use guard::check_local;
 pub use inspect::{Grouping, Hex, InspectOptions, Inspection, PageName, inspect};
 pub use observer::{Notice, Observer, Phase};
 pub use options::Options;
-pub use report::{Loss, Report, Stats};
+pub use report::{Loss, Report, Stats, WalEnd};
 pub use split::split;
 
 use crate::base::{Pool, with_deep_stack};
@@ -51,7 +51,7 @@ use crate::types::Session;
 use batch::{Consumer, Counter, Everything, Pipeline, Visitor};
 use inputs::{Inputs, LateRows};
 
-use plan::{Plan, Purpose};
+use plan::{Plan, Present, Purpose};
 use stream::Stream;
 
 /// Decodes one range of a database's WAL.
@@ -131,25 +131,31 @@ impl Decoder {
             Stream::new(plan, Some(source), seed, Arc::clone(&session), Arc::clone(&format), options, consumer)?
                 .run(source, pool)
         };
-        let run = || {
+        let present = Present::of(&seed, &options);
+        let decode = |source: &mut Source| {
             if options.skip_damage {
-                return salvage::run(&mut source, pool, &options, |source, part| {
+                return salvage::run(source, pool, &options, |source, part| {
                     let mut seed = seed.clone();
                     stream(Plan::make(source, pool, &mut seed, part, purpose)?, source, seed, part)
                 });
             }
-            let planned = Plan::try_make(&mut source, pool, &mut seed, &options, purpose);
+            let planned = Plan::try_make(source, pool, &mut seed, &options, purpose);
             late_rows.complete(&mut seed)?;
             let plan = match planned {
                 Ok(Some(plan)) => plan,
                 Err(error) if !seed.is_hasty => return Err(error),
                 // A bound may lie in the WAL that was not on disk yet.
                 Ok(None) | Err(_) => {
-                    Inputs { source, seed, .. } = Inputs::open(&options)?;
-                    Plan::make(&mut source, pool, &mut seed, &options, purpose)?
+                    Inputs { source: *source, seed, .. } = Inputs::open(&options)?;
+                    Plan::make(source, pool, &mut seed, &options, purpose)?
                 }
             };
-            stream(plan, &mut source, seed, &options)
+            stream(plan, source, seed, &options)
+        };
+        let run = || {
+            let mut report = decode(&mut source)?;
+            plan::explain(&mut source, pool, &options, present, &mut report);
+            Ok(report)
         };
         with_deep_stack(run).map_err(Error::Thread)?
     }

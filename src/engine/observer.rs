@@ -33,6 +33,16 @@ pub enum Notice {
     StartsAt(Lsn),
     /// The WAL is missing from here up to the catalog.
     CatalogGap(Lsn),
+    /// The WAL at hand ends before the server's, or before a time that was given.
+    Ends(super::WalEnd),
+    /// Transactions of the range are not listed, since they are of another database.
+    #[non_exhaustive]
+    OtherDatabase {
+        /// Its name.
+        database: String,
+        /// How many.
+        count: u64,
+    },
     /// How an undo falls short of putting the tables back as they were.
     Undo(String),
     /// The catalog cannot be taken back to some records, so they are shown with names but no values.
@@ -92,6 +102,10 @@ impl fmt::Display for Notice {
             Self::Follows(lsn) => write!(f, "following from LSN {lsn}"),
             Self::Metrics(address) => write!(f, "serving /metrics and /health on {address}"),
             Self::SlotStays(cause) => write!(f, "the slot cannot be made or moved: {cause}"),
+            Self::Ends(end) => end.fmt(f),
+            Self::OtherDatabase { database, count } => {
+                write!(f, "{count} more transactions are in the database {database}; name that one to list them")
+            }
             Self::Warning(text) => f.write_str(text),
             Self::Lost(loss) => loss.fmt(f),
             Self::Listens(address) => write!(f, "listening on {address}"),

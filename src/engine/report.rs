@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::base::{Lsn, Oid, Timestamp, Xid};
+use crate::base::{Lsn, Map, Oid, Timestamp, Xid};
 use crate::reorder::Counters;
 
 /// The result of a run that reached its end.
@@ -24,6 +24,45 @@ pub struct Report {
     pub(crate) commit_times: Option<[Timestamp; 2]>,
     /// From here on, old rows can be had from page images.
     pub(crate) images_from: Option<Lsn>,
+    /// The other databases that the range's transactions wrote to, each with their number.
+    pub(crate) elsewhere: Vec<(String, u64)>,
+    /// Of those of [`Options::xids`](super::Options::xids) that were seen.
+    pub(crate) fates: Map<Xid, Fate>,
+}
+
+/// What became of a transaction that was asked for by its id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Fate {
+    InRange,
+    Earlier(Lsn),
+    Aborted(Lsn),
+    Open,
+    PartOf(Xid),
+    InDatabase(String),
+}
+
+/// Where the WAL at hand ends.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WalEnd {
+    /// The end of the last whole record.
+    pub lsn: Lsn,
+    /// The time of the last commit, in any database.
+    pub last_commit: Option<Timestamp>,
+    /// How far the server is known to have written, which is `lsn` if it has no more.
+    pub server: Option<Lsn>,
+}
+
+impl fmt::Display for WalEnd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the WAL at hand ends at LSN {}", self.lsn)?;
+        self.last_commit.iter().try_for_each(|time| write!(f, ", and its last commit is at {time}"))?;
+        match self.server {
+            Some(lsn) if lsn > self.lsn => write!(f, "; the server has more, up to LSN {lsn}, so name its pg_wal too"),
+            Some(_) => f.write_str("; the server has no more"),
+            None => f.write_str("; no server could be asked whether it has more"),
+        }
+    }
 }
 
 impl Report {
@@ -38,6 +77,9 @@ impl Report {
         };
         (self.from, self.to) = (if is_first { later.from } else { self.from }, later.to);
         self.losses.extend(later.losses);
+        self.elsewhere.extend(later.elsewhere);
+        self.fates.retain(|xid, fate| *fate == Fate::InRange || !later.fates.contains_key(xid));
+        later.fates.into_iter().for_each(|(xid, fate)| _ = self.fates.entry(xid).or_insert(fate));
         self.images_from = self.images_from.or(later.images_from);
         if let Some(times) = later.commit_times {
             self.commit_times.get_or_insert(times)[1] = times[1];
@@ -75,6 +117,21 @@ pub enum Loss {
     /// The range was to start at a time before the WAL at hand.
     #[non_exhaustive]
     BeforeWal { wanted: Timestamp },
+    /// The range was to start or end at a time after the WAL at hand, and the server may have more.
+    #[non_exhaustive]
+    AfterWal { wanted: Timestamp, end: WalEnd },
+    /// A file has the name of the next segment, and no WAL can be had from it.
+    #[non_exhaustive]
+    LastSegment { file: String, cause: &'static str, end: WalEnd },
+    /// A transaction that was asked for by its id is not one of the database's that commit in the range.
+    #[non_exhaustive]
+    NoSuchTransaction { xid: Xid, cause: String },
+    /// A table logged changes in another way than heap does.
+    #[non_exhaustive]
+    AccessMethod { table: String },
+    /// An extension wrote records of its own, which may hold rows.
+    #[non_exhaustive]
+    ResourceManager { id: u8 },
     /// The server ran with `wal_level=minimal`, which leaves some rows out of the log.
     #[non_exhaustive]
     MinimalWal { lsn: Lsn },
@@ -122,6 +179,22 @@ impl fmt::Display for Loss {
                     "the WAL at hand does not go back to {wanted}: what was committed before its start is left out; supply earlier segments"
                 )
             }
+            Self::AfterWal { wanted, end } => {
+                write!(f, "whatever was committed up to {wanted} may not all be there: {end}")
+            }
+            Self::LastSegment { file, cause, end } => {
+                write!(f, "{file} should hold the next segment, but {cause}; fetch it again. Without it, {end}")
+            }
+            Self::NoSuchTransaction { xid, cause } => write!(f, "--xid {xid} matches nothing: {cause}"),
+            Self::AccessMethod { table } => write!(
+                f,
+                "changes to {table} are left out: its access method does not log them as heap does; choose other tables with --table"
+            ),
+            Self::ResourceManager { id } => write!(
+                f,
+                "the records of resource manager {id} are left out, and they may hold rows: only the extension that wrote them \
+                 can read them; pg_get_wal_resource_managers() names it"
+            ),
             Self::MinimalWal { lsn } => write!(
                 f,
                 "from LSN {lsn} the server ran with wal_level=minimal, which does not log the rows of new or truncated tables"

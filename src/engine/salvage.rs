@@ -56,6 +56,7 @@ pub(super) fn run(
     mut decode: impl FnMut(&mut Source, &Options) -> Result<Report, Error>,
 ) -> Result<Report, Error> {
     let mut total = Report::default();
+    source.reads_past_holes = true;
     let (given, to) = plan::bounds(source, pool, options, &mut total.losses)?;
     let from = given.or(source.segment_from(Lsn(0))).unwrap_or_default();
     let stretches = stretches(source, pool, from..to)?;

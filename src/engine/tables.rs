@@ -29,8 +29,13 @@ pub(super) enum Target {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Key {
-    File { tablespace: Oid, number: Oid },
+    File {
+        tablespace: Oid,
+        number: Oid,
+    },
     Oid(Oid),
+    /// The same, whatever the filter says.
+    Unfiltered(Oid),
 }
 
 pub(super) struct Tables {
@@ -63,14 +68,21 @@ impl Tables {
         std::mem::take(&mut self.cache)
     }
 
+    pub fn selects<'a>(&self, class: &'a Class, view: &View<'a>) -> bool {
+        self.filter.selects(class, view, &self.session)
+    }
+
     /// The files of the tables that the filter leaves out at `lsn` and ever after, given those that will be `moved`.
     pub fn left_out(&self, moved: &Set<Oid>, lsn: Lsn) -> Vec<Locator> {
         let store = self.store.read();
         let view = View::new(&store, Xid::INVALID, lsn);
         let is_left_out = |class: &&Class| {
             is_logged(class)
-                && [*class].into_iter().chain(view.ancestors(class)).all(|class| !moved.contains(&class.oid))
-                && !self.filter.selects(class, &view, &self.session)
+                && [*class]
+                    .into_iter()
+                    .chain(view.ancestors_until_detached(class))
+                    .all(|class| !moved.contains(&class.oid))
+                && !self.selects(class, &view)
         };
         let relations = view.all::<Class>().filter(is_left_out).flat_map(|class| [class.oid, class.reltoastrelid]);
         relations.filter_map(|oid| file_of(oid, self.database, &view)).collect()
@@ -84,12 +96,12 @@ impl Tables {
             let is_printed = |class| {
                 is_logged(class)
                     && (class.relrewrite == Oid::INVALID || format.needs().rewrites)
-                    && filter.selects(class, view, session)
+                    && (matches!(key, Key::Unfiltered(_)) || filter.selects(class, view, session))
                     || Class::LARGE_OBJECTS.contains(&class.oid) && format.needs().large_objects
             };
             let class = match key {
                 Key::File { tablespace, number } => view.class_in(Locator { tablespace, database: *database, number }),
-                Key::Oid(oid) => view.get::<Class>(oid),
+                Key::Oid(oid) | Key::Unfiltered(oid) => view.get::<Class>(oid),
             };
             match class {
                 None => Ok(Target::Unknown),

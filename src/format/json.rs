@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::clock::Clock;
 use super::label::Label;
 use super::record::{self, Position, Topics};
-use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, integer};
+use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, Warnings, integer};
 use crate::base::{Lsn, Out, Pen, Timestamp, Xid};
 use crate::catalog::{Relation, View};
 use crate::rows::{
@@ -23,6 +24,7 @@ pub(super) struct Json {
     only_local: bool,
     is_keyed: bool,
     topics: Topics,
+    warnings: Warnings,
 }
 
 /// A line's topic, and where in the output its key is.
@@ -36,13 +38,23 @@ struct Names {
     columns: Vec<Label>,
     /// `"columns":[...],"key":[...],"replica_identity":"..."`
     definition: Vec<u8>,
+    /// That a change does not say which row it is of.
+    has_warned: AtomicBool,
 }
 
 impl Json {
     pub fn new(options: &FormatOptions, session: Arc<Session>) -> Result<Self, OptionError> {
         let needs = Needs { messages: true, schema_changes: true, ..Needs::default() };
         let (is_keyed, topics) = (options.is_keyed, Topics::default());
-        let mut this = Self { session, needs, include_transactions: false, only_local: false, is_keyed, topics };
+        let mut this = Self {
+            session,
+            needs,
+            include_transactions: false,
+            only_local: false,
+            is_keyed,
+            topics,
+            warnings: Warnings::default(),
+        };
         for option in options.iter() {
             let setting =
                 match option.name {
@@ -104,6 +116,17 @@ impl Json {
             record::end_key(topic, position, 0, line);
         }
         out.end()
+    }
+
+    fn warn_of_unidentified(&self, change: &RowChange<'_>, names: &Names) {
+        if !change.is_old_lost && !names.has_warned.load(Relaxed) {
+            names.has_warned.store(true, Relaxed);
+            self.warnings.add(format!(
+                "{} has no replica identity, so its updates or deletes do not say which row they changed; pass --old-rows, \
+                 or give it a primary key or REPLICA IDENTITY FULL",
+                change.relation
+            ));
+        }
     }
 
     fn schema_change(&self, change: &SchemaChange, out: &mut Vec<u8>) {
@@ -277,6 +300,7 @@ impl Format for Json {
             table: table.into(),
             columns,
             definition,
+            has_warned: AtomicBool::new(false),
         }))
     }
 
@@ -303,6 +327,11 @@ impl Format for Json {
             }
             None => line.extend_from_slice(b"null"),
         }
+        if change.old.is_none()
+            && (change.action == Action::Delete || change.action == Action::Update && key.is_empty())
+        {
+            self.warn_of_unidentified(change, names);
+        }
         row(br#","old":"#, names, change.old, line)?;
         row(br#","new":"#, names, change.new, line)?;
         if let (Action::Update, Some(new)) = (change.action, change.new)
@@ -313,6 +342,10 @@ impl Format for Json {
             name_list(&names.columns, unchanged.map(|(index, _)| index), line);
         }
         self.finish(transaction, change.xid, change.lsn, change.index, (&names.topic, key), out)
+    }
+
+    fn warnings(&self) -> Option<&Warnings> {
+        Some(&self.warnings)
     }
 
     fn follows_freely(&mut self, _: &Transaction, _: &Run<'_>) -> bool {

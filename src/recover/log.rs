@@ -9,9 +9,9 @@ use super::spool::Spool;
 use super::{Operation, local_time};
 use crate::base::{Lsn, Map, Oid};
 use crate::catalog::{Relation, View};
-use crate::engine::{Decoder, Error, Report, Tally};
+use crate::engine::{Decoder, Error, Notice, Report, Tally};
 use crate::format::clock::Clock;
-use crate::format::sql::syntax::qualified_name;
+use crate::format::sql::syntax::{identifier, qualified_name};
 use crate::format::{Format, Needs, Output, Printed};
 use crate::rows::{Event, Prepared, PrintError, RowChange, SchemaChangeKind, Table, Transaction};
 use crate::types::{Session, digits};
@@ -44,8 +44,18 @@ impl Decoder {
     /// If the range cannot be read to its end. The transactions up to there are still listed, with no span.
     pub fn log(self, options: &LogOptions, mut out: impl Write) -> Result<Report, Error> {
         let names = Arc::new(Names { session: Arc::clone(self.session()), json: options.json });
+        let (name, mut database) = (&self.session().database_name, Vec::new());
+        if options.json {
+            self.session().json_string(name, &mut database);
+        } else {
+            database = identifier(name, self.session());
+            // A name with no UTF-8 form is better shown as it is than not at all.
+            let _ = self.session().to_utf8(&mut database, 0);
+        }
+        let settings = self.options().clone();
         let mut list = List {
             options,
+            database: String::from_utf8_lossy(&database).into_owned(),
             clock: Clock::new(|time| local_time(time).to_string()),
             tables: Vec::new(),
             places: Map::default(),
@@ -58,6 +68,9 @@ impl Decoder {
         let mut buffered = io::BufWriter::new(&mut out);
         if let Ok(report) = &report {
             list.heading(report, &mut buffered).map_err(Error::Output)?;
+            for (database, count) in report.elsewhere.iter().cloned() {
+                settings.notify(&Notice::OtherDatabase { database, count });
+            }
         }
         list.spool.copy_to(&mut buffered)?;
         let largest = list.largest.into_sorted_vec();
@@ -167,6 +180,8 @@ impl Changes {
 
 struct List<'a> {
     options: &'a LogOptions,
+    /// Quoted.
+    database: String,
     clock: Clock,
     /// Of the transaction at hand, in the order of their first change.
     tables: Vec<Changes>,
@@ -208,10 +223,10 @@ impl List<'_> {
         if self.options.json {
             let quoted = |text: Option<String>| text.map_or("null".into(), |text| format!("\"{text}\""));
             let [first, last] = [0, 1].map(|end| quoted(report.commit_times.map(|times| times[end].to_string())));
-            let from = quoted(from.map(|lsn| lsn.to_string()));
+            let (from, database) = (quoted(from.map(|lsn| lsn.to_string())), &self.database);
             return writeln!(
                 out,
-                r#"{{"recoverable":{{"from":{from},"to":"{to}","first_commit_time":{first},"last_commit_time":{last}}}}}"#
+                r#"{{"recoverable":{{"from":{from},"to":"{to}","first_commit_time":{first},"last_commit_time":{last}}},"database":{database}}}"#
             );
         }
         match from {
@@ -219,8 +234,10 @@ impl List<'_> {
             None => write!(out, "Read: LSN {} to {to}", report.from)?,
         }
         match report.commit_times.map(|times| times.map(local_time)) {
-            Some([first, last]) => writeln!(out, ", with commits from {first} to {last}")?,
-            None => writeln!(out, ", with no commits")?,
+            Some([first, last]) => {
+                writeln!(out, " of database {}, with commits from {first} to {last}", self.database)?
+            }
+            None => writeln!(out, " of database {}, with no commits", self.database)?,
         }
         match from {
             None => writeln!(out, "The WAL at hand has no checkpoint, so old rows may be missing.")?,

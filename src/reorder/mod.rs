@@ -21,7 +21,7 @@ use log::Log;
 use spill::Spill;
 pub use spill::SpillError;
 
-use crate::base::{Lsn, Map, Timestamp, Xid};
+use crate::base::{Lsn, Map, Oid, Timestamp, Xid};
 use crate::wal::{OriginId, Outcome};
 
 /// The counters of `pg_stat_replication_slots`. Bytes are those of walrow's own, more compact, buffer.
@@ -66,9 +66,16 @@ impl Counters {
 pub(crate) enum Reach {
     #[default]
     Nothing,
-    /// Another database's, or the shared catalogs.
-    Elsewhere,
+    /// That database's, or with an invalid OID the shared catalogs.
+    Elsewhere(Oid),
     Here,
+}
+
+impl Reach {
+    #[inline]
+    pub fn of(database: Oid, own: Oid) -> Self {
+        if database == own { Self::Here } else { Self::Elsewhere(database) }
+    }
 }
 
 /// What a commit, abort or prepare record said.
@@ -101,6 +108,8 @@ pub(crate) struct Open {
     /// The logs of subtransactions that were on their own until the commit or prepare record.
     adopted: Vec<Log>,
     subxids: Vec<Xid>,
+    /// Its index in [`ReorderBuffer::in_use`].
+    rank: usize,
 }
 
 impl Open {
@@ -115,8 +124,20 @@ impl Open {
 
     #[inline]
     fn reset(&mut self, keeps_buffer: bool) {
-        let Self { xid, first_lsn, reach, is_cut, is_mid_row, is_streamed, origin, prepared, log, adopted, subxids } =
-            self;
+        let Self {
+            xid,
+            first_lsn,
+            reach,
+            is_cut,
+            is_mid_row,
+            is_streamed,
+            origin,
+            prepared,
+            log,
+            adopted,
+            subxids,
+            ..
+        } = self;
         (*xid, *first_lsn, *reach, *is_cut, *is_mid_row, *is_streamed, *origin, *prepared) = Default::default();
         if adopted.capacity() + subxids.capacity() > 0 {
             (*adopted, *subxids) = Default::default();
@@ -143,6 +164,8 @@ struct Member {
 
 pub(crate) struct ReorderBuffer {
     slots: Vec<Open>,
+    /// So that going through the open transactions costs no more for there having once been many.
+    in_use: Vec<Slot>,
     free: Vec<Slot>,
     /// Every open xid, top-level or not.
     members: Map<Xid, Member>,
@@ -169,6 +192,9 @@ impl std::ops::IndexMut<Slot> for ReorderBuffer {
     }
 }
 
+/// How many ended transactions keep their buffers for the next.
+const SPARE: usize = 64;
+
 /// The allocator holds about a quarter more than the blocks that it hands out, and that counts against the budget too.
 fn usable(budget: usize) -> usize {
     budget / 4 * 3
@@ -176,9 +202,10 @@ fn usable(budget: usize) -> usize {
 
 impl ReorderBuffer {
     pub fn new(budget: usize, temp_dir: PathBuf) -> Self {
-        let (slots, free, members, counters) = Default::default();
+        let (slots, in_use, free, members, counters) = Default::default();
         Self {
             slots,
+            in_use,
             free,
             members,
             recent: None,
@@ -212,7 +239,8 @@ impl ReorderBuffer {
                 self.slots.push(Open::default());
                 Slot(self.slots.len() - 1)
             });
-            (self[slot].xid, self[slot].first_lsn) = (xid, lsn);
+            (self[slot].xid, self[slot].first_lsn, self[slot].rank) = (xid, lsn, self.in_use.len());
+            self.in_use.push(slot);
             self.members.insert(xid, Member { slot, mark: None });
             (self.recent, self.entered) = (Some((xid, slot)), self.entered + 1);
             slot
@@ -365,22 +393,42 @@ impl ReorderBuffer {
                 open.subxids.iter().for_each(|subxid| _ = self.members.remove(subxid));
             }
         }
-        open.reset(self.free.len() < 64);
+        open.reset(self.free.len() < SPARE);
         self.memory += open.memory();
+        let rank = open.rank;
+        self.in_use.swap_remove(rank);
+        if let Some(&moved) = self.in_use.get(rank) {
+            self[moved].rank = rank;
+        }
         self.free.push(slot);
         self.recent = None;
+        if self.in_use.is_empty() && self.members.capacity() > 64 * SPARE {
+            (self.slots, self.free, self.members, self.memory) = Default::default();
+        }
     }
 
     /// The open transactions, in no order.
     pub fn open(&self) -> impl Iterator<Item = (Slot, &Open)> {
-        self.slots
-            .iter()
-            .enumerate()
-            .filter(|(_, open)| open.xid != Xid::INVALID)
-            .map(|(index, open)| (Slot(index), open))
+        self.in_use.iter().map(|&slot| (slot, &self[slot]))
     }
 
     pub fn oldest(&self) -> Option<&Open> {
         self.open().map(|(_, open)| open).min_by_key(|open| open.first_lsn)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_of_subtransactions_leaves_nothing_to_go_through() {
+        let mut buffer = ReorderBuffer::new(1 << 30, PathBuf::new());
+        let long = buffer.enter(Xid(3), Lsn(1));
+        let burst: Vec<_> = (4..300_000).map(|xid| buffer.enter(Xid(xid), Lsn(2))).collect();
+        burst.into_iter().for_each(|slot| buffer.close(slot));
+        assert_eq!((&buffer.in_use[..], buffer.oldest().map(|open| open.xid)), (&[long][..], Some(Xid(3))));
+        buffer.close(long);
+        assert_eq!(buffer.slots.capacity() + buffer.members.capacity(), 0);
     }
 }

@@ -104,9 +104,7 @@ impl DataDir {
         let (mut segments, mut files, mut missing) = (Vec::new(), Vec::new(), Vec::new());
         for &relation in relations {
             let (folder, before) = (database_folder(cluster, relation), files.len());
-            let later = (1..).map(|segment| folder.join(format!("{}.{segment}", relation.number)));
-            let all = std::iter::once(folder.join(relation.number.to_string())).chain(later);
-            for (file, segment) in all.take_while(|file| self.has(file)).zip(0u32..) {
+            for (file, segment) in segment_files(&folder, relation).take_while(|file| self.has(file)).zip(0u32..) {
                 segments.push((relation, segment.saturating_mul(cluster.blocks_per_file)));
                 files.push(file);
             }
@@ -127,6 +125,26 @@ impl DataDir {
         Ok(missing)
     }
 
+    /// Fails if a relation's file lies behind a link out of this copy, and has changed since the copy was made.
+    ///
+    /// `cp -a` keeps the links in `pg_tblspc`, so they lead to the live tablespaces. `pg_basebackup` writes `pg_control`
+    /// last, and whoever copies a tablespace by hand has to make its link anew.
+    pub fn check_links(&self, cluster: &super::RecoveryStart, relation: Locator) -> Result<(), SourceError> {
+        let folder = self.root.join(database_folder(cluster, relation));
+        let (Ok(root), Ok(target)) = (self.root.canonicalize(), folder.canonicalize()) else { return Ok(()) };
+        let link = folder.ancestors().take_while(|path| *path != self.root).find(|path| path.is_symlink());
+        let Some(link) = link.filter(|_| !target.starts_with(root)) else { return Ok(()) };
+        let changed = |path: &Path| path.symlink_metadata().and_then(|file| file.modified()).ok();
+        let copied = changed(link).max(changed(&self.root.join("global/pg_control")));
+        match segment_files(&target, relation)
+            .map_while(|file| Some((changed(&file)?, file)))
+            .find(|(at, _)| Some(*at) > copied)
+        {
+            Some((_, file)) => Err(SourceError::LiveTablespace { link: link.to_owned(), file }),
+            None => Ok(()),
+        }
+    }
+
     /// True also for a file that may not be looked at, so that reading it says why.
     fn has(&self, file: &Path) -> bool {
         if self.archives.is_empty() {
@@ -135,6 +153,13 @@ impl DataDir {
             self.archives.iter().any(|archive| archive.members.contains_key(file))
         }
     }
+}
+
+/// The names that the files of a relation's main fork would have.
+fn segment_files(folder: &Path, Locator { number, .. }: Locator) -> impl Iterator<Item = PathBuf> {
+    std::iter::once(number.to_string())
+        .chain((1..).map(move |segment| format!("{number}.{segment}")))
+        .map(|name| folder.join(name))
 }
 
 /// The folder of a relation's files. PostgreSQL's counterpart: `GetDatabasePath`.

@@ -83,6 +83,15 @@ pub enum SourceError {
     DamagedDataDir { path: PathBuf, what: &'static str },
 
     #[error(
+        "{}: this link leads out of the copy, to a tablespace that is in use\n\
+         cause: {} has changed since the copy was made\n\
+         remedy: make the link anew, to a copy of the tablespace from the same time; or use pg_basebackup with -T or -Ft",
+        link.display(), file.display()
+    )]
+    #[non_exhaustive]
+    LiveTablespace { link: PathBuf, file: PathBuf },
+
+    #[error(
         "{places}: no WAL of timeline {timeline} is there\n\
          cause: no written segment is on that timeline, or on one that leads to it\n\
          remedy: supply its segments, or choose another --timeline"

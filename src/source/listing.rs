@@ -20,6 +20,8 @@ pub(super) struct Listing {
     /// In the order of the log.
     pub segments: Vec<(SegmentId, Arc<File>)>,
     pub histories: BTreeMap<Timeline, Vec<File>>,
+    /// The files that have a segment's name, and an ending that is not known.
+    pub strangers: Vec<(SegmentId, String)>,
     pub spool: Arc<Spool>,
     /// Where the user said to look, for messages.
     pub places: String,
@@ -28,14 +30,21 @@ pub(super) struct Listing {
 impl Listing {
     pub fn make(request: &Request<'_>) -> Result<Self, SourceError> {
         let places = request.places.iter().map(|place| place.display().to_string()).collect::<Vec<_>>().join(", ");
-        let mut listing =
-            Self { segments: Vec::new(), histories: BTreeMap::new(), spool: Spool::new(request.temp_dir), places };
+        let mut listing = Self {
+            segments: Vec::new(),
+            strangers: Vec::new(),
+            histories: BTreeMap::new(),
+            spool: Spool::new(request.temp_dir),
+            places,
+        };
         let mut seen = Set::default();
         for place in request.places {
             match place.to_str().filter(|place| place.starts_with("s3://")) {
                 #[cfg(feature = "s3")]
                 Some(url) => {
-                    for file in super::s3::list(url, request, &listing.spool)? {
+                    let spool = Arc::clone(&listing.spool);
+                    for file in super::s3::list(url, request, &spool, |other| listing.note_stranger(Path::new(&other)))?
+                    {
                         listing.add(file)?;
                     }
                 }
@@ -94,8 +103,15 @@ impl Listing {
                 label: path.display().to_string().into(),
                 home: Home::Here(Bytes::of_file(path)),
             }),
-            None => Ok(()),
+            None => {
+                self.note_stranger(path);
+                Ok(())
+            }
         }
+    }
+
+    fn note_stranger(&mut self, path: &Path) {
+        self.strangers.extend(SegmentId::of_stranger(file_name(path)).map(|id| (id, path.display().to_string())));
     }
 
     fn add(&mut self, file: File) -> Result<(), SourceError> {

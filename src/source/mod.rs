@@ -12,6 +12,7 @@
 mod archive;
 mod codec;
 mod datadir;
+mod end;
 mod error;
 mod file;
 mod history;
@@ -33,6 +34,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use archive::Archive;
 pub(crate) use datadir::{DataDir, GLOBAL_TABLESPACE, database_folder};
+pub(crate) use end::Beyond;
 pub use error::SourceError;
 pub(crate) use history::History;
 use listing::Listing;
@@ -76,6 +78,8 @@ pub(crate) struct Source {
     reserve: Option<ConnInfo>,
     onward: Option<Box<Source>>,
     fork: Option<Lsn>,
+    /// Whether a stretch that a copy of `pg_wal` lacks counts as damage, rather than as the end.
+    pub reads_past_holes: bool,
 }
 
 impl Source {
@@ -124,7 +128,17 @@ impl Source {
     ) -> Result<Self, SourceError> {
         let (listing, cluster, archive) =
             (Arc::clone(listing), Arc::clone(cluster), Archive::new(listing, cluster, &history)?);
-        let source = Self { listing, cluster, history, archive, server, reserve: None, onward: None, fork: None };
+        let source = Self {
+            listing,
+            cluster,
+            history,
+            archive,
+            server,
+            reserve: None,
+            onward: None,
+            fork: None,
+            reads_past_holes: false,
+        };
         match source.segment_from(Lsn(0)) {
             Some(_) => Ok(source),
             None => Err(SourceError::NoTimeline { timeline: source.history.timeline, places: source.places() }),
@@ -246,6 +260,10 @@ impl Feed for Source {
         let Some(server) = &self.server else { return stored };
         let served = Lsn(lsn.0.checked_next_multiple_of(self.geometry().segment_size)?).max(server.span.start);
         Some(stored.map_or(served, |stored| stored.min(served))).filter(|&start| start < server.span.end)
+    }
+
+    fn may_be_early_copy(&self, lsn: Lsn) -> bool {
+        !self.reads_past_holes && self.server.is_none() && self.is_in_copy_of_pg_wal(lsn)
     }
 
     fn segment_name(&self, lsn: Lsn) -> String {

@@ -32,6 +32,15 @@ pub(super) struct SegmentId {
 }
 
 impl SegmentId {
+    /// For a name that [`Name::parse`] refuses: the segment that it may hold, unless it is a note about one or unfinished.
+    pub fn of_stranger(name: &str) -> Option<Self> {
+        const BESIDE: [&str; 12] =
+            ["ready", "done", "backup", "tmp", "temp", "json", "ok", "error", "md5", "sha1", "sha256", "sha512"];
+        let (stem, endings) = name.split_at_checked(24).filter(|(_, endings)| endings.starts_with(['.', '-', '_']))?;
+        let is_beside = endings.split('.').any(|ending| BESIDE.iter().any(|known| ending.eq_ignore_ascii_case(known)));
+        if let (Kind::Segment(id), false) = (Name::parse(stem)?.kind, is_beside) { Some(id) } else { None }
+    }
+
     pub fn start(self, geometry: Geometry) -> Option<Lsn> {
         let low = u32::try_from(u64::from(self.segment) * geometry.segment_size).ok()?;
         Some(Lsn(u64::from(self.log) << 32 | u64::from(low)))

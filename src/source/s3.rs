@@ -49,8 +49,13 @@ enum Download {
     Done(Spooled),
 }
 
-/// The files of the log under `url`, or the one that it names.
-pub(super) fn list(url: &str, request: &Request<'_>, spool: &Arc<Spool>) -> Result<Vec<File>, SourceError> {
+/// The files of the log under `url`, or the one that it names. `other` is told the URL of each other object.
+pub(super) fn list(
+    url: &str,
+    request: &Request<'_>,
+    spool: &Arc<Spool>,
+    mut other: impl FnMut(String),
+) -> Result<Vec<File>, SourceError> {
     let place = url.trim_start_matches("s3://");
     let (name, prefix) = place.split_once('/').unwrap_or((place, ""));
     let prefix = Path::parse(prefix).map_err(failed(url))?;
@@ -59,8 +64,11 @@ pub(super) fn list(url: &str, request: &Request<'_>, spool: &Arc<Spool>) -> Resu
     let runtime = runtime.worker_threads(2).thread_name("walrow s3").enable_all().build().map_err(failed(url))?;
     let bucket = Arc::new(Bucket { store, runtime, spool: Arc::clone(spool) });
 
-    let file = |ObjectMeta { location: key, .. }| {
-        let parsed = Name::parse(key.filename()?)?;
+    let mut file = |ObjectMeta { location: key, .. }| {
+        let Some(parsed) = Name::parse(key.filename()?) else {
+            other(format!("s3://{name}/{key}"));
+            return None;
+        };
         if parsed.kind == Kind::Tar && key != prefix && !is_wal_tar(key.filename()?) {
             return None;
         }

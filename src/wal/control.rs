@@ -28,7 +28,7 @@ pub(crate) struct Checkpoint {
     pub redo: Lsn,
     pub timeline: Timeline,
     pub full_page_writes: bool,
-    /// Recorded from 17.
+    /// Recorded from 17. Before that, only `minimal` shows, and not at a shutdown.
     pub wal_level: Option<WalLevel>,
     /// A transaction with this id or a later one has no record before `redo`.
     pub next_xid: Xid,
@@ -47,6 +47,12 @@ impl Checkpoint {
             next_xid: Xid(at(24)?.u32()?),
             time: Timestamp::from_unix_micros(at(64)?.i64()?.saturating_mul(1_000_000)),
         })
+    }
+
+    /// `oldestActiveXid` is filled in only for a standby's sake.
+    pub(super) fn parse_online(bytes: &[u8], major: Major) -> Result<Self, Malformed> {
+        let (checkpoint, is_minimal) = (Self::parse(bytes, major)?, Cursor::at(bytes, 80)?.u32()? == 0);
+        Ok(Self { wal_level: checkpoint.wal_level.or(is_minimal.then_some(WalLevel::Minimal)), ..checkpoint })
     }
 }
 

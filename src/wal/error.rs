@@ -111,6 +111,14 @@ pub enum Fault {
     Checksum { computed: u32, stored: u32 },
 }
 
+impl Fault {
+    /// Whether it is what a new or recycled segment shows until the server gets there.
+    pub(crate) fn is_unwritten(self) -> bool {
+        matches!(self, Self::Blank | Self::Magic { found: 0, .. })
+            || matches!(self, Self::Address { found, expected } if found < expected)
+    }
+}
+
 /// Why the handling of a record failed. The reader adds the place to what is merely malformed.
 pub(crate) enum Failure<E> {
     Malformed(Malformed),

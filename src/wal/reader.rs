@@ -32,6 +32,11 @@ pub(crate) trait Feed: Send {
     /// The start of the first segment at hand at or after `lsn`.
     fn segment_from(&self, lsn: Lsn) -> Option<Lsn>;
 
+    /// Whether the segment of `lsn` may have been copied before the server had written it, and later ones after.
+    fn may_be_early_copy(&self, _lsn: Lsn) -> bool {
+        false
+    }
+
     /// The name of the segment that holds `lsn`.
     fn segment_name(&self, lsn: Lsn) -> String {
         self.geometry().segment_name(self.timeline_at(lsn), lsn)
@@ -159,6 +164,11 @@ impl<'a, S: Sift + ?Sized> Reader<'a, S> {
         self.position.max(self.crossed)
     }
 
+    /// Why the log ends, once it has.
+    pub fn ending(&self) -> Option<Fault> {
+        self.ending
+    }
+
     /// Reads afresh from [`Self::position`]: after the end of the log, whatever has been written since.
     pub fn resume(&mut self) {
         let (from, position) = (self.from.max(self.position), self.position);
@@ -204,7 +214,7 @@ impl<'a, S: Sift + ?Sized> Reader<'a, S> {
         match self.ending {
             // The server flushes whole pages, so its flush position can be in the middle of a record.
             Some(fault) if self.geometry.record_start(lsn) < wanted && wanted != self.crossed => {
-                let file = if fault == Fault::Cut { self.feed.segment_name(lsn) } else { self.file.to_string() };
+                let file = if fault == Fault::Cut { self.feed.segment_name(self.reach()) } else { self.suspect(fault) };
                 Err(WalError::EndsEarly { file, lsn, wanted, fault })
             }
             _ => Ok(()),
@@ -409,9 +419,20 @@ impl<'a, S: Sift + ?Sized> Reader<'a, S> {
         Ok(())
     }
 
+    /// The file with the fault. A checksum does not say which of its record's segments is wrong.
+    fn suspect(&self, fault: Fault) -> String {
+        let start = self.geometry.record_start(self.position);
+        match fault {
+            Fault::Checksum { .. } if start < self.geometry.segment_start(self.chunk.start) => {
+                format!("the end of {}, or the start of {}", self.feed.segment_name(start), self.file)
+            }
+            _ => self.file.to_string(),
+        }
+    }
+
     /// Decides whether a fault at the current position is the end of the log.
     fn judge(&mut self, fault: Fault) -> Result<bool, WalError> {
-        let (file, lsn) = (self.file.to_string(), self.position);
+        let (file, lsn) = (self.suspect(fault), self.position);
         match fault {
             Fault::SystemId { found } => {
                 return Err(WalError::OtherCluster { file, lsn, found, expected: self.geometry.system_id });
@@ -423,7 +444,14 @@ impl<'a, S: Sift + ?Sized> Reader<'a, S> {
             }
             _ => {}
         }
-        let Some(resumes) = self.find_later_record()? else {
+        // The server writes whole pages, so the last may show a record that is still being inserted.
+        let is_early_copy = |feed: &dyn Feed, resumes: Lsn| {
+            let next_page = Lsn(lsn.0.saturating_add(PAGE_SIZE as u64));
+            let is_last_page =
+                matches!(fault, Fault::Checksum { .. }) && resumes >= feed.geometry().segment_end(next_page);
+            (fault.is_unwritten() || is_last_page) && feed.may_be_early_copy(lsn)
+        };
+        let Some(resumes) = self.find_later_record()?.filter(|&resumes| !is_early_copy(self.feed, resumes)) else {
             (self.ending, self.is_starved) = (Some(fault), false);
             return Ok(false);
         };

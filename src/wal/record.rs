@@ -40,6 +40,12 @@ impl Rmgr {
     pub fn is_index(self) -> bool {
         matches!(self.0, 11..=14 | 16 | 17 | 20)
     }
+
+    /// An extension's, or a fork's.
+    #[inline]
+    pub fn is_custom(self) -> bool {
+        self > Self::LOGICALMSG
+    }
 }
 
 /// A whole record.
@@ -85,6 +91,7 @@ const XLOG_SWITCH: u8 = 0x40;
 const XLOG_BACKUP_END: u8 = 0x50;
 const XLOG_PARAMETER_CHANGE: u8 = 0x60;
 const XLOG_FPW_CHANGE: u8 = 0x80;
+const XLOG_FPI: u8 = 0xB0;
 const XLOG_MULTIXACT_CREATE_ID: u8 = 0x20;
 const XLOG_RUNNING_XACTS: u8 = 0x10;
 
@@ -165,6 +172,12 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn is_outcome(self) -> bool {
         self.rmgr() == Rmgr::XACT && self.info() & 0x70 <= 0x40
+    }
+
+    /// Whether it is of a kind by which a table access method other than heap can log its rows.
+    #[inline]
+    pub fn may_hold_foreign_rows(self) -> bool {
+        self.rmgr().is_custom() || self.rmgr() == Rmgr::GENERIC || (self.rmgr(), self.info()) == (Rmgr::XLOG, XLOG_FPI)
     }
 
     pub fn is_checkpoint(self) -> bool {
@@ -256,8 +269,9 @@ impl<'a> Record<'a> {
                 0x60 => Content::Invalidations(Invalidations::counted(&mut main)?),
                 _ => Content::Other,
             },
-            (Rmgr::XLOG, XLOG_CHECKPOINT_SHUTDOWN | XLOG_CHECKPOINT_ONLINE) => {
-                Content::Checkpoint(Checkpoint::parse(body.main, body.major)?)
+            (Rmgr::XLOG, XLOG_CHECKPOINT_SHUTDOWN) => Content::Checkpoint(Checkpoint::parse(body.main, body.major)?),
+            (Rmgr::XLOG, XLOG_CHECKPOINT_ONLINE) => {
+                Content::Checkpoint(Checkpoint::parse_online(body.main, body.major)?)
             }
             (Rmgr::XLOG, XLOG_PARAMETER_CHANGE) => Content::WalLevel(WalLevel::parse(Cursor::at(body.main, 20)?)?),
             (Rmgr::XLOG, XLOG_FPW_CHANGE) => Content::FullPageWrites(main.u8()? != 0),

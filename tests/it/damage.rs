@@ -96,6 +96,35 @@ fn skipping_damage_goes_on_at_the_next_sound_point_and_says_what_was_lost() {
     check(&["early one", "late one", "late three"], "late two");
 }
 
+#[test]
+fn the_segment_that_is_named_is_the_one_at_fault() {
+    let wal = Case::new(
+        "-- initdb: --wal-segsize=1\nCREATE TABLE t (id int); SELECT pg_switch_wal();\n-- start
+         SELECT pg_logical_emit_message(false, 'in two segments', repeat('x', 1 << 20)); CHECKPOINT; SELECT pg_switch_wal();
+         CHECKPOINT; INSERT INTO t VALUES (1);",
+    );
+    let wal = wal.seeds(&[Seed::Before]).record(Cluster::newest().major);
+    let segments = Segments::copy(&wal);
+    let (second, range) = (segments.after(wal.from), range(&wal));
+    let skipping = || {
+        let mut decode = segments.decode(&wal);
+        decode.args(&range).arg("--skip-damage");
+        decode
+    };
+    segments.flip(Lsn(second.0 - 5), 1);
+    skipping().fails(3, &[&format!("the end of {}", segments.name(wal.from))]);
+    segments.flip(Lsn(second.0 - 5), 1);
+
+    fs::remove_file(segments.path(second)).unwrap();
+    let mut offline = walrow();
+    offline.arg("decode").arg(&segments.folder).arg("--catalog").arg(wal.catalog()).args(&range).arg("--skip-damage");
+    offline.fails(1, &[&format!("segment {} is missing", segments.name(second))]);
+
+    fs::remove_file(segments.path(wal.to)).unwrap();
+    let errors = skipping().fails(3, &[&format!("{}: the segment is missing", segments.name(second))]);
+    assert!(!errors.contains(&segments.name(wal.from)), "{errors}");
+}
+
 /// How many places each of the tests below damages, if not `WALROW_TEST_ROUNDS`.
 fn rounds(usual: usize) -> usize {
     std::env::var("WALROW_TEST_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())

@@ -88,6 +88,8 @@ impl Heaps {
                 shelved = self.shelf.put(file, block, &page);
             }
         });
+        // Only now, in case the file changed while it was read.
+        let missing = missing.and_then(|missing| backup.directory.check_links(&backup.start, file).map(|()| missing));
         self.backup = Some(backup);
         self.rests.insert(file, if missing?.is_empty() { Rest::Loaded { is_empty } } else { Rest::Unknown });
         Ok(shelved.map(|()| true)?)

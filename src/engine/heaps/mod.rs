@@ -4,11 +4,13 @@
 //! on the shelf, and is dropped only at a checkpoint, if nothing will ask for it before the log has its image again.
 
 mod backup;
+mod earlier;
 mod shelf;
 mod values;
 mod whole;
 
 pub(super) use backup::Backup;
+use earlier::Earlier;
 pub(super) use shelf::Shelf;
 use values::Values;
 
@@ -20,6 +22,9 @@ use crate::wal::{
     Body, Checkpoint, Content, Failure, Heap, Locator, Operation, Outcome, Record, Rmgr, StorageChange, Verdict,
     WalLevel,
 };
+
+/// How much WAL an out-of-line value is kept for, in case an update leaves it alone.
+const VALUE_LIFE: u64 = 4 << 30;
 
 /// Where the pages of a file are that no record has shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +45,7 @@ pub(super) struct Heaps {
     shelf: Shelf,
     budget: usize,
     values: Values,
+    earlier: Earlier,
     backup: Option<Backup>,
     skipped: Set<Locator>,
     skipped_until: Lsn,
@@ -62,6 +68,7 @@ impl Heaps {
             shelf: Shelf::new(options.temp_dir.clone()),
             budget: options.memory / 2,
             values: Values::new(store),
+            earlier: Earlier::Unavailable,
             backup,
             skipped: Set::default(),
             skipped_until: Lsn(0),
@@ -244,8 +251,6 @@ impl Heaps {
     }
 
     fn checkpoint(&mut self, checkpoint: &Checkpoint) {
-        /// How much WAL an out-of-line value is kept for, in case an update leaves it alone.
-        const VALUE_LIFE: u64 = 4 << 30;
         if let Some(backup) = &self.backup {
             // `pg_control` is copied last, and may name a later checkpoint.
             let verdicts = self.verdicts.as_mut().filter(|_| checkpoint.redo == backup.start.redo);

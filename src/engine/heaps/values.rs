@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Heaps;
+use super::{Earlier, Heaps};
 use crate::base::{Lsn, Map, Oid, Xid};
 use crate::catalog::{SharedStore, View};
 use crate::engine::Error;
@@ -20,7 +20,7 @@ const CHUNK_SIZE: usize = 1996;
 type Index = BTreeMap<(Oid, u32), Lsn>;
 
 pub(super) struct Values {
-    store: SharedStore,
+    pub store: SharedStore,
     /// `None` for a table whose rows only look like chunks.
     files: Map<Locator, Option<Index>>,
 }
@@ -86,33 +86,58 @@ impl Heaps {
                 return Ok(true);
             }
             out.truncate(start);
-            if !self.load(file, lsn)? {
+            if !self.load(file, lsn)? && !self.look_back(lsn)? {
                 return Ok(false);
             }
         }
     }
 
     fn join(&mut self, file: Locator, pointer: ToastPointer, out: &mut Vec<u8>) -> Result<bool, Error> {
+        let earlier = if let Earlier::Read(earlier) = &self.earlier {
+            earlier.values.blocks(file, pointer.value)
+        } else {
+            Vec::new()
+        };
         let (blocks, start) = (self.values.blocks(file, pointer.value), out.len());
-        if pointer.stored_size > blocks.len() * BLOCK_SIZE {
+        if pointer.stored_size > (blocks.len() + earlier.len()) * BLOCK_SIZE {
             return Ok(false);
         }
         out.resize(start + pointer.stored_size, 0);
         let mut places: Vec<_> = out[start..].chunks_mut(CHUNK_SIZE).map(|place| (place, false)).collect();
-        for block in blocks {
+        let is_whole = |places: &[(_, bool)]| places.iter().all(|(_, is_filled)| *is_filled);
+        let mut fits = self.fill(file, pointer.value, &blocks, &mut places)?;
+        if let Earlier::Read(heaps) = &mut self.earlier
+            && fits
+            && !is_whole(&places)
+        {
+            fits = heaps.fill(file, pointer.value, &earlier, &mut places)?;
+        }
+        Ok(fits && is_whole(&places))
+    }
+
+    /// Copies a value's chunks to their places. False if one does not fit: ids wrap around, and a dead value may have
+    /// had this one.
+    fn fill(
+        &mut self,
+        file: Locator,
+        value: Oid,
+        blocks: &[u32],
+        places: &mut [(&mut [u8], bool)],
+    ) -> Result<bool, Error> {
+        for &block in blocks {
             let tuples = self.page(file, block)?.into_iter().flat_map(Page::tuples);
             let chunks = tuples.filter_map(|stored| ToastChunk::parse(Tuple(&stored[Tuple::OMITTED..])).ok());
-            for chunk in chunks.filter(|chunk| chunk.value == pointer.value) {
+            for chunk in chunks.filter(|chunk| chunk.value == value) {
                 match places.get_mut(chunk.sequence as usize) {
                     Some((place, is_filled @ false)) if place.len() == chunk.data.len() => {
                         place.copy_from_slice(chunk.data);
                         *is_filled = true;
                     }
-                    // Ids wrap around, and a dead value may have had this one.
+                    Some((place, true)) if *place == chunk.data => {}
                     _ => return Ok(false),
                 }
             }
         }
-        Ok(places.iter().all(|(_, is_filled)| *is_filled))
+        Ok(true)
     }
 }

@@ -21,7 +21,8 @@ pub use options::{Grouping, Hex, InspectOptions, Inspection, PageName};
 
 use super::inputs::{self, Inputs};
 use super::observer::Progress;
-use super::{Error, Loss, Options, Phase, plan};
+use super::plan::{self, Present};
+use super::{Error, Loss, Options, Phase, Report};
 use crate::base::{Lsn, Malformed, Pool, with_deep_stack};
 use crate::source::Source;
 use crate::wal::{Body, Feed, Reader, Record, Sieve};
@@ -107,6 +108,7 @@ fn run(options: &Options, inspect: &InspectOptions, out: &mut dyn Write) -> Resu
     let mut names = Names::new(options, catalog.is_some())?;
 
     let mut read_from = geometry.segment_start(from);
+    let present = catalog.as_ref().map(|(seed, _)| Present::of(seed, options)).unwrap_or_default();
     let reach = catalog.as_ref().map(|(seed, _)| to.max(seed.lsn));
     if let Some((seed, session)) = catalog {
         read_from = read_from.min(names.follow(seed, session, &mut source, &pool, options, given, to)?);
@@ -138,7 +140,13 @@ fn run(options: &Options, inspect: &InspectOptions, out: &mut dyn Write) -> Resu
     };
     let progress = Progress::new(options, Phase::Decoding, read_from..to.min(source.upper_bound()));
     let walked = walk.run(Reader::new(&mut source, &pool, read_from, to, sieve), progress, out);
-    walk.finish(walked, &source, out).map(|()| losses)
+    let end = walked.as_ref().ok().copied().flatten();
+    walk.finish(walked.map(drop), &source, out)?;
+    let mut report = Report { from, to: end.unwrap_or_default().min(to), losses, ..Report::default() };
+    if end.is_some() {
+        plan::explain(&mut source, &pool, &Options { xids: Vec::new(), ..options.clone() }, present, &mut report);
+    }
+    Ok(report.losses)
 }
 
 struct Walk<'a> {
@@ -152,13 +160,19 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn run(&mut self, mut reader: Reader<'_>, mut progress: Progress<'_>, out: &mut dyn Write) -> Result<(), Error> {
+    /// Returns where the records ran out, unless the limit came first.
+    fn run(
+        &mut self,
+        mut reader: Reader<'_>,
+        mut progress: Progress<'_>,
+        out: &mut dyn Write,
+    ) -> Result<Option<Lsn>, Error> {
         const FLUSH_SIZE: usize = 64 << 10;
         while self.remaining > 0 {
             let Some(record) = reader.next()? else {
                 let range = &self.selection.range;
                 reader.require(if range.end == Lsn::MAX { range.start } else { range.end })?;
-                return self.names.check_patterns(reader.position());
+                return self.names.check_patterns(reader.position()).map(|()| Some(reader.position()));
             };
             progress.at(record.lsn);
             if let Some(tuples) = self.inspector.tuples().filter(|_| !record.rmgr().is_index())
@@ -178,7 +192,7 @@ impl Walk<'_> {
                 self.flush(out)?;
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     #[inline]

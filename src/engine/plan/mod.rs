@@ -7,6 +7,7 @@
 
 mod anchor;
 mod branch;
+mod end;
 mod foregone;
 mod survey;
 mod time;
@@ -19,6 +20,7 @@ use crate::catalog::{CatalogError, Journal, Opaque, Seed};
 use crate::source::Source;
 use crate::wal::{Feed, Geometry, WalLevel};
 use anchor::Anchor;
+pub(super) use end::{Present, explain};
 pub(super) use foregone::Foregone;
 use survey::{Scope, Survey};
 
@@ -243,7 +245,7 @@ fn first_anchor(
         return Err(CatalogError::TooOld {
             origin: seed.origin.clone(),
             lsn: seed.lsn,
-            segment: source.segment_name(seed.lsn),
+            segment: source.segment_name(seed.lsn.max(Lsn(options.sound_from.0.saturating_sub(1)))),
         }
         .into());
     }

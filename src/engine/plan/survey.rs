@@ -13,7 +13,9 @@ use crate::catalog::{Collector, Files, Findings, Opaque, Seed};
 use crate::engine::observer::Progress;
 use crate::engine::{Error, Options, Phase};
 use crate::source::Source;
-use crate::wal::{Checkpoint, Content, Operation, Outcome, Reader, Record, Rmgr, Sift, Verdict, WalError, WalLevel};
+use crate::wal::{
+    Body, Checkpoint, Content, Operation, Outcome, Reader, Record, Rmgr, Sift, Verdict, WalError, WalLevel,
+};
 
 pub(super) struct Scope {
     pub anchor: Anchor,
@@ -107,7 +109,7 @@ impl Sift for SurveySieve {
     #[inline(always)]
     fn keeps(&self, record: Record<'_>) -> bool {
         match record.rmgr() {
-            rmgr if record.lsn < self.from => !rmgr.is_index(),
+            rmgr if record.lsn < self.from => !rmgr.is_index() || rmgr == Rmgr::GENERIC,
             Rmgr::HEAP | Rmgr::HEAP2 => record.first_file(self.major).is_some_and(|file| self.files.is_watched(file)),
             Rmgr::XLOG => record.first_file(self.major).is_none_or(|file| self.files.is_watched(file)),
             Rmgr::XACT => record.is_outcome() || !record.xid().is_normal(),
@@ -284,7 +286,7 @@ impl Surveyor<'_> {
                         && (outcome.database, body.origin.0) == (self.seed.database, 0)
                         && self.options.wants_xid(outcome.xid)
                 });
-                Ok(self.observe(record, content))
+                Ok(self.observe(record, body, content))
             })
         };
         let read = loop {
@@ -307,10 +309,14 @@ impl Surveyor<'_> {
     }
 
     #[inline]
-    fn observe(&mut self, record: Record<'_>, content: &Content<'_>) -> ControlFlow<()> {
+    fn observe(&mut self, record: Record<'_>, body: &Body<'_>, content: &Content<'_>) -> ControlFlow<()> {
         let is_lead_in = record.lsn < self.scope.from;
-        if is_lead_in && record.xid().is_normal() {
-            self.open.entry(record.xid()).or_insert(record.lsn);
+        if is_lead_in {
+            // A top-level transaction begins with its first subtransaction, even if that one is rolled back.
+            let top = if let Content::Assignment { top, .. } = content { *top } else { body.top_xid };
+            for xid in [record.xid(), top].into_iter().filter(|xid| xid.is_normal()) {
+                self.open.entry(xid).or_insert(record.lsn);
+            }
         }
         match content {
             Content::Outcome(outcome) => self.outcome(record, outcome),

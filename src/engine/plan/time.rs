@@ -44,7 +44,7 @@ pub(super) fn first_commit_from(source: &mut Source, pool: &Pool, time: Timestam
 }
 
 /// Shows the LSN and time of each commit and checkpoint, and whether it is a commit. Returns how far it read.
-fn scan(
+pub(super) fn scan(
     source: &mut Source,
     pool: &Pool,
     from: Lsn,

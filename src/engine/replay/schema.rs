@@ -48,6 +48,16 @@ pub(super) struct Definitions {
 }
 
 fn table(oid: Oid, xid: Xid, lsn: Lsn, tables: &mut Tables) -> Result<Option<Arc<Table>>, Error> {
+    table_by(Key::Oid, oid, xid, lsn, tables)
+}
+
+fn table_by(
+    key: fn(Oid) -> Key,
+    oid: Oid,
+    xid: Xid,
+    lsn: Lsn,
+    tables: &mut Tables,
+) -> Result<Option<Arc<Table>>, Error> {
     // Most are indexes and temporary tables, which are not worth a place in the cache.
     if !View::new(&tables.store.read(), xid, lsn)
         .get::<Class>(oid)
@@ -56,7 +66,7 @@ fn table(oid: Oid, xid: Xid, lsn: Lsn, tables: &mut Tables) -> Result<Option<Arc
         return Ok(None);
     }
     let moment = tables.store.moment(xid, lsn);
-    Ok(if let Target::Table { table, .. } = tables.get(Key::Oid(oid), &moment, lsn)? {
+    Ok(if let Target::Table { table, .. } = tables.get(key(oid), &moment, lsn)? {
         Some(Arc::clone(table))
     } else {
         None
@@ -199,7 +209,12 @@ impl Definitions {
         let mut indexes = 0..;
         for oid in std::mem::take(&mut self.touched) {
             let first = self.first_touch.get(&oid).copied().unwrap_or(lsn);
-            let (before, after) = (table(oid, xid, first, tables)?, table(oid, xid, lsn, tables)?);
+            // A table that ATTACH, DETACH or a new name takes across the filter is neither created nor dropped.
+            let (before, after) = match (table(oid, xid, first, tables)?, table(oid, xid, lsn, tables)?) {
+                (None, after @ Some(_)) => (table_by(Key::Unfiltered, oid, xid, first, tables)?, after),
+                (before @ Some(_), None) => (before, table_by(Key::Unfiltered, oid, xid, lsn, tables)?),
+                both => both,
+            };
             if let (Some(dropped), None) = (&before, &after) {
                 // SET UNLOGGED ends a table for the log, but keeps its rows.
                 let is_gone = View::new(&tables.store.read(), xid, lsn).get::<Class>(oid).is_none();

@@ -114,7 +114,7 @@ impl Stream<'_> {
     #[inline]
     fn reach(&mut self, slot: Slot, database: Oid) {
         let reach = &mut self.buffer[slot].reach;
-        *reach = (*reach).max(if database == self.database { Reach::Here } else { Reach::Elsewhere });
+        *reach = (*reach).max(Reach::of(database, self.database));
     }
 
     /// Queues a marker for each definition that a catalog record touched.

@@ -5,6 +5,7 @@
 mod early;
 mod intake;
 mod left_out;
+mod omissions;
 mod outcome;
 mod runs;
 mod tuples;
@@ -19,10 +20,11 @@ use super::heaps::{Backup, Heaps};
 use super::observer::Progress;
 use super::plan::{Foresight, Plan};
 use super::replay::Replay;
+use super::report::Fate;
 use super::tables::Tables;
-use super::{Error, Loss, Options, Phase, Report, Stats};
+use super::{Error, Loss, Notice, Options, Phase, Report, Stats};
 use crate::base::{Lsn, Map, Oid, Pool, Timestamp, Xid, drop_elsewhere};
-use crate::catalog::rows::Class;
+use crate::catalog::rows::{Class, Database};
 use crate::catalog::{Catalog, Seed, Touched, View};
 use crate::format::{Format, Needs, Warnings};
 use crate::reorder::ReorderBuffer;
@@ -31,6 +33,7 @@ use crate::types::Session;
 use crate::wal::{Body, Content, Failure, Reader, Record, Rmgr, RunningXacts, Sieve, WalLevel};
 use early::Early;
 use left_out::LeftOut;
+use omissions::Omissions;
 use runs::{RunMaker, bears_on_rows};
 
 pub(crate) struct Stream<'a> {
@@ -46,6 +49,12 @@ pub(crate) struct Stream<'a> {
     early: Early,
     /// Empty unless the format needs large objects.
     large_object_files: Vec<Oid>,
+    omissions: Omissions,
+    /// What became of the transactions that were asked for by id.
+    fates: Map<Xid, Fate>,
+    /// How many of the range's transactions wrote to each other database.
+    elsewhere: Map<Oid, u64>,
+    warnings: Vec<String>,
     pub(super) touched: Vec<Touched>,
     /// The names of the transactions that are prepared.
     pub(super) gids: Map<Xid, Vec<u8>>,
@@ -88,7 +97,10 @@ impl<'a> Stream<'a> {
         if let Some(moved) = moved.flatten() {
             heaps.skip(tables.left_out(&moved, plan.first_change), known_until);
         }
-        Ok(Self {
+        if source.is_some() && options.backup.is_none() {
+            heaps.look_back_from(plan.read_from, plan.geometry.major, plan.timeline, database, options);
+        }
+        let mut stream = Self {
             options,
             needs,
             format,
@@ -99,12 +111,38 @@ impl<'a> Stream<'a> {
             replay: Replay::new(tables, heaps, needs, consumer, has_gap, options),
             early: if needs.streaming || has_gap { Early::default() } else { Early::new(foregone) },
             large_object_files,
+            omissions: Omissions::new(plan.level),
+            fates: Map::default(),
+            elsewhere: Map::default(),
+            warnings: Vec::new(),
             touched: Vec::new(),
             gids: Map::default(),
             commit_times: None,
             redo_points: VecDeque::from([plan.read_from]),
             plan,
-        })
+        };
+        stream.warn_of_access_methods(stream.plan.first_change);
+        Ok(stream)
+    }
+
+    fn warn_of_access_methods(&mut self, lsn: Lsn) {
+        for warning in self.omissions.warnings(lsn, &self.replay.tables) {
+            self.options.notify(&Notice::Warning(warning.clone()));
+            self.warnings.push(warning);
+        }
+    }
+
+    fn lose(&mut self, loss: Loss) {
+        if self.omissions.is_news(&loss) {
+            self.plan.losses.push(loss);
+        }
+    }
+
+    fn database_name(&self, database: Oid) -> String {
+        let store = self.catalog.store().read();
+        store
+            .any_version::<Database>(database)
+            .map_or_else(|| format!("with OID {database}"), |row| row.datname.to_string())
     }
 
     /// For a reader whose records are all shown to [`Self::record`].
@@ -140,13 +178,31 @@ impl<'a> Stream<'a> {
             return Err(Error::NoSuchTable { pattern: pattern.to_string() });
         }
         let stats = self.stats(end);
+        self.warn_of_access_methods(end);
+        for &xid in self.options.xids.iter().filter(|&&xid| self.buffer.find(xid).is_some()) {
+            self.fates.entry(xid).or_insert(Fate::Open);
+        }
+        let mut elsewhere: Vec<_> =
+            self.elsewhere.iter().map(|(&oid, &count)| (self.database_name(oid), count)).collect();
+        elsewhere.sort();
         self.plan.losses.extend(self.replay.losses());
         let (commit_times, images_from) = (self.commit_times, self.plan.images_from);
-        let warnings = self.format.warnings().map(Warnings::sorted).unwrap_or_default();
+        let (mut warnings, fates) = (self.warnings, self.fates);
+        warnings.extend(self.format.warnings().map(Warnings::sorted).unwrap_or_default());
         let cache = self.replay.tables.take_cache();
         drop(self.replay);
         drop_elsewhere((self.catalog, cache));
-        Ok(Report { commit_times, images_from, warnings, from, to: end.max(from), losses: self.plan.losses, stats })
+        Ok(Report {
+            fates,
+            elsewhere,
+            commit_times,
+            images_from,
+            warnings,
+            from,
+            to: end.max(from),
+            losses: self.plan.losses,
+            stats,
+        })
     }
 
     fn read(
@@ -249,6 +305,12 @@ impl<'a> Stream<'a> {
         if self.needs_pages() {
             self.redo(record, body, content)?;
         }
+        if let Some(loss) = self.omissions.observe(record, body, content, &self.replay.tables)
+            && lsn >= self.plan.from
+            && self.options.xids.is_empty()
+        {
+            self.lose(loss);
+        }
         match content {
             Content::Heap(heap) => return self.heap(record, body, heap, slot),
             Content::Outcome(outcome) => {
@@ -263,9 +325,9 @@ impl<'a> Stream<'a> {
             Content::Storage(change) => self.storage(record, *change, slot).map_err(Failure::other)?,
             Content::RunningXacts(running) => self.running_xacts(lsn, running).map_err(Failure::other)?,
             Content::Checkpoint(checkpoint) => self.redo_points.push_back(checkpoint.redo),
-            Content::WalLevel(level) => self.set_level(*level, lsn),
+            Content::WalLevel(level) => self.set_level(*level),
             // The plan assumes `replica` where it saw no sign of the level.
-            Content::NewCid => self.set_level(WalLevel::Logical, lsn),
+            Content::NewCid => self.set_level(WalLevel::Logical),
             Content::Other if record.rmgr() == Rmgr::STANDBY => {
                 self.lock(record, body, slot).map_err(Failure::other)?
             }
@@ -274,10 +336,7 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
-    fn set_level(&mut self, level: WalLevel, lsn: Lsn) {
-        if level == WalLevel::Minimal && self.level != level {
-            self.plan.losses.push(Loss::MinimalWal { lsn });
-        }
+    fn set_level(&mut self, level: WalLevel) {
         self.level = level;
         // The level changes at a restart, so pages that are needed again later will have new images.
         if !self.needs_pages() {
@@ -298,6 +357,7 @@ impl<'a> Stream<'a> {
             self.abandon(slot)?;
         }
         self.catalog.abort_before(running.oldest_running);
+        self.omissions.abort_before(running.oldest_running);
         // Ids wrap around, so one that is kept for long comes to mean another transaction.
         self.plan.incomplete.retain(|xid| !xid.precedes(running.oldest_running));
         if self.plan.whole_from.precedes(running.oldest_running) {
@@ -310,6 +370,7 @@ impl<'a> Stream<'a> {
             self.replay.drain()?;
             self.catalog.prune(horizon);
             self.replay.tables.clear();
+            self.warn_of_access_methods(lsn);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use super::Stream;
 use crate::base::{Lsn, Oid, Timestamp, Xid};
 use crate::catalog::rows::Origin as OriginRow;
 use crate::catalog::{CatalogError, View};
+use crate::engine::report::Fate;
 use crate::engine::{Error, Loss};
 use crate::reorder::{Ending, Reach, Slot};
 use crate::rows::{Event, Origin, Transaction};
@@ -25,6 +26,8 @@ impl Stream<'_> {
     pub(super) fn outcome(&mut self, record: Record<'_>, origin: OriginId, outcome: &Outcome<'_>) -> Result<(), Error> {
         let ending = ending(record, origin, outcome);
         if outcome.verdict == Verdict::Abort {
+            self.omissions.end(outcome, record.lsn, false, &self.replay.tables);
+            self.note_fate(outcome, record.lsn, None);
             return self.abort(outcome, ending);
         }
         // At `wal_level=replica`, only the PREPARE record has the name.
@@ -54,6 +57,24 @@ impl Stream<'_> {
         let in_two_phases =
             outcome.verdict != Verdict::Commit && self.options.two_phase && !self.format.skips_prepare(outcome.gid);
         let is_printed = (in_two_phases || outcome.verdict.commits()) && self.is_printed(slot, outcome, ending);
+        let reach = self.buffer[slot].reach;
+        let other = match reach {
+            Reach::Elsewhere(database) if outcome.database == Oid::INVALID => database,
+            _ => outcome.database,
+        };
+        let other = Some(other).filter(|other| ![Oid::INVALID, self.database].contains(other));
+        self.note_fate(outcome, record.lsn, other);
+        let omitted = self.omissions.end(outcome, record.lsn, reach == Reach::Here, &self.replay.tables);
+        if (outcome.verdict.commits() || outcome.verdict == Verdict::Prepare && in_two_phases)
+            && record.lsn >= self.plan.from
+            && self.options.wants_xid(outcome.xid)
+        {
+            match other {
+                None => omitted.into_iter().for_each(|loss| self.lose(loss)),
+                Some(other) if reach == Reach::Elsewhere(other) => *self.elsewhere.entry(other).or_default() += 1,
+                Some(_) => {}
+            }
+        }
         if let Some(loss) = self.plan.losses.first().filter(|_| self.options.is_strict) {
             return Err(Error::Lost { lsn: record.lsn, loss: loss.clone() });
         }
@@ -89,6 +110,24 @@ impl Stream<'_> {
         self.replay.end_transaction()
     }
 
+    /// `other` is the transaction's database, if that is not the one being decoded.
+    #[inline]
+    fn note_fate(&mut self, outcome: &Outcome<'_>, lsn: Lsn, other: Option<Oid>) {
+        for &xid in self.options.xids.iter().filter(|&&xid| outcome.xids().any(|own| own == xid)) {
+            let fate = match (outcome.verdict, other) {
+                (Verdict::Abort | Verdict::AbortPrepared, _) => Fate::Aborted(lsn),
+                (_, Some(other)) => Fate::InDatabase(self.database_name(other)),
+                _ if xid != outcome.xid => Fate::PartOf(outcome.xid),
+                (Verdict::Prepare, _) if !self.options.two_phase => continue,
+                _ if lsn < self.plan.from => Fate::Earlier(lsn),
+                _ => Fate::InRange,
+            };
+            if self.fates.get(&xid) != Some(&Fate::InRange) {
+                self.fates.insert(xid, fate);
+            }
+        }
+    }
+
     #[inline]
     fn is_printed(&mut self, slot: Slot, outcome: &Outcome<'_>, ending: Ending) -> bool {
         let (open, is_named) = (&self.buffer[slot], outcome.database == self.database);
@@ -105,7 +144,7 @@ impl Stream<'_> {
                 .extend(outcome.verdict.commits().then_some(Loss::Incomplete { xid: outcome.xid, commit: ending.lsn }));
             return false;
         }
-        open.reach == Reach::Here || is_named && (open.reach == Reach::Elsewhere || !outcome.invalidations.is_empty())
+        open.reach == Reach::Here || is_named && (open.reach != Reach::Nothing || !outcome.invalidations.is_empty())
     }
 
     pub(super) fn transaction(&self, slot: Slot, ending: Ending, gid: &[u8]) -> Transaction {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::intake::is_users;
 use super::left_out::{Board, List};
 use super::tuples::{Effect, Tuples, is_write};
-use crate::base::{Lsn, Major, Malformed, Xid};
+use crate::base::{Lsn, Major, Malformed, Oid, Xid};
 use crate::catalog::Files;
 use crate::reorder::{Entry, EntryKind, Reach};
 use crate::wal::{Content, Locator, Operation, OriginId, PlainRow, Record, Rmgr, Sift, StorageChange};
@@ -104,7 +104,10 @@ pub(super) struct RunMaker {
 /// Index records are most of the log, and say nothing about rows. Nor does pruning, unless it has an image.
 #[inline(always)]
 pub(super) fn bears_on_rows(record: Record<'_>) -> bool {
-    !record.rmgr().is_index() && (record.rmgr() != Rmgr::HEAP2 || record.xid().is_normal() || !record.is_simple())
+    match record.rmgr() {
+        Rmgr::HEAP2 => record.xid().is_normal() || !record.is_simple(),
+        rmgr => !rmgr.is_index() || rmgr == Rmgr::GENERIC,
+    }
 }
 
 impl Sift for RunMaker {
@@ -164,7 +167,8 @@ impl RunMaker {
     #[inline(always)]
     fn adds_nothing(&self, record: Record<'_>, run: &Run) -> bool {
         let is_of_catalog = |file| !is_users(file, &self.files) && !self.must_show(record, file);
-        record.is_bare_new_cid() || run.reach == Reach::Here && record.simple_file().is_some_and(is_of_catalog)
+        record.is_bare_new_cid()
+            || run.reach == Reach::Here && !record.rmgr().is_custom() && record.simple_file().is_some_and(is_of_catalog)
     }
 
     /// The inner loop: what [`Self::add`] comes to for a plain row of a user's table.
@@ -190,6 +194,7 @@ impl RunMaker {
         match &content {
             Ok(Content::Heap(heap))
                 if !self.must_show(record, heap.file) && !matches!(heap.operation, Operation::Truncate(_)) => {}
+            Ok(Content::Other) if record.may_hold_foreign_rows() => return Ok(false),
             Ok(Content::Other | Content::NewCid) => {}
             Ok(Content::Storage(StorageChange::Create(_))) if record.lsn < self.journaled_until => {}
             Ok(Content::Invalidations(_)) if xid.is_normal() && body.origin.0 == 0 => {}
@@ -200,7 +205,7 @@ impl RunMaker {
         }
         runs.turn_to(run, record, body.top_xid, body.origin);
         if let Ok(Content::Invalidations(messages)) = content {
-            run.reach = run.reach.max(Reach::Elsewhere);
+            run.reach = run.reach.max(Reach::Elsewhere(Oid::INVALID));
             if self.wants_invalidations {
                 Entry { new: messages.0, ..Entry::new(EntryKind::Invalidations, record.lsn, xid) }
                     .write(&mut runs.entries);
@@ -210,8 +215,7 @@ impl RunMaker {
         if !is_write(&heap.operation, self.major) {
             return Ok(true);
         }
-        run.reach =
-            run.reach.max(if heap.file.database == self.files.database { Reach::Here } else { Reach::Elsewhere });
+        run.reach = run.reach.max(Reach::of(heap.file.database, self.files.database));
         if !is_users(heap.file, &self.files) {
             return Ok(true);
         }

@@ -95,6 +95,10 @@ impl Disk {
                 Err(Stop::Needs(files)) => {
                     let load = |file, block, bytes: &_| self.pages.load(file, block, bytes, self.start.has_checksums);
                     self.missing.extend(self.directory.read_blocks(&self.start, &files, load)?);
+                    // A running server's own tablespaces are newer than its `pg_control` too.
+                    if self.start.state != State::Open {
+                        files.iter().try_for_each(|&file| self.directory.check_links(&self.start, file))?;
+                    }
                     self.files.extend(files);
                 }
             }
