@@ -32,9 +32,11 @@ impl Consumer for Following<'_> {
 }
 
 impl Decoder {
-    /// Has values printed so that any server reads them back unchanged, and returns the session that does so.
+    /// Has values printed so that any session of this database reads them back unchanged, and returns the session that does so.
     pub(crate) fn make_portable(&mut self) -> Result<Arc<Session>, Error> {
-        self.inputs.session = Arc::new(self.inputs.session.portable()?);
+        let mut session = self.inputs.session.portable()?;
+        session.is_read_back_here = true;
+        self.inputs.session = Arc::new(session);
         Ok(Arc::clone(&self.inputs.session))
     }
 

@@ -22,7 +22,13 @@ impl Spool {
     }
 
     pub fn failed(&self, source: io::Error) -> Error {
-        SpillError { folder: self.folder.clone(), source }.into()
+        self.failure()(source)
+    }
+
+    /// The same, for while the writer is lent out.
+    pub fn failure(&self) -> impl Fn(io::Error) -> Error + use<> {
+        let folder = self.folder.clone();
+        move |source| SpillError { folder: folder.clone(), source }.into()
     }
 
     /// How much has been written.

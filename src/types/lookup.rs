@@ -17,6 +17,24 @@ pub(crate) trait Lookup: Sync {
     fn objects_named(&self, kind: ObjectKind, name: &[u8]) -> Vec<Object>;
 }
 
+/// A type and all that it is made of: base types, elements, fields and bounds.
+pub(crate) fn type_with_parts(oid: Oid, lookup: &dyn Lookup) -> Vec<(Oid, TypeEntry)> {
+    let (mut found, mut wanted) = (Vec::<(Oid, TypeEntry)>::new(), vec![oid]);
+    while let Some(oid) = wanted.pop() {
+        let is_new = oid != Oid::INVALID && found.iter().all(|(known, _)| *known != oid);
+        let Some(entry) = is_new.then(|| lookup.type_entry(oid)).flatten() else { continue };
+        match entry.kind {
+            b'c' => wanted.extend(lookup.fields(entry.relation).iter().map(|field| field.type_oid)),
+            b'd' => wanted.push(entry.base),
+            b'm' => wanted.extend(lookup.range_of_multirange(oid)),
+            b'r' => wanted.extend(lookup.range_subtype(oid)),
+            _ => wanted.push(entry.element),
+        }
+        found.push((oid, entry));
+    }
+    found
+}
+
 /// A row of `pg_type`. Its name comes from [`Lookup::object`].
 #[derive(Debug, Clone)]
 pub(crate) struct TypeEntry {

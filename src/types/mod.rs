@@ -50,7 +50,7 @@ pub(crate) use encoding::Encoding;
 pub use error::SettingError;
 pub(crate) use error::ValueError;
 pub(crate) use limits::MAX_VALUE_SIZE;
-pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry};
+pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry, type_with_parts};
 pub(crate) use names::type_name;
 pub(crate) use numeric::numeric_text;
 pub use printers::Printers;

@@ -39,6 +39,10 @@ fn routine_name(kind: ObjectKind, routine: &Object, is_found: bool, cx: &Context
 /// `regproc` and `regoper`: qualified also if the name is overloaded.
 pub(super) fn routine(kind: ObjectKind, datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     let Some(routine) = find(kind, datum, cx, out)? else { return Ok(()) };
+    if cx.session.is_read_back_here && cx.lookup.objects_named(kind, &routine.name).len() > 1 {
+        digits::unsigned(routine.oid.0, out);
+        return Ok(());
+    }
     let rivals = names::on_path(kind, &routine.name, cx);
     let is_found = rivals.first().is_some_and(|first| first.oid == routine.oid)
         && rivals.iter().all(|rival| rival.arguments == routine.arguments);

@@ -23,6 +23,8 @@ pub(crate) struct Session {
     pub database: Oid,
     encoding: Encoding,
     pub database_name: Vec<u8>,
+    /// Whether this very database will read the values, so that an OID can stand in for a name that is ambiguous.
+    pub is_read_back_here: bool,
     /// With the monetary symbols in the database's encoding.
     pub(super) settings: Settings,
     pub(super) printers: Printers,
@@ -60,6 +62,7 @@ impl Session {
             grammar: major,
             encoding,
             database_name: Vec::new(),
+            is_read_back_here: false,
             settings: settings.clone(),
             printers: printers.clone(),
             search_path: Vec::new(),

@@ -1,8 +1,23 @@
 //! `-f sql`: the script is replayed on a second database, whose tables must then equal the first's.
 
+use crate::snapshot::{catch_up, follow};
 use crate::support::database::{Database, feed};
 use crate::support::recording::Recording;
-use crate::support::{Case, Cluster, Run, Seed};
+use crate::support::{Case, Cluster, Run, Seed, scratch};
+
+/// A table whose checks, domain and generated columns depend on the `search_path` and `TimeZone` of its database.
+pub const OWN_CODE: &str = r"
+    SELECT format('ALTER DATABASE %I SET %s', current_database(), setting)
+    FROM unnest(ARRAY['TimeZone = ''Asia/Tokyo''', 'search_path = lib, public']) setting \gexec
+    SET TimeZone = 'Asia/Tokyo'; SET search_path = lib, public; CREATE SCHEMA lib;
+    CREATE TABLE currency (code text PRIMARY KEY); INSERT INTO currency VALUES ('NOK'), ('CHF');
+    CREATE FUNCTION is_currency(text) RETURNS bool LANGUAGE sql IMMUTABLE AS 'SELECT $1 IN (SELECT code FROM currency)';
+    CREATE FUNCTION day_of(timestamptz) RETURNS date LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN $1::date; END';
+    CREATE DOMAIN known AS text CHECK (is_currency(VALUE));
+    CREATE TABLE fee (id int PRIMARY KEY, code text CHECK (is_currency(code)), other known,
+        due timestamptz CHECK (due::time = '00:00'), day date GENERATED ALWAYS AS (day_of(due)) STORED,
+        is_known bool GENERATED ALWAYS AS (is_currency(code)) STORED);
+    ALTER TABLE fee REPLICA IDENTITY FULL";
 
 /// Every row of every table as text, in an order that does not depend on where it is stored.
 fn contents(database: &Database) -> String {
@@ -224,11 +239,73 @@ fn an_update_whose_old_key_is_lost_is_refused() {
 fn an_untouched_value_that_old_rows_lack_is_no_loss() {
     let script = "
         CREATE TABLE t (id int PRIMARY KEY, n int, doc text); ALTER TABLE t ALTER doc SET STORAGE EXTERNAL;
-        INSERT INTO t VALUES (1, 1, repeat('x', 9000)); CHECKPOINT;
+        INSERT INTO t VALUES (1, 1, repeat('x', 9000)); SELECT pg_switch_wal();
         -- start
         UPDATE t SET n = 2;";
-    let (recording, target) = (Cluster::newest().record(script), Cluster::newest().database());
+    let (pg, target) = (Cluster::builder(Cluster::newest().major).start(), Cluster::newest().database());
+    let recording = pg.record(script);
+    let before =
+        pg.query(&format!("SELECT name FROM pg_ls_waldir() WHERE name < pg_walfile_name('{}')", recording.from));
+    before.lines().for_each(|segment| std::fs::remove_file(pg.wal().join(segment)).unwrap());
     recording.decode(Seed::Live, "json", &[]).arg("--old-rows").fails(3, &["public.t", "--backup"]);
     target.play(script.split_once("-- start").unwrap().0);
     assert_replays_on(&recording, &target, &["--old-rows"]);
+}
+
+#[test]
+fn follow_goes_on_past_an_untouched_value_that_old_rows_lack() {
+    let setup = "CREATE TABLE t (id int PRIMARY KEY, n int, doc text); ALTER TABLE t ALTER doc SET STORAGE EXTERNAL;
+                 INSERT INTO t VALUES (1, 1, repeat('x', 9000));";
+    let (source, target) = (Cluster::builder(Cluster::newest().major).start().database(), Cluster::newest().database());
+    source.play(&format!("{setup} CHECKPOINT;"));
+    target.play(setup);
+    let (state, from) = (scratch("state"), source.cluster.flushed_lsn().to_string());
+    // Each run is a script by itself.
+    for _ in 0..2 {
+        source.query("UPDATE t SET n = n + 1");
+        let script = catch_up(&source, follow(&source, &state).args(["-f", "sql", "--old-rows", "--from", &from]));
+        feed(&mut target.cluster.psql(&target.name), script).bytes();
+        assert_eq!(contents(&target), contents(&source));
+    }
+}
+
+#[test]
+fn checks_domains_and_generated_columns_see_the_settings_of_the_target() {
+    let changes = "INSERT INTO fee SELECT i, 'NOK', 'CHF', '2020-01-01 00:00' FROM generate_series(1, 3) i;
+                   UPDATE fee SET code = 'CHF', due = due + '1 day' WHERE id = 1; DELETE FROM fee WHERE id = 2;";
+    let pg = Cluster::newest();
+    let (recording, target) = (pg.record(&format!("{OWN_CODE};\n-- start\n{changes}")), pg.database());
+    target.play(OWN_CODE);
+    feed(&mut target.cluster.psql(&target.name), recording.walrow("sql", &[])).bytes();
+    assert_eq!(contents(&target), contents(&recording.database));
+    assert_eq!(target.query("SELECT day FROM fee ORDER BY id"), "2020-01-02\n2020-01-01");
+}
+
+#[test]
+fn triggers_and_rules_that_fire_on_a_replica_do_not_fire_and_stay_as_they_were() {
+    let states = "SELECT tgrelid::regclass, tgname, tgenabled FROM pg_trigger ORDER BY oid;
+                  SELECT ev_enabled FROM pg_rewrite WHERE rulename = 'note'";
+    for (pg, state) in Cluster::each_major().flat_map(|pg| [(pg.clone(), "ALWAYS"), (pg, "REPLICA")]) {
+        let setup = format!(
+            "CREATE TABLE audit (what text); CREATE TABLE t (id int PRIMARY KEY, n int);
+             CREATE TABLE m (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE m0 PARTITION OF m DEFAULT;
+             CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+                 'BEGIN INSERT INTO audit VALUES (TG_OP); RETURN NULL; END';
+             CREATE TRIGGER each_row AFTER DELETE ON t FOR EACH ROW EXECUTE FUNCTION note();
+             CREATE TRIGGER whole AFTER INSERT OR TRUNCATE ON t EXECUTE FUNCTION note();
+             CREATE CONSTRAINT TRIGGER late AFTER UPDATE ON t INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note();
+             CREATE TRIGGER cloned AFTER INSERT ON m FOR EACH ROW EXECUTE FUNCTION note();
+             CREATE TRIGGER above AFTER TRUNCATE ON m EXECUTE FUNCTION note();
+             CREATE RULE note AS ON UPDATE TO t DO ALSO INSERT INTO audit VALUES (NEW.n);
+             ALTER TABLE t ENABLE {state} TRIGGER each_row, ENABLE {state} TRIGGER whole, ENABLE {state} TRIGGER late,
+                 ENABLE {state} RULE note;
+             ALTER TABLE m ENABLE {state} TRIGGER above; ALTER TABLE m0 ENABLE {state} TRIGGER cloned;"
+        );
+        let changes = "INSERT INTO t VALUES (1, 1), (2, 2); UPDATE t SET n = 0; INSERT INTO m VALUES (1), (2);
+                       BEGIN; DELETE FROM t WHERE id = 1; TRUNCATE t, m; INSERT INTO t VALUES (3, 3); COMMIT;";
+        let (recording, target) = (pg.record(&format!("{setup}\n-- start\n{changes}")), pg.database());
+        target.play(&setup);
+        assert_replays_on(&recording, &target, &[]);
+        assert_eq!(target.query(states), recording.database.query(states));
+    }
 }

@@ -2,19 +2,33 @@
 //!
 //! Invariant: a statement changes the row that the logged change did, or one that is identical to it. Where the log
 //! does not say which row that was, printing fails.
+//!
+//! [`SqlTable`] writes the statements, here and for `undo`.
 
+mod column;
 mod statements;
 pub(crate) mod syntax;
+mod table;
 
 use std::sync::Arc;
 
+pub(crate) use column::{Operand, SqlColumn};
+pub(crate) use table::SqlTable;
+
 use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run};
-use crate::base::Lsn;
+use crate::base::{Lsn, Oid, Set};
 use crate::catalog::{Relation, View};
 use crate::rows::{Event, Prepared, PrintError, RowChange, Table, Transaction, Truncate};
 use crate::types::Session;
 use crate::wal::OriginId;
 use statements::Statements;
+use syntax::put;
+
+/// Sets `session_replication_role`, and makes the procedures for the triggers and rules that fire in spite of that.
+pub(crate) const TRIGGERS: &str = include_str!("triggers.sql");
+
+/// In [`Format::memory`], that the preamble has been printed. 1 stands for an earlier one, which made no procedures.
+const HAS_PREAMBLE: u8 = 2;
 
 pub(super) struct Sql {
     session: Arc<Session>,
@@ -23,12 +37,14 @@ pub(super) struct Sql {
     only_local: bool,
     has_preamble: bool,
     is_in_transaction: bool,
+    /// The tables that the transaction has written to.
+    entered: Set<Oid>,
 }
 
 impl Sql {
     pub fn new(options: &FormatOptions, session: Arc<Session>) -> Result<Self, OptionError> {
-        let mut this =
-            Self { session, as_replica: true, only_local: false, has_preamble: false, is_in_transaction: false };
+        let (only_local, has_preamble, is_in_transaction, entered) = Default::default();
+        let mut this = Self { session, as_replica: true, only_local, has_preamble, is_in_transaction, entered };
         for option in options.iter() {
             match option.name {
                 "replica-role" => this.as_replica = option.boolean(true)?,
@@ -43,8 +59,10 @@ impl Sql {
         if std::mem::replace(&mut self.has_preamble, true) {
             return Ok(());
         }
-        let role = self.as_replica.then(|| "SET session_replication_role = 'replica';".to_owned());
-        syntax::preamble(&self.session).chain(role).try_for_each(|text| line(Lsn(0), &text, out))
+        // A row that a policy hid would be passed over in silence; this makes it an error.
+        let settings = syntax::preamble(&self.session).chain(["SET row_security = off;".to_owned()]);
+        let triggers = syntax::one_a_line(TRIGGERS).filter(|_| self.as_replica);
+        settings.chain(triggers).try_for_each(|text| line(Lsn(0), &text, out))
     }
 
     /// Prints BEGIN, unless that has been done.
@@ -55,6 +73,33 @@ impl Sql {
         }
         self.preamble(out)?;
         line(transaction.begin_lsn, "BEGIN;", out)
+    }
+
+    /// Prints what has to come before a transaction's first statement for a table.
+    #[inline]
+    fn enter(&mut self, transaction: &Transaction, table: &Table, lsn: Lsn, out: &mut Output) -> Printed {
+        self.begin(transaction, out)?;
+        if !self.entered.insert(table.relation.oid()) {
+            return Ok(());
+        }
+        let table = &table.prepared::<Statements>().table;
+        if table.has_money() {
+            line(lsn, syntax::PIN_MONEY, out)?;
+        }
+        if self.as_replica {
+            put([b"CALL pg_temp.triggers_off(", &table.regclass, b");"], out.begin(lsn));
+            out.end()?;
+        }
+        Ok(())
+    }
+
+    /// Takes back what [`Self::enter`] did, with `call`.
+    #[inline]
+    fn leave(&mut self, call: &str, transaction: &Transaction, out: &mut Output) -> Printed {
+        let has_switched = self.as_replica && !self.entered.is_empty();
+        self.is_in_transaction = false;
+        self.entered.clear();
+        if has_switched { line(transaction.commit_lsn, call, out) } else { Ok(()) }
     }
 
     fn two_phase(&mut self, [before, after]: [&str; 2], transaction: &Transaction, out: &mut Output) -> Printed {
@@ -76,8 +121,7 @@ fn line(lsn: Lsn, text: &str, out: &mut Output) -> Printed {
 fn truncate(truncate: &Truncate, out: &mut Vec<u8>) {
     for (index, table) in truncate.tables.iter().enumerate() {
         out.extend_from_slice(if index == 0 { b"TRUNCATE " } else { b", " });
-        out.extend_from_slice(if table.relation.class.relkind == b'p' { b"" } else { b"ONLY " });
-        out.extend_from_slice(&table.prepared::<Statements>().table);
+        out.extend_from_slice(&table.prepared::<Statements>().table.own_rows);
     }
     out.extend_from_slice(if truncate.restart_identity { b" RESTART IDENTITY;" } else { b";" });
 }
@@ -88,11 +132,11 @@ impl Format for Sql {
     }
 
     fn memory(&self) -> Vec<u8> {
-        vec![self.has_preamble.into()]
+        vec![if self.has_preamble { HAS_PREAMBLE } else { 0 }]
     }
 
     fn recall(&mut self, memory: &[u8]) {
-        self.has_preamble = memory == [1];
+        self.has_preamble = memory == [HAS_PREAMBLE];
     }
 
     fn skips_origin(&self, origin: OriginId) -> bool {
@@ -114,28 +158,31 @@ impl Format for Sql {
         run: &Run<'a>,
         out: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
-        self.begin(transaction, out).map(|()| run.bytes)
+        self.enter(transaction, run.table, run.lsn, out).map(|()| run.bytes)
     }
 
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
         match event {
             Event::Truncate(tables) => {
-                self.begin(transaction, out)?;
+                tables.tables.iter().try_for_each(|table| self.enter(transaction, table, tables.lsn, out))?;
                 truncate(tables, out.begin(tables.lsn));
                 out.end()
             }
-            Event::Commit if std::mem::take(&mut self.is_in_transaction) => line(transaction.end_lsn, "COMMIT;", out),
+            Event::Commit if self.is_in_transaction => {
+                self.leave("CALL pg_temp.triggers_on();", transaction, out)?;
+                line(transaction.end_lsn, "COMMIT;", out)
+            }
             Event::Prepare => {
                 // Even an empty one has to be there for its verdict.
                 self.begin(transaction, out)?;
-                self.is_in_transaction = false;
+                self.leave("CALL pg_temp.triggers_on(prepares => true);", transaction, out)?;
                 self.two_phase(["PREPARE TRANSACTION ", ";"], transaction, out)
             }
             Event::CommitPrepared => self.two_phase(["COMMIT PREPARED ", ";"], transaction, out),
             // One that was prepared before the range may never have reached the target.
             Event::RollbackPrepared { .. } => {
-                let query = "SELECT format('ROLLBACK PREPARED %L', gid) FROM pg_prepared_xacts \
-                             WHERE database = current_database() AND gid = ";
+                let query = "SELECT pg_catalog.format('ROLLBACK PREPARED %L', gid) FROM pg_catalog.pg_prepared_xacts \
+                             WHERE database = pg_catalog.current_database() AND gid = ";
                 self.two_phase([query, r" \gexec"], transaction, out)
             }
             _ => Ok(()),

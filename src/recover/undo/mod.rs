@@ -1,17 +1,22 @@
 //! A psql script that reverses the chosen changes. docs/recover.md describes it.
 //!
 //! ```text
-//! record: changes as text, oldest first ─> spool ─> read backward
-//!         ─> target: in today's columns ─> schedule: into runs ─> statement ─> script
+//! record: changes, oldest first ─> spool ─> read backward ─> mapping: to today's tables and names
+//!     ─> net: one reversal a row ─> schedule: into runs ─> statement ─> steps ─> spool ─> script
 //! ```
 //!
 //! Invariant: each statement replaces rows exactly as a change left them by the rows as they were, or it fails. So
 //! whatever has happened to the tables since, a script that commits has overwritten nothing.
 
+mod field;
+mod large_objects;
+mod mapping;
+mod net;
 mod record;
 mod schedule;
 mod script;
 mod statement;
+mod steps;
 mod target;
 
 use std::io::{BufWriter, Write};
@@ -20,11 +25,13 @@ use super::Operation;
 use super::spool::Spool;
 use crate::base::{Lsn, Xid};
 use crate::catalog::View;
-use crate::engine::{Decoder, Error, Loss, Notice, Report};
-use record::{Record, Recorder};
-use schedule::Schedule;
+use crate::engine::{Decoder, Error, Loss, Notice, Options, Report};
+use large_objects::LargeObjects;
+use mapping::Mappings;
+use net::Net;
+use record::{Commit, Record, Recorder};
 use script::Script;
-use target::Targets;
+use steps::{Steps, Tally};
 
 /// What [`Decoder::undo`] reverses, and how its script behaves.
 #[derive(Debug, Clone, Default)]
@@ -42,7 +49,7 @@ impl Decoder {
     /// Prints a psql script that reverses the selected changes in one transaction. It writes to no database.
     ///
     /// What cannot be reversed is left out, and named in the script and in [`Report::losses`]. If that leaves nothing,
-    /// nothing is printed. [`crate::Options::settings`] do not apply: the script pins its own.
+    /// nothing is printed. [`crate::Options::settings`] do not apply: the script's values read the same under any.
     ///
     /// # Errors
     /// If nothing narrows the selection, or the range cannot be decoded to its end. Nothing has been printed then.
@@ -58,45 +65,84 @@ impl Decoder {
             error => error,
         })?;
 
-        let seen = recorder.finish();
-        let targets = Targets::new(&seen.versions, &View::new(&today.read(), Xid::INVALID, Lsn::MAX), &session);
-        drop(today);
-        report.losses.extend(targets.refusals.iter().cloned());
+        let (seen, today) = (recorder.finish(), today.read());
+        let today = View::new(&today, Xid::INVALID, Lsn::MAX);
+        let (mappings, mut steps) = (Mappings::new(&seen, &today, &session), Spool::new(&options));
+        // The script begins with what its steps come to, so they wait in a spool of their own.
+        let (tallies, large_objects) = write_steps(spool, &mappings, undo, &options, &mut steps)?;
+        report.losses.extend(mappings.refusals.iter().cloned().chain(large_objects));
         let (from, to) = (report.from, report.to);
         let idle = seen.idle_xids.iter().map(|&xid| Loss::NothingToUndo { xid: Some(xid), from, to });
         // A loss says better why the one transaction that was asked for gave nothing.
         if report.losses.is_empty() || options.xids.len() > 1 {
             report.losses.extend(idle);
         }
-        let notes: Vec<_> = seen.notes.iter().chain(&targets.notes).cloned().collect();
+        let notes: Vec<_> = seen.notes.iter().chain(&mappings.notes).cloned().collect();
         notes.iter().for_each(|note| options.notify(&Notice::Undo(note.clone())));
-        if targets.tables.is_empty() {
+        if mappings.targets.is_empty() {
             if report.losses.is_empty() {
                 report.losses.push(Loss::NothingToUndo { xid: None, from, to });
             }
             return Ok(report);
         }
 
-        let mut script = Script::new(undo, &targets.tables, BufWriter::with_capacity(128 << 10, out));
-        script.begin(&session, &report, &notes).map_err(Error::Output)?;
-        let mut schedule = Schedule::new(&targets, options.memory);
-        spool.for_each_backward(|record| {
-            match Record::read(record) {
-                Some(Record::Commit(commit)) if schedule.is_small => script.transaction(&commit),
-                Some(Record::Change(change)) => schedule.push(&change, &mut script),
-                _ => Ok(()),
-            }
-            .map_err(Error::Output)
-        })?;
-        schedule.flush(&mut script).and_then(|()| script.end()).map_err(Error::Output)?;
+        let is_partial = !options.tables.is_empty() || !undo.operations.is_empty();
+        let script =
+            Script { options: undo, session: &session, targets: &mappings.targets, tallies: &tallies, is_partial };
+        let mut out = BufWriter::with_capacity(128 << 10, out);
+        script
+            .summary(&report.losses, &notes, &mut out)
+            .and_then(|()| script.begin(&mut out))
+            .map_err(Error::Output)?;
+        steps.copy_to(&mut out)?;
+        script.end(&mut out).and_then(|()| out.flush()).map_err(Error::Output)?;
         Ok(report)
     }
 }
 
+/// Writes the steps that reverse the `recorded` changes. Returns what they do, and the large objects that they leave.
+fn write_steps(
+    mut recorded: Spool,
+    mappings: &Mappings<'_>,
+    undo: &UndoOptions,
+    options: &Options,
+    out: &mut Spool,
+) -> Result<(Vec<Tally>, Option<Loss>), Error> {
+    let (targets, failed) = (&mappings.targets, out.failure());
+    let (mut steps, mut net, mut is_whole) = (Steps::new(undo, targets, &mut out.writer), Net::default(), true);
+    let (mut commit, mut large_objects) = (Commit::default(), LargeObjects::default());
+    // Large objects are in no table, so under a choice of tables they count where one of those changed too.
+    let mut is_selected = false;
+    recorded.for_each_backward(|record| {
+        match Record::read(record) {
+            Some(Record::Commit(earlier)) => {
+                large_objects.end_transaction(is_selected);
+                (commit, is_selected) = (earlier, options.tables.is_empty());
+            }
+            Some(Record::LargeObject(object)) => large_objects.push(object),
+            Some(Record::Change(change)) => {
+                is_selected = true;
+                if let Some(reversal) = mappings.reversal(&change, commit)? {
+                    let target = &targets[reversal.target];
+                    net.push(reversal, target);
+                }
+            }
+            None => {}
+        }
+        if net.size > (options.memory / 2).max(256 << 10) {
+            is_whole = false;
+            schedule::write(std::mem::take(&mut net).finish(), false, targets, &mut steps).map_err(&failed)?;
+        }
+        Ok(())
+    })?;
+    large_objects.end_transaction(is_selected);
+    schedule::write(net.finish(), is_whole, targets, &mut steps).map_err(failed)?;
+    Ok((steps.tallies, large_objects.loss()))
+}
+
 impl UndoOptions {
     /// Fails if these options and `options` together would select all that the WAL holds, or what undo cannot reverse.
-    /// [`Decoder::undo`] asks this
-    /// too; asking first saves opening the inputs.
+    /// [`Decoder::undo`] asks this too; asking first saves opening the inputs.
     ///
     /// # Errors
     /// [`Error::Usage`].

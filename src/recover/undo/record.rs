@@ -1,39 +1,40 @@
-//! Changes as they wait in the spool: whole rows as text, in the columns that their table had then.
+//! Changes as they wait in the spool: whole rows, in the columns that their table had then.
 //!
 //! ```text
-//! change:  fields   u32 version   u8 action   u64 length
-//! commit:  u32 xid   i64 time   u64 LSN   u8 3   u64 length      after its changes, so read before them
+//! change:        fields   u32 version   u8 action   u64 length
+//! large object:  u32 OID   u8 4   u64 length
+//! commit:        u32 xid   i64 time   u64 LSN   u8 3   u64 length      after its changes, so read before them
 //! ```
 //!
-//! The fields are in COPY's text format, each with a tab after it. An update has a new and an old one for each column.
+//! An update has a new and an old field for each column. A field is a value's text, unless that depends on the catalog:
+//! then it is the value as it was stored, to be printed with today's names.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::UndoOptions;
-use crate::base::{Cursor, Lsn, Timestamp, Xid};
-use crate::catalog::rows::{Attribute, Class};
-use crate::catalog::{Name, Relation, View};
-use crate::format::sql::syntax::SqlColumn;
+use super::field::{self, NULL, UNKNOWN};
+use crate::base::{Cursor, Lsn, Oid, Timestamp, Xid};
+use crate::catalog::rows::Class;
+use crate::catalog::{Column, Name, Relation, View};
+use crate::format::sql::SqlColumn;
 use crate::format::{Format, Needs, Output, Printed, Run};
 use crate::recover::Operation;
 use crate::recover::spool::end_record;
 use crate::rows::{Action, Event, Prepared, PrintError, Row, RowChange, SchemaChangeKind, Table, Transaction, Value};
-use crate::types::Session;
+use crate::types::{Field, Lookup, Session, type_with_parts};
 
-pub(super) const NULL: &[u8] = br"\N";
-/// An out-of-line value that an update left alone, and that is therefore not in the log.
-pub(super) const UNKNOWN: &[u8] = br"\U";
 /// In the place of an old value that equals the new one.
 pub(super) const SAME: &[u8] = br"\S";
 
 const ACTIONS: [Action; 3] = [Action::Insert, Action::Update, Action::Delete];
 const COMMIT: u8 = 3;
-const ESCAPES: [(u8, u8); 4] = [(b'\\', b'\\'), (b'\t', b't'), (b'\n', b'n'), (b'\r', b'r')];
+const LARGE_OBJECT: u8 = 4;
 
 pub(super) enum Record<'a> {
     Change(Change<'a>),
+    LargeObject(Oid),
     Commit(Commit),
 }
 
@@ -43,6 +44,7 @@ pub(super) struct Change<'a> {
     pub fields: &'a [u8],
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Commit {
     pub xid: Xid,
     pub time: Timestamp,
@@ -57,52 +59,55 @@ impl<'a> Record<'a> {
             let (xid, time, lsn) = (data.u32().ok()?, data.u64().ok()?, data.u64().ok()?);
             return Some(Self::Commit(Commit { xid: Xid(xid), time: Timestamp(time.cast_signed()), lsn: Lsn(lsn) }));
         }
-        let (fields, version) = rest.split_last_chunk()?;
-        let version = u32::from_le_bytes(*version) as usize;
-        Some(Self::Change(Change { version, action: *ACTIONS.get(usize::from(kind))?, fields }))
-    }
-}
-
-/// Escapes the text from `start` on for COPY.
-#[inline]
-fn escape(out: &mut Vec<u8>, start: usize) {
-    let is_special = |byte: &u8| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r');
-    let Some(first) = out[start..].iter().position(is_special).map(|first| start + first) else { return };
-    let end = out.len();
-    for at in first..end {
-        match ESCAPES.iter().find(|(bare, _)| *bare == out[at]) {
-            Some(&(_, letter)) => out.extend_from_slice(&[b'\\', letter]),
-            None => out.push(out[at]),
+        let (fields, number) = rest.split_last_chunk()?;
+        let number = u32::from_le_bytes(*number);
+        if kind == LARGE_OBJECT {
+            return Some(Self::LargeObject(Oid(number)));
         }
+        Some(Self::Change(Change { version: number as usize, action: *ACTIONS.get(usize::from(kind))?, fields }))
     }
-    out.drain(first..end);
 }
 
-/// A field's text; `None` for NULL.
-pub(super) fn unescape(field: &[u8]) -> Option<Vec<u8>> {
-    let mut bytes = field.iter().copied();
-    let next = || match bytes.next()? {
-        b'\\' => bytes.next().and_then(|letter| ESCAPES.iter().find(|(_, known)| *known == letter)).map(|pair| pair.0),
-        byte => Some(byte),
-    };
-    (field != NULL).then(|| std::iter::from_fn(next).collect())
+/// A table, with the name that it had.
+pub(super) struct TableName {
+    pub oid: Oid,
+    pub schema: Name,
+    pub table: Name,
+}
+
+impl TableName {
+    fn new(class: &Class, view: &View<'_>) -> Self {
+        let schema = view.schema_name(class.relnamespace).cloned().unwrap_or_default();
+        Self { oid: class.oid, schema, table: class.relname.clone() }
+    }
+}
+
+impl std::fmt::Display for TableName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.schema, self.table)
+    }
 }
 
 /// A table as some changes saw it, and what those did.
 pub(super) struct Version {
     id: u32,
-    pub class: Class,
-    pub schema: Name,
+    pub name: TableName,
+    /// The partitioned tables above it, nearest first.
+    pub ancestors: Vec<TableName>,
+    pub is_materialized_view: bool,
     pub columns: Vec<VersionColumn>,
-    /// The rows that were inserted, updated and deleted.
-    pub counts: [AtomicU64; 3],
+    pub changes: AtomicU64,
+    pub has_deletes: AtomicBool,
     /// The changes that are left out, since a row of theirs is not whole.
     pub lost: AtomicU64,
 }
 
 pub(super) struct VersionColumn {
-    pub attribute: Attribute,
-    sql: SqlColumn,
+    pub sql: SqlColumn,
+    /// Whether its fields are stored values.
+    pub is_printed_later: bool,
+    /// The composite types that its type is made of, by their relations.
+    pub composites: Vec<(Oid, Vec<Field>)>,
     pub was_changed: AtomicBool,
     pub was_unknown: AtomicBool,
 }
@@ -116,14 +121,32 @@ fn raise(flag: &AtomicBool) {
 }
 
 impl VersionColumn {
+    fn new(column: &Column, view: &View<'_>, session: &Session) -> Result<Self, PrintError> {
+        let parts = type_with_parts(column.type_oid(), view);
+        let has_names = column.data_type.needs_lookup() || parts.iter().any(|(_, part)| b"ce".contains(&part.kind));
+        let composites = parts.iter().filter(|(_, part)| part.kind == b'c');
+        Ok(Self {
+            sql: SqlColumn::new(column, view, session)?,
+            // A value that cannot be printed at all fails at once.
+            is_printed_later: has_names && column.data_type.unknown_type().is_none(),
+            composites: composites.map(|(_, part)| (part.relation, view.fields(part.relation))).collect(),
+            was_changed: false.into(),
+            was_unknown: false.into(),
+        })
+    }
+
     #[inline]
     fn field(&self, value: Value<'_>, out: &mut Vec<u8>) -> Printed {
+        let start = out.len();
         match value {
+            Value::Datum(datum) if self.is_printed_later => {
+                out.extend_from_slice(datum.stored());
+                field::escape(out, start);
+            }
             Value::Datum(datum) => {
-                let start = out.len();
                 self.sql.text(datum, out)?;
                 if !datum.is_plain() {
-                    escape(out, start);
+                    field::escape(out, start);
                 }
             }
             Value::Null => out.extend_from_slice(NULL),
@@ -161,8 +184,7 @@ impl Version {
                 for (column, (old, new)) in self.columns.iter().zip(pairs()) {
                     column.field(if matches!(new, Value::Unchanged) { old } else { new }, out)?;
                     if is_same(old, new) {
-                        out.extend_from_slice(SAME);
-                        out.push(b'\t');
+                        field::push(SAME, out);
                     } else {
                         raise(&column.was_changed);
                         column.field(old, out)?;
@@ -173,6 +195,10 @@ impl Version {
                 self.lost.fetch_add(1, Relaxed);
                 return Ok(false);
             }
+        }
+        self.changes.fetch_add(1, Relaxed);
+        if change.action == Action::Delete {
+            raise(&self.has_deletes);
         }
         Ok(true)
     }
@@ -185,6 +211,8 @@ pub(super) struct Seen {
     /// Those that were asked for, and have nothing to reverse.
     pub idle_xids: Vec<Xid>,
     pub notes: BTreeSet<String>,
+    /// The highest OID of a relation at the first change.
+    pub newest_relation: Oid,
 }
 
 /// The format that writes the spool.
@@ -220,25 +248,28 @@ impl Format for Recorder {
             vanished_rows: Operation::Delete.is_among(&self.operations),
             only_changed_values: true,
             reports_missing_values: true,
+            large_objects: true,
             ..Needs::default()
         }
     }
 
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
-        let columns = relation.columns.iter().map(|column| {
-            let (attribute, sql) = (column.attribute.clone(), SqlColumn::new(column, view, &self.session)?);
-            Ok(VersionColumn { attribute, sql, was_changed: false.into(), was_unknown: false.into() })
-        });
-        let (columns, versions) = (columns.collect::<Result<_, PrintError>>()?, &mut self.seen().versions);
+        let columns = relation.columns.iter().map(|column| VersionColumn::new(column, view, &self.session));
+        let (columns, mut seen) = (columns.collect::<Result<_, _>>()?, self.seen());
+        if seen.versions.is_empty() {
+            seen.newest_relation = view.all::<Class>().map(|class| class.oid).max().unwrap_or_default();
+        }
         let version = Arc::new(Version {
-            id: versions.len() as u32,
-            class: relation.class.clone(),
-            schema: relation.schema.clone(),
+            id: seen.versions.len() as u32,
+            name: TableName::new(&relation.class, view),
+            ancestors: view.ancestors(&relation.class).into_iter().map(|class| TableName::new(class, view)).collect(),
+            is_materialized_view: relation.class.relkind == b'm',
             columns,
-            counts: Default::default(),
+            changes: 0.into(),
+            has_deletes: false.into(),
             lost: 0.into(),
         });
-        versions.push(Arc::clone(&version));
+        seen.versions.push(Arc::clone(&version));
         Ok(Box::new(version))
     }
 
@@ -249,12 +280,21 @@ impl Format for Recorder {
             Action::Delete => (2, Operation::Delete),
         };
         let (version, start) = (table.prepared::<Arc<Version>>(), out.bytes.len());
-        if operation.is_among(&self.operations) && version.fields(change, &mut out.bytes)? {
-            version.counts[usize::from(kind)].fetch_add(1, Relaxed);
-            out.bytes.extend_from_slice(&version.id.to_le_bytes());
-            out.bytes.push(kind);
-            end_record(&mut out.bytes, start);
-        }
+        let (number, kind) = if !operation.is_among(&self.operations) {
+            return Ok(());
+        } else if Class::LARGE_OBJECTS.contains(&version.name.oid) {
+            match change.new.or(change.old).map(|row| row.get(0)) {
+                Some(Value::Datum(object)) => (Cursor::new(object.stored()).u32()?, LARGE_OBJECT),
+                _ => (Oid::INVALID.0, LARGE_OBJECT),
+            }
+        } else if version.fields(change, &mut out.bytes)? {
+            (version.id, kind)
+        } else {
+            return Ok(());
+        };
+        out.bytes.extend_from_slice(&number.to_le_bytes());
+        out.bytes.push(kind);
+        end_record(&mut out.bytes, start);
         Ok(())
     }
 

@@ -2,46 +2,20 @@
 //!
 //! Rows are compared by their text, since `=` is missing for some types and holds between different values of others.
 //! A key's `=` is added so that its index can be used. In the staging table, `n` is the order, `newN` the value of
-//! column N as the change left it, and `oldN` the one to restore.
+//! the Nth matched column as the changes left it, and `oldN` that of the Nth column to restore.
 
-use super::record::unescape;
+use super::field;
 use super::schedule::{Shape, Verb};
 use super::target::Target;
-use crate::format::sql::syntax::{SqlColumn, string};
+use crate::format::Printed;
+use crate::format::sql::syntax::{join, quoted, sql};
+use crate::format::sql::{Operand, SqlTable};
 
-/// Joins pieces of SQL, whose names are in the database's encoding and so cannot go through `format!`.
-macro_rules! sql {
-    ($($part:expr),* $(,)?) => { [$(AsRef::<[u8]>::as_ref(&$part)),*].concat() };
-}
-pub(super) use sql;
+/// The bytes of a row that a page is sure to hold, beside its header and `n`.
+const MAX_STAGED_WIDTH: usize = 7900;
 
-pub(super) fn join(parts: impl IntoIterator<Item = Vec<u8>>, separator: &str) -> Vec<u8> {
-    parts.into_iter().collect::<Vec<_>>().join(separator.as_bytes())
-}
-
-pub(super) fn quoted(text: &[u8]) -> Vec<u8> {
-    let mut out = Vec::new();
-    string(text, &mut out);
-    out
-}
-
-/// `text` between dollar quotes that it does not hold, not even with the closing one after it.
-pub(super) fn dollar_quoted(text: &[u8]) -> Vec<u8> {
-    let mut tag = b"$undo".to_vec();
-    while memchr::memmem::find(text, &tag).is_some() {
-        tag.extend(tag.len().to_string().bytes());
-    }
-    sql!(tag, "$", text, tag, "$")
-}
-
-/// A row's text, which tells NULL from an empty string and compares byte for byte.
-fn image(values: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
-    sql!("ROW(", join(values, ", "), r#")::text COLLATE "C""#)
-}
-
-fn staged(alias: &str, side: &str, column: usize) -> Vec<u8> {
-    format!("{alias}{side}{}", column + 1).into_bytes()
-}
+/// Holds for a row that the script's own transaction has written.
+const IS_REWRITTEN: &str = "pg_catalog.age(t.xmin) <= 0";
 
 #[derive(Clone, Copy)]
 pub(super) struct Statement<'a> {
@@ -49,193 +23,252 @@ pub(super) struct Statement<'a> {
     pub shape: &'a Shape,
 }
 
-impl Statement<'_> {
-    fn column(&self, column: usize) -> &SqlColumn {
-        &self.target.columns[column].sql
+/// What `print` appends. The writer fails only for a datum, or for a value that is missing.
+fn printed(print: impl FnOnce(&mut Vec<u8>) -> Printed) -> Vec<u8> {
+    let mut out = Vec::new();
+    print(&mut out).expect("text and expressions can always be written");
+    out
+}
+
+/// The values of some columns, as SQL or as their bare text.
+struct Values<'a> {
+    columns: &'a [usize],
+    texts: Vec<Option<Vec<u8>>>,
+    are_expressions: bool,
+}
+
+impl<'a> Values<'a> {
+    fn of_fields(columns: &'a [usize], fields: &[&[u8]]) -> Self {
+        let texts = fields.iter().map(|field| field::unescape(field).map(Vec::from)).collect();
+        Self { columns, texts, are_expressions: false }
     }
 
-    fn names(&self, alias: &'static str, columns: &[usize]) -> impl Iterator<Item = Vec<u8>> {
-        columns.iter().map(move |&column| sql!(alias, self.column(column).name))
+    /// The staging table's columns whose names begin with `prefix`.
+    fn staged(columns: &'a [usize], prefix: &str) -> Self {
+        let texts = (1..=columns.len()).map(|nth| Some(format!("{prefix}{nth}").into_bytes())).collect();
+        Self { columns, texts, are_expressions: true }
+    }
+
+    fn text(&self, column: usize) -> Option<&[u8]> {
+        self.texts[self.columns.binary_search(&column).ok()?].as_deref()
+    }
+
+    fn get(&self, column: usize) -> Operand<'_> {
+        self.text(column).map_or(Operand::Null, if self.are_expressions { Operand::Expression } else { Operand::Text })
+    }
+
+    fn image(&self, columns: &[usize], table: &SqlTable) -> Vec<u8> {
+        table.image_of(columns, |column| self.text(column).unwrap_or_default().to_vec())
+    }
+}
+
+impl<'a> Statement<'a> {
+    fn table(&self) -> &'a SqlTable {
+        &self.target.table
+    }
+
+    /// Whether an index finds the row by the matched columns.
+    pub fn has_index(&self) -> bool {
+        !self.target.key.is_empty() && self.target.key.iter().all(|column| self.shape.matched.contains(column))
     }
 
     /// Whether the matched columns find one row at most.
-    pub fn has_key(&self) -> bool {
-        self.target.is_key_unique && self.target.key.iter().all(|column| self.shape.matched.contains(column))
+    fn has_key(&self) -> bool {
+        self.target.is_key_unique && self.has_index()
     }
 
-    /// UPDATE cannot set a column that is GENERATED ALWAYS AS IDENTITY, so the row is deleted and inserted.
-    pub fn moves(&self) -> bool {
-        let is_always = |&column: &usize| self.target.columns[column].attribute.attidentity == b'a';
+    /// Whether it has to delete and insert the row to update it.
+    pub fn replaces(&self) -> bool {
+        let is_always = |&column: &usize| self.table().columns[column].is_always_identity();
         self.shape.verb == Verb::Update && self.shape.restored.iter().any(is_always)
     }
 
-    /// The text of the columns that the log has no value for. Rows that are equal but for these cannot be told apart.
-    fn unmatched(&self) -> Option<Vec<u8>> {
-        let rest: Vec<_> = (0..self.target.columns.len()).filter(|it| !self.shape.matched.contains(it)).collect();
-        (!rest.is_empty()).then(|| image(self.names("", &rest)))
+    /// The columns that the log has no value for. Rows that are equal but for these cannot be told apart.
+    fn unmatched(&self) -> Vec<usize> {
+        (0..self.table().columns.len()).filter(|column| !self.shape.matched.contains(column)).collect()
     }
 
-    fn insert(&self, columns: &[usize]) -> Vec<u8> {
-        let has_identity = columns.iter().any(|&column| self.target.columns[column].attribute.attidentity == b'a');
-        let overriding = if has_identity { " OVERRIDING SYSTEM VALUE" } else { "" };
-        sql!("INSERT INTO ", self.target.name, " (", join(self.names("", columns), ", "), ")", overriding)
+    /// The columns by which a message names a row.
+    fn shown(&self) -> Vec<usize> {
+        let columns = if self.shape.verb == Verb::Insert { &self.shape.restored } else { &self.shape.matched };
+        columns.iter().copied().filter(|it| self.target.key.is_empty() || self.target.key.contains(it)).collect()
     }
 
-    /// `old` gives a column's old value, `rows` what they come from if anything, and `condition` finds the row.
-    fn build(&self, alias: &str, old: &dyn Fn(usize) -> Vec<u8>, rows: Option<&[u8]>, condition: &[u8]) -> Vec<u8> {
-        let (name, restored) = (&self.target.name, &self.shape.restored);
-        let table = if alias.is_empty() { sql!("ONLY ", name) } else { sql!("ONLY ", name, " AS ", alias) };
+    /// `rows` is what the `old` values come from, if anything, and `condition` finds the row.
+    fn build(&self, alias: &str, old: &Values<'_>, rows: Option<&[u8]>, condition: &[u8]) -> Vec<u8> {
+        let (table, restored, value) = (self.table(), &self.shape.restored, |column| old.get(column));
         let from = |word: &str| rows.map(|rows| sql!("\n  ", word, " ", rows)).unwrap_or_default();
-        let values = || join(restored.iter().map(|&column| old(column)), ", ");
-        let delete = || sql!("DELETE FROM ", table, from("USING"), "\n  WHERE ", condition);
+        let find = |word: &str| sql!(from(word), "\n  WHERE ", condition);
         match self.shape.verb {
-            Verb::Insert if restored.is_empty() => sql!("INSERT INTO ", name, " DEFAULT VALUES"),
-            Verb::Insert if rows.is_some() => sql!(self.insert(restored), "\n  SELECT ", values(), from("FROM")),
-            Verb::Insert => sql!(self.insert(restored), " VALUES (", values(), ")"),
-            Verb::Delete => delete(),
-            Verb::Update if self.moves() => {
-                let all: Vec<_> = (0..self.target.columns.len()).collect();
-                let value = |column: &usize| {
-                    if restored.contains(column) { old(*column) } else { sql!("moved.", self.column(*column).name) }
+            Verb::Insert if rows.is_some() => {
+                let values = printed(|out| table.list(restored, value, out));
+                sql!(table.insert_into(restored), "SELECT ", values, from("FROM"))
+            }
+            Verb::Insert => sql!(table.insert_into(restored), printed(|out| table.values(restored, value, out))),
+            Verb::Delete => {
+                let mut text = Vec::new();
+                table.delete(alias, &mut text);
+                sql!(text, find("USING"))
+            }
+            Verb::Update if self.replaces() => printed(|out| {
+                let all: Vec<_> = (0..table.columns.len()).collect();
+                let find = |out: &mut Vec<u8>| {
+                    out.extend(find("USING"));
+                    Ok(())
                 };
-                let values = join(all.iter().map(value), ", ");
-                sql!(
-                    "WITH moved AS (",
-                    delete(),
-                    " RETURNING *)\n",
-                    self.insert(&all),
-                    " SELECT ",
-                    values,
-                    " FROM moved"
-                )
-            }
+                table.replace(alias, find, &all, |column| restored.contains(&column).then(|| value(column)), out)
+            }),
             Verb::Update => {
-                let assignments = restored.iter().map(|&column| sql!(self.column(column).name, " = ", old(column)));
-                sql!("UPDATE ", table, " SET ", join(assignments, ", "), from("FROM"), "\n  WHERE ", condition)
+                sql!(printed(|out| table.update(alias, restored.iter().copied(), value, out)), find("FROM"))
             }
         }
     }
 
-    /// The statement for one line of a run, and a string that names its row in a message.
-    pub fn for_line(&self, line: &[u8]) -> (Vec<u8>, Vec<u8>) {
-        let (Shape { matched, restored, verb, .. }, Target { name, key, .. }) = (self.shape, self.target);
-        let values: Vec<_> = line.split(|&byte| byte == b'\t').skip(1).map(unescape).collect();
-        let (new, old) = values.split_at(matched.len());
-        let mut conditions = Vec::new();
-        for (&place, value) in matched.iter().zip(new) {
-            let column = self.column(place);
-            if let Some(text) = value.as_deref().filter(|_| key.contains(&place) && !column.is_equality_exact) {
-                conditions.push(printed(|out| column.equals(text, out)));
-            }
-            conditions.push(printed(|out| column.is_identical(value.as_deref(), out)));
+    /// The statement for one row of a run.
+    pub fn for_row(&self, row: &[u8]) -> RowStatement {
+        let (Shape { matched, restored, verb, .. }, table, fields) = (self.shape, self.table(), field::split(row));
+        let (new, old) = fields.split_at(matched.len());
+        let (new, old) = (Values::of_fields(matched, new), Values::of_fields(restored, old));
+        let identical = |out: &mut Vec<u8>| table.identical(matched, &self.target.key, |column| new.get(column), out);
+        let condition =
+            printed(
+                |out| if self.has_key() { identical(out) } else { table.one_of(identical, &self.unmatched(), out) },
+            );
+        let named = if *verb == Verb::Insert { &old } else { &new };
+        let shown = self.shown().into_iter().map(|column| named.text(column).unwrap_or_default());
+        let shown = shown.map(|text| if text.len() > 80 { sql!("...") } else { sql!(text) });
+        RowStatement {
+            text: self.build("", &old, None, &condition),
+            name: quoted(&sql!(table.name, " (", join(shown, ","), ")")),
+            is_rewritten: self.is_rewritten(&new),
         }
-        let mut condition = if conditions.is_empty() { b"true".to_vec() } else { join(conditions, " AND ") };
-        if !self.has_key() {
-            let rows = sql!(" FROM ONLY ", name, " WHERE ", condition);
-            condition = match self.unmatched() {
-                Some(rest) => sql!("ctid = (SELECT min(ctid)", rows, " HAVING count(DISTINCT ", rest, ") = 1)"),
-                None => sql!("ctid = (SELECT ctid", rows, " LIMIT 1)"),
-            };
-        }
-        let literal = |column: usize| match restored.binary_search(&column).ok().and_then(|at| old[at].as_deref()) {
-            Some(text) => printed(|out| self.column(column).literal(text, out)),
-            None => b"NULL".to_vec(),
+    }
+
+    /// A condition for whether the script itself, or a trigger that it fired, has written the row with this key.
+    /// Without a key, any row of the table may be that one, if there are triggers to have changed it.
+    fn is_rewritten(&self, new: &Values<'_>) -> Vec<u8> {
+        let candidate = match self.shape.verb {
+            Verb::Insert => return sql!("false"),
+            _ if self.has_index() => self.by_key(new),
+            _ => sql!("pg_temp.has_triggers()"),
         };
-        let (columns, values) = if *verb == Verb::Insert { (restored, old) } else { (matched, new) };
-        let shown = columns.iter().zip(values).filter(|(column, _)| self.is_shown(**column));
-        let shown = shown.map(|(_, value)| match value {
-            Some(text) if text.len() > 80 => b"...".to_vec(),
-            value => value.clone().unwrap_or_default(),
-        });
-        (self.build("", &literal, None, &condition), quoted(&sql!(name, " (", join(shown, ","), ")")))
+        sql!("EXISTS (SELECT FROM ", self.table().own_rows, " AS t WHERE ", candidate, " AND ", IS_REWRITTEN, ")")
     }
 
-    /// Whether a message names a row by this column.
-    fn is_shown(&self, column: usize) -> bool {
-        self.target.key.is_empty() || self.target.key.contains(&column)
-    }
-
-    /// An expression that names the row of the record `r` in a message.
+    /// An expression that names the row of the staged record `r` in a message.
     pub fn name_of_record(&self) -> Vec<u8> {
-        let Shape { matched, restored, verb, .. } = self.shape;
-        let (side, columns) = if *verb == Verb::Insert { ("old", restored) } else { ("new", matched) };
-        let shown = columns.iter().filter(|column| self.is_shown(**column)).map(|&column| staged("r.", side, column));
-        sql!(quoted(&sql!(self.target.name, " ")), " || left(", image(shown), ", 200)")
-    }
-
-    /// The table itself, as what COPY fills.
-    pub fn copy_target(&self) -> Vec<u8> {
-        sql!(self.target.name, " (", join(self.names("", &self.shape.restored), ", "), ")")
-    }
-
-    pub fn create_staging(&self, staging: &str) -> Vec<u8> {
-        let side = |side, columns: &[usize]| {
-            join(
-                columns.iter().map(|&column| sql!(", t.", self.column(column).name, " AS ", staged("", side, column))),
-                "",
-            )
+        let values = match self.shape.verb {
+            Verb::Insert => Values::staged(&self.shape.restored, "r.old"),
+            _ => Values::staged(&self.shape.matched, "r.new"),
         };
-        let columns = sql!("0::bigint AS n", side("new", &self.shape.matched), side("old", &self.shape.restored));
-        let select = sql!("SELECT ", columns, " FROM ONLY ", self.target.name, " AS t WITH NO DATA");
-        sql!("CREATE TEMP TABLE ", staging, " ON COMMIT DROP AS\n  ", select)
+        let shown = join(self.shown().into_iter().map(|column| sql!(values.text(column).unwrap_or_default())), ", ");
+        sql!(quoted(&sql!(self.table().name, " ")), " || pg_catalog.left(ROW(", shown, ")::text, 200)")
     }
 
+    /// [`RowStatement::is_rewritten`] for the staged record `r`.
+    pub fn is_record_rewritten(&self) -> Vec<u8> {
+        self.is_rewritten(&Values::staged(&self.shape.matched, "r.new"))
+    }
+
+    /// The definitions of a staging table's columns; `None` if a row of it might not fit in a page.
+    pub fn staging_columns(&self) -> Option<Vec<u8>> {
+        let (Shape { matched, restored, .. }, columns) = (self.shape, &self.table().columns);
+        // A longer value of variable length can be moved out of line.
+        let width =
+            |&column: &usize| usize::try_from(columns[column].attribute.attlen).unwrap_or(24).next_multiple_of(8);
+        let side = |side: &'static str, of: &'a [usize]| {
+            of.iter().zip(1..).map(move |(&column, nth)| sql!(format!("{side}{nth} "), columns[column].base_type))
+        };
+        let fits = (1..MAX_STAGED_WIDTH).contains(&matched.iter().chain(restored).map(width).sum());
+        fits.then(|| join(side("new", matched).chain(side("old", restored)), ", "))
+    }
+
+    fn by_key(&self, new: &Values<'_>) -> Vec<u8> {
+        printed(|out| self.table().equal("t.", &self.target.key, |column| new.get(column), out))
+    }
+
+    /// The text of the matched columns in the table `t`, and in the staging table `s`.
     fn images(&self) -> [Vec<u8>; 2] {
         let matched = &self.shape.matched;
-        [image(self.names("t.", matched)), image(matched.iter().map(|&column| staged("s.", "new", column)))]
+        [self.table().image("t.", matched), Values::staged(matched, "s.new").image(matched, self.table())]
     }
 
-    fn join_by_key(&self) -> Vec<u8> {
-        let key =
-            self.target.key.iter().map(|&it| sql!("t.", self.column(it).equals_expression(&staged("s.", "new", it))));
+    fn join_by_index(&self) -> Vec<u8> {
         // IS TRUE keeps the planner from sorting or hashing the rows' text.
-        let [stored, wanted] = self.images();
-        sql!(join(key, " AND "), "\n    AND (", stored, " = ", wanted, ") IS TRUE")
+        let ([stored, wanted], new) = (self.images(), Values::staged(&self.shape.matched, "s.new"));
+        sql!(self.by_key(&new), "\n    AND (", stored, " = ", wanted, ") IS TRUE")
     }
 
-    /// Each staged row with the `tid` of its row in the table, or NULL. Equal rows are paired off by number.
+    /// Each staged row with the `rel` and `tid` of its row in the table, or NULL. Equal rows are paired off by number.
     pub fn matches(&self, staging: &[u8]) -> Vec<u8> {
-        let name = &self.target.name;
+        let (table, staging) = (sql!(self.table().own_rows, " AS t"), sql!(staging, " AS s"));
         if self.shape.verb == Verb::Insert {
-            return sql!("SELECT * FROM ", staging, " AS s");
+            return sql!("SELECT * FROM ", staging);
         } else if self.has_key() {
-            let table = sql!("ONLY ", name, " AS t ON ", self.join_by_key());
-            return sql!("SELECT s.*, t.ctid AS tid FROM ", staging, " AS s LEFT JOIN ", table);
+            let select = "SELECT s.*, t.tableoid AS rel, t.ctid AS tid FROM ";
+            return sql!(select, staging, " LEFT JOIN ", table, " ON ", self.join_by_index());
         }
-        let [stored, wanted] = self.images();
-        let tid = match self.unmatched() {
-            Some(rest) => sql!("CASE WHEN min(", rest, ") OVER w = max(", rest, ") OVER w THEN t.ctid END"),
-            None => sql!("t.ctid"),
+        let ([stored, wanted], unmatched) = (self.images(), self.unmatched());
+        let rest = self.table().image("t.", &unmatched);
+        let tid = match unmatched[..] {
+            [] => sql!("t.ctid"),
+            _ => {
+                sql!("CASE WHEN pg_catalog.min(", rest, ") OVER w = pg_catalog.max(", rest, ") OVER w THEN t.ctid END")
+            }
         };
         let numbered = |columns: &[u8], image: &[u8], rows: &[u8]| {
-            let columns = sql!(columns, ", ", image, " AS image, row_number() OVER w AS nth");
+            let columns = sql!(columns, ", ", image, " AS image, pg_catalog.row_number() OVER w AS nth");
             sql!("(SELECT ", columns, "\n      FROM ", rows, "\n      WINDOW w AS (PARTITION BY ", image, "))")
         };
-        let staging = sql!(staging, " AS s");
-        let rows = sql!("ONLY ", name, " AS t WHERE ", stored, " IN (SELECT ", wanted, " FROM ", staging, ")");
-        let (wanted, stored) = (numbered(b"s.*", &wanted, &staging), numbered(&sql!(tid, " AS tid"), &stored, &rows));
-        sql!("SELECT s.*, t.tid FROM ", wanted, " AS s\n    LEFT JOIN ", stored, " AS t USING (image, nth)")
+        let is_wanted = match self.has_index() {
+            true => sql!("EXISTS (SELECT FROM ", staging, " WHERE ", self.join_by_index(), ")"),
+            false => sql!(stored, " IN (SELECT ", wanted, " FROM ", staging, ")"),
+        };
+        let stored =
+            numbered(&sql!("t.tableoid AS rel, ", tid, " AS tid"), &stored, &sql!(table, " WHERE ", is_wanted));
+        // The planner cannot guess how many rows there are, and FULL JOIN is the one that is never a nested loop.
+        let pairs =
+            sql!(numbered(b"s.*", &wanted, &staging), " AS s\n    FULL JOIN ", stored, " AS t USING (image, nth)");
+        sql!("SELECT s.*, t.rel, t.tid FROM ", pairs, " WHERE coalesce(s.n, 0) > 0")
     }
 
     /// One statement for all the staged rows.
     pub fn for_all(&self, staging: &[u8]) -> Vec<u8> {
-        let (rows, condition) = if self.shape.verb == Verb::Insert || self.has_key() {
-            (sql!(staging, " AS s"), self.join_by_key())
-        } else {
-            (sql!("(", self.matches(staging), ") AS s"), sql!("t.ctid = s.tid"))
-        };
-        self.build("t", &|column| staged("s.", "old", column), Some(&rows), &condition)
+        let old = Values::staged(&self.shape.restored, "s.old");
+        match self.shape.verb {
+            Verb::Insert => self.build("", &old, Some(&sql!(staging, " AS s")), b""),
+            _ if self.has_key() => self.build(" AS t", &old, Some(&sql!(staging, " AS s")), &self.join_by_index()),
+            // Before PostgreSQL 14, a subquery would be run once for each partition.
+            _ => sql!(
+                "WITH matches AS MATERIALIZED (",
+                self.matches(staging),
+                ")\n",
+                self.build(" AS t", &old, Some(b"matches AS s"), b"t.tableoid = s.rel AND t.ctid = s.tid")
+            ),
+        }
     }
 
     /// The statement for `r`, a record of [`Self::matches`].
     pub fn for_record(&self) -> Vec<u8> {
-        self.build("t", &|column| staged("r.", "old", column), None, b"t.ctid = r.tid")
+        let (table, mut conditions) = (self.table(), vec![sql!("t.ctid = r.tid")]);
+        if table.is_partitioned {
+            // These let the server leave out the other partitions.
+            let new = Values::staged(&self.shape.matched, "r.new");
+            let exact = self.shape.matched.iter().filter(|&&column| table.columns[column].is_equality_exact);
+            conditions.push(sql!("t.tableoid = r.rel"));
+            conditions.extend(exact.map(|&column| {
+                let equal = printed(|out| table.equal("t.", &[column], |column| new.get(column), out));
+                sql!("(", equal, " OR t.", table.columns[column].name, " IS NULL)")
+            }));
+        }
+        self.build(" AS t", &Values::staged(&self.shape.restored, "r.old"), None, &join(conditions, " AND "))
     }
 }
 
-/// What `print` appends. It fails only for a value of an unknown type, and the recorder has refused those.
-fn printed(print: impl FnOnce(&mut Vec<u8>) -> crate::format::Printed) -> Vec<u8> {
-    let mut out = Vec::new();
-    print(&mut out).expect("a value that is already text can be written");
-    out
+pub(super) struct RowStatement {
+    pub text: Vec<u8>,
+    /// A string constant that names the row in a message.
+    pub name: Vec<u8>,
+    /// A condition for whether the script has written to the row already.
+    pub is_rewritten: Vec<u8>,
 }

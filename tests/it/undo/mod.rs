@@ -1,7 +1,10 @@
 //! `walrow undo`: an accident is played, its script is run, and the tables have to be as they were.
 
 mod conflicts;
+mod cost;
 mod keep_triggers;
+mod later;
+mod messages;
 mod random;
 mod rows;
 mod schema;
@@ -26,11 +29,11 @@ pub fn newest() -> Cluster {
     default_server(majors().into_iter().max().unwrap())
 }
 
-/// Each table's rows.
+/// Each table's rows, in the order in which the tables were made.
 fn contents(database: &Database) -> String {
     database.query(
-        r#"SELECT format('SELECT %L, count(*), md5(string_agg(d, '''' ORDER BY d COLLATE "C"))
-                          FROM (SELECT ROW(r.*)::text d FROM ONLY %s r) s', oid, oid::regclass)
+        r#"SELECT format('SELECT count(*), md5(string_agg(d, '''' ORDER BY d COLLATE "C"))
+                          FROM (SELECT ROW(r.*)::pg_catalog.text d FROM ONLY %s r) s', oid::regclass)
            FROM pg_class WHERE relkind = 'r' AND oid >= 16384 ORDER BY oid \gexec"#,
     )
 }
@@ -80,6 +83,12 @@ impl Accident {
         self.psql(&self.command("undo", flags).bytes())
     }
 
+    /// The same under a role that has only what it was granted.
+    #[track_caller]
+    fn apply_as_mere_user(&self, flags: &[&str]) -> Command {
+        self.psql(&[b"SET ROLE pg_monitor;\n", &self.command("undo", flags).bytes()[..]].concat())
+    }
+
     /// Returns the script.
     #[track_caller]
     fn assert_undone(&self, flags: &[&str]) -> String {
@@ -101,6 +110,8 @@ impl Accident {
 
 /// Few enough rows for a statement each, and enough to be staged.
 const SIZES: [u32; 2] = [4, 300];
+
+const MODES: [&[&str]; 3] = [&[], &["--skip-conflicts"], &["--keep-triggers"]];
 
 #[test]
 fn the_classic_accidents_are_undone_on_every_major_and_at_both_levels() {
@@ -124,12 +135,14 @@ fn only_the_selected_changes_are_undone_and_an_empty_selection_says_so() {
         "CREATE TABLE a (n int); CREATE TABLE b (n int); INSERT INTO a VALUES (1), (2); INSERT INTO b VALUES (1)",
         "DELETE FROM a WHERE n = 1; INSERT INTO a VALUES (3); UPDATE b SET n = 5; INSERT INTO b VALUES (6);",
     );
-    for flags in [&["--table", "b", "--op", "delete"][..], &["--xid", "4000000"]] {
+    let empty =
+        [(&["--table", "b", "--op", "delete"][..], "nothing to undo"), (&["--xid", "4000000"], "matches nothing")];
+    for (flags, words) in empty {
         let (script, message) = accident.command("undo", flags).exits(3);
-        assert!(script.is_empty() && message.contains("nothing to undo"), "{message}");
+        assert!(script.is_empty() && message.contains(words), "{message}");
     }
     let xid = accident.database.query("SELECT xmin FROM b WHERE n = 6");
-    accident.command("undo", &["--xid", &xid, "--xid", "4000000"]).fails(3, &["transaction 4000000"]);
+    accident.command("undo", &["--xid", &xid, "--xid", "4000000"]).fails(3, &["--xid 4000000 matches nothing"]);
     accident.apply(&["--xid", &xid]).bytes();
     accident.apply(&["--table", "a", "--op", "delete"]).bytes();
     assert_eq!(accident.database.query("SELECT n FROM a ORDER BY n; TABLE b"), "1\n2\n3\n5");

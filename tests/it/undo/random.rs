@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Accident, default_server};
+use super::{Accident, MODES, default_server};
 use crate::support::{Random, majors};
 
 const TABLES: [(&str, &str); 5] = [
@@ -43,7 +43,7 @@ fn statement(random: &mut Random) -> String {
 #[test]
 fn random_changes_are_undone() {
     for major in majors() {
-        for (seed, flags) in (0..).zip([&[][..], &["--skip-conflicts"], &["--keep-triggers"]]) {
+        for (seed, flags) in (0..).zip(MODES) {
             let (mut random, mut setup, mut accident) =
                 (Random::new(u64::from(major) * 10 + seed), String::new(), String::new());
             for (name, constraints) in TABLES {

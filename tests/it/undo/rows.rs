@@ -1,6 +1,7 @@
 //! Each statement finds the right row, and puts back the right values.
 
 use super::{Accident, SIZES, newest};
+use crate::sql::OWN_CODE;
 use crate::support::database::Database;
 
 /// Plays it at both sizes, with `:n` for the size, and in the modes that switch triggers off.
@@ -149,5 +150,38 @@ fn triggers_do_not_fire_again_even_if_they_are_always_enabled() {
     assert_eq!(
         accident.database.query("SELECT tgenabled FROM pg_trigger WHERE tgrelid = 't'::regclass ORDER BY 1"),
         "A\nO"
+    );
+}
+
+#[test]
+fn rows_too_wide_to_stage_twice_over_go_back() {
+    let each = |part: &str| (1..=520).map(|nth| format!("f{nth} {part}")).collect::<Vec<_>>().join(", ");
+    let setup = format!(
+        "CREATE TABLE t (id int PRIMARY KEY, {}); INSERT INTO t (id) SELECT generate_series(1, 101)",
+        each("float8 DEFAULT random()")
+    );
+    Accident::new(&setup, &format!("UPDATE t SET {};", each("= 0"))).assert_undone(&[]);
+}
+
+#[test]
+fn checks_domains_and_generated_columns_see_the_settings_of_the_database() {
+    let setup =
+        format!("{OWN_CODE}; INSERT INTO fee SELECT i, 'NOK', 'CHF', '2020-01-01' FROM generate_series(1, :n) i");
+    let accident = "UPDATE fee SET code = 'CHF', due = due + '1 day'; DELETE FROM fee WHERE id % 2 = 0;";
+    round_trip(&setup, accident);
+    Accident::new(&setup.replace(":n", "300"), accident).assert_undone(&["--keep-triggers"]);
+}
+
+#[test]
+fn a_search_path_that_hides_built_in_names_captures_nothing() {
+    round_trip(
+        "CREATE TABLE t (id int PRIMARY KEY, a text, b varchar, f float8);
+         INSERT INTO t SELECT i, 'a', 'b', i FROM generate_series(1, :n) i;
+         CREATE FUNCTION never(varchar, varchar) RETURNS bool LANGUAGE sql AS 'SELECT false';
+         CREATE OPERATOR = (FUNCTION = never, LEFTARG = varchar, RIGHTARG = varchar);
+         CREATE FUNCTION concat(float8) RETURNS text LANGUAGE sql AS 'SELECT random()::text';
+         CREATE DOMAIN text AS int;
+         SELECT format('ALTER DATABASE %I SET search_path = public, pg_catalog', current_database()) \\gexec\n",
+        "UPDATE t SET a = 'x', f = 0; DELETE FROM t WHERE id = 1;",
     );
 }
