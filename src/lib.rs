@@ -3,7 +3,7 @@
 //! Describe a range with [`Options`], open a [`Decoder`], and either [write](Decoder::write) it in one of the formats
 //! or [visit](Decoder::for_each) its [`Event`]s.
 
-// In the order of the design: each part uses only those above it.
+// Each part uses only those above it. The blank lines keep rustfmt from sorting them.
 mod base;
 
 mod wal;
@@ -16,43 +16,48 @@ mod pgwire;
 
 mod source;
 
-mod redo;
-
-mod reorder;
+mod storage;
 
 mod catalog;
 
+mod reorder;
+
 mod rows;
+
+mod expr;
 
 mod format;
 
-mod engine;
+mod run;
+
+mod plan;
+
+mod decode;
+
+mod state;
+
+mod live;
+
+mod snapshot;
 
 mod sink;
 
-mod follow;
-
-mod serve;
-
-mod recover;
+mod commands;
 
 pub use base::{Choice, Lsn, Major, Oid, Timeline, Timestamp, Xid};
 pub use catalog::{CatalogError, Column, Relation};
-pub use engine::{
-    Bound, Decoder, Error, Loss, Notice, Observer, Options, Phase, Report, Stats, TablePattern, WalEnd, save_catalog,
-    split,
+pub use commands::{
+    Decoder, Follower, Grouping, Hex, InspectOptions, Inspection, LogOptions, Operation, PageName, Server, SlotInfo,
+    Slots, Status, UndoOptions, inspect, save_catalog, split,
 };
-pub use engine::{Grouping, Hex, InspectOptions, Inspection, PageName, inspect};
-pub use follow::{Follower, Status};
 pub use format::{FormatName, FormatOptions, Framing, OptionError};
 pub use pgwire::{ConnInfo, ConnectionError};
-pub use recover::{LogOptions, Operation, UndoOptions};
 pub use reorder::{Counters, SpillError};
 pub use rows::{
     Action, Datum, Event, Message, Origin, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Transaction,
     Truncate, Value,
 };
-pub use serve::{Server, SlotInfo, Slots};
+pub use run::{Bound, Error, Loss, Notice, Observer, Options, Phase, Report, Stats, TablePattern, WalEnd};
 pub use sink::{Sink, SinkUrl};
 pub use source::SourceError;
 pub use types::{Printers, SettingError, Settings};

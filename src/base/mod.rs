@@ -6,9 +6,9 @@ mod cursor;
 #[cfg(test)]
 pub(crate) mod fuzz;
 mod numbers;
-mod pen;
 mod pglz;
 mod pool;
+mod vec_writer;
 mod xid_set;
 
 pub use choice::Choice;
@@ -16,8 +16,8 @@ pub(crate) use choice::choice;
 pub(crate) use compression::Compression;
 pub(crate) use cursor::{Cursor, Malformed};
 pub use numbers::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
-pub(crate) use pen::{Out, Pen};
 pub(crate) use pool::{Pool, Task, drop_elsewhere, with_deep_stack};
+pub(crate) use vec_writer::{Out, VecWriter};
 pub(crate) use xid_set::XidSet;
 
 /// A hash map for keys that PostgreSQL made, where speed matters more than resistance to chosen keys.

@@ -34,7 +34,7 @@ pub(super) enum Edit {
     /// It is to a column of this index or TOAST table, which nothing will look up.
     Unneeded(Oid),
     /// It could not be read.
-    Blind,
+    Unreadable,
 }
 
 impl Edit {
@@ -52,9 +52,9 @@ impl Edit {
                 };
                 (written, Some(new), is_moved)
             }
-            Write::Insert(new) | Write::Blind(Some(new)) => (new, Some(new.row()?), false),
+            Write::Insert(new) | Write::Unreadable(Some(new)) => (new, Some(new.row()?), false),
             Write::Delete(old) => (old, None, false),
-            Write::Blind(None) => return Ok(Some(Self::Blind)),
+            Write::Unreadable(None) => return Ok(Some(Self::Unreadable)),
             Write::Inplace { new, .. } => return Ok(Some(Self::Inplace(new.clone()))),
         };
         let is_table = |class: &Class| b"rpm".contains(&class.relkind) && b"pu".contains(&class.relpersistence);
@@ -80,7 +80,7 @@ impl Edit {
                 (oid, is_of_table)
             }
             Self::Unneeded(oid) => (oid, true),
-            Self::Inplace(_) | Self::Blind => return,
+            Self::Inplace(_) | Self::Unreadable => return,
         };
         if is_of_table && touched.last() != Some(&Touched::Relation(oid)) {
             touched.push(Touched::Relation(oid));

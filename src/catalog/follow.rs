@@ -57,7 +57,7 @@ pub(crate) struct Catalog {
     /// The store starts out with every commit before this.
     start: Lsn,
     /// Transactions that wrote something that could not be read.
-    blind: Set<Xid>,
+    unreadable: Set<Xid>,
     has_open_writes: bool,
 }
 
@@ -71,8 +71,8 @@ impl Catalog {
 
     /// The same, for records that a first pass has been through.
     pub fn with_journal(seed: Seed, start: Lsn, Journal { edits, until, tracker }: Journal) -> Self {
-        let (store, blind) = (SharedStore::new(seed, start), Set::default());
-        Self { store, tracker, journal: edits, journaled_until: until, start, blind, has_open_writes: false }
+        let (store, unreadable) = (SharedStore::new(seed, start), Set::default());
+        Self { store, tracker, journal: edits, journaled_until: until, start, unreadable, has_open_writes: false }
     }
 
     /// For the records before this, [`Self::catch_up`] does as well as [`Self::observe`].
@@ -158,7 +158,7 @@ impl Catalog {
                     store.commit(Xid::INVALID, lsn);
                 }
                 Edit::Inplace(_) | Edit::Unneeded(_) => {}
-                Edit::Blind => _ = self.blind.insert(xid),
+                Edit::Unreadable => _ = self.unreadable.insert(xid),
             }
         }
         self.has_open_writes = store.has_open_writes();
@@ -166,8 +166,8 @@ impl Catalog {
 
     /// Whether some transaction that may be open wrote something that could not be read.
     #[inline]
-    pub fn has_blind_writes(&self) -> bool {
-        !self.blind.is_empty()
+    pub fn has_unreadable_writes(&self) -> bool {
+        !self.unreadable.is_empty()
     }
 
     #[inline]
@@ -184,7 +184,7 @@ impl Catalog {
     #[inline]
     pub fn assemble(&mut self, outcome: &Outcome<'_>) -> bool {
         self.change(|store| store.adopt(outcome.xid, outcome.subxids.iter()));
-        !self.has_blind_writes() || !outcome.xids().any(|xid| self.blind.contains(&xid))
+        !self.has_unreadable_writes() || !outcome.xids().any(|xid| self.unreadable.contains(&xid))
     }
 
     /// Makes an assembled transaction's writes visible to all, once it has been replayed.
@@ -204,7 +204,7 @@ impl Catalog {
 
     /// Takes back the writes of transactions that a crash left without an abort record.
     pub fn abort_before(&mut self, oldest_running: Xid) {
-        self.blind.retain(|xid| !xid.precedes(oldest_running));
+        self.unreadable.retain(|xid| !xid.precedes(oldest_running));
         self.change(|store| {
             let lost: Vec<_> = store.open_owners().filter(|xid| xid.precedes(oldest_running)).collect();
             lost.into_iter().for_each(|xid| store.abort(xid, xid));

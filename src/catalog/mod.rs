@@ -37,6 +37,6 @@ pub(crate) use files::Files;
 pub(crate) use follow::{Catalog, SharedStore};
 pub use relation::{Column, Relation};
 pub(crate) use rewind::{Collector, Findings, Opaque};
-pub(crate) use seed::{CommitLog, Fetched, Judge, Seed, Verdicts, is_alive};
+pub(crate) use seed::{Fetched, Seed};
 pub(crate) use store::{Moment, Store};
 pub(crate) use view::View;

@@ -18,7 +18,7 @@ pub struct Relation {
     /// The columns that are not dropped.
     pub(crate) columns: Vec<Column>,
     /// Every column that a tuple may hold, dropped ones too.
-    pub(crate) layout: Vec<Slot>,
+    pub(crate) layout: Vec<StoredColumn>,
     /// Indexes into `columns`, in the key's order.
     pub(crate) primary_key: Vec<usize>,
     /// The same for the index that is the replica identity; empty under FULL and NOTHING.
@@ -30,7 +30,7 @@ pub struct Relation {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Slot {
+pub(crate) struct StoredColumn {
     pub storage: Storage,
     pub is_dropped: bool,
 }
@@ -73,7 +73,7 @@ impl Relation {
         if attributes.iter().zip(1..).any(|(attribute, number)| attribute.attnum != number) {
             return Err(Malformed("the catalog lacks one of the table's columns").into());
         }
-        let slot = |attribute: &&Attribute| Slot {
+        let slot = |attribute: &&Attribute| StoredColumn {
             storage: Storage::new(attribute.attlen, attribute.attalign),
             is_dropped: attribute.attisdropped,
         };

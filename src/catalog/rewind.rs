@@ -43,7 +43,7 @@ pub(crate) struct Opaque {
 struct Pending {
     /// With their own LSNs for `commit`.
     writes: Vec<Change>,
-    is_blind: bool,
+    is_unreadable: bool,
 }
 
 pub(crate) struct Collector<'a> {
@@ -78,9 +78,9 @@ pub(crate) struct Findings {
     pub(super) changes: Vec<Change>,
     pub files: Files,
     /// The last such transaction that the seed includes: it cannot be rewound past this one.
-    pub barrier: Option<Opaque>,
+    pub opaque_in_seed: Option<Opaque>,
     /// The first such transaction that the seed lacks: it cannot be followed past this one.
-    pub blind_spot: Option<Opaque>,
+    pub opaque_after_seed: Option<Opaque>,
     /// A tuple that could not be read, which may only mean that a file was taken for a catalog's.
     pub malformed: Option<(Lsn, Malformed)>,
 }
@@ -90,8 +90,8 @@ impl<'a> Collector<'a> {
         let findings = Findings {
             changes: Vec::new(),
             files: seed.files.clone(),
-            barrier: None,
-            blind_spot: None,
+            opaque_in_seed: None,
+            opaque_after_seed: None,
             malformed: None,
         };
         Self {
@@ -128,7 +128,7 @@ impl<'a> Collector<'a> {
                     Group(Kind::Attribute, relation) => born.get(&relation).map(|&has_rows| (relation, has_rows)),
                     _ => None,
                 },
-                Write::Inplace { .. } | Write::Blind(_) => None,
+                Write::Inplace { .. } | Write::Unreadable(_) => None,
             };
             if let Some(draft) = journal.as_mut().filter(|draft| lsn < draft.limit) {
                 let edit = match (of_born, &write) {
@@ -157,8 +157,8 @@ impl<'a> Collector<'a> {
                 }
                 Write::Delete(old) => (old.key(), Some(old.row()?), None),
                 Write::Update { old, new } => (old.key(), Some(old.row()?), Some(new.row()?)),
-                Write::Blind(_) | Write::Inplace { .. } => {
-                    pending.is_blind = true;
+                Write::Unreadable(_) | Write::Inplace { .. } => {
+                    pending.is_unreadable = true;
                     return Ok(());
                 }
             };
@@ -197,18 +197,18 @@ impl<'a> Collector<'a> {
         let parts = outcome.xids().filter_map(|xid| self.pending.remove(&xid));
         let all = parts.reduce(|mut all, mut part| {
             all.writes.append(&mut part.writes);
-            Pending { is_blind: all.is_blind || part.is_blind, ..all }
+            Pending { is_unreadable: all.is_unreadable || part.is_unreadable, ..all }
         });
         let (commit, changed, mut all) = (record.lsn, is_partial || all.is_some(), all.unwrap_or_default());
         if self.seed.history_covers(commit) {
             return changed;
         }
-        if is_partial || all.is_blind {
+        if is_partial || all.is_unreadable {
             let opaque = Opaque { xid: outcome.xid, commit, end: record.end, is_partial };
             if self.seed.includes(outcome.xid, commit) {
-                self.findings.barrier = Some(opaque);
+                self.findings.opaque_in_seed = Some(opaque);
             } else {
-                self.findings.blind_spot.get_or_insert(opaque);
+                self.findings.opaque_after_seed.get_or_insert(opaque);
             }
         }
         all.writes.sort_by_key(|change| change.commit);

@@ -9,7 +9,7 @@ use super::files::{Contents, Files};
 use super::layout::{Layouts, Unread};
 use super::rows::{Key, Row};
 use crate::base::{Lsn, Malformed, Oid, Xid};
-use crate::redo::Pages;
+use crate::storage::Pages;
 use crate::tuple::Tuple;
 use crate::wal::{Body, Content, Heap, Locator, Operation, Record};
 
@@ -27,7 +27,7 @@ pub(super) enum Write<'a> {
         new: Row,
     },
     /// A write to a page whose image is not in the WAL that was read. At best, an update's new row is known.
-    Blind(Option<Written<'a>>),
+    Unreadable(Option<Written<'a>>),
 }
 
 /// A row that is read only if it is asked for.
@@ -137,7 +137,7 @@ impl Tracker {
             }
             Operation::Update(update) => match (find(pages.tuple(file, update.old_tid))?, find(at(tid.offset))?) {
                 (Found::Row(old), Found::Row(new)) if old.key() == new.key() => each(Write::Update { old, new }),
-                (Found::Unknown, Found::Row(new)) => each(Write::Blind(Some(new))),
+                (Found::Unknown, Found::Row(new)) => each(Write::Unreadable(Some(new))),
                 (old, new) => old.give(Write::Delete, each).and_then(|()| new.give(Write::Insert, each)),
             },
             Operation::Inplace(_) => match (before, find(at(tid.offset))?) {
@@ -168,7 +168,7 @@ impl<'a> Found<'a> {
     fn give(self, write: impl FnOnce(Written<'a>) -> Write<'a>, each: &mut Each<'_>) -> Result<(), Malformed> {
         match self {
             Self::Row(row) => each(write(row)),
-            Self::Unknown => each(Write::Blind(None)),
+            Self::Unknown => each(Write::Unreadable(None)),
             Self::Unwanted => Ok(()),
         }
     }

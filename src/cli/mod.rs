@@ -47,7 +47,7 @@ enum Command {
     Split(split::Split),
     Serve(serve::Serve),
     #[command(subcommand)]
-    Slot(slot::Slot),
+    Slot(slot::SlotCommand),
     Follow(follow::Follow),
     Status(status::Status),
     Completions(help::Completions),

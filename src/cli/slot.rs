@@ -12,7 +12,7 @@ use super::terminal::Watch;
 
 /// Manage the slots of `walrow serve`, which may be running
 #[derive(Subcommand)]
-pub enum Slot {
+pub enum SlotCommand {
     /// Make a slot, now or in the past, and print its position
     #[command(after_help = "Example:\n  walrow slot create orders -d dbname=app --state state --from '1 hour ago'")]
     Create {
@@ -68,7 +68,7 @@ pub struct Which {
     state: PathBuf,
 }
 
-impl Slot {
+impl SlotCommand {
     pub fn run(self) -> Outcome {
         let text = match self {
             Self::Create { which, plugin, from, two_phase, two_phase_at, publisher } => {

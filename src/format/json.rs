@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::clock::Clock;
 use super::label::Label;
 use super::record::{self, Position, Topics};
-use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, Warnings, integer};
-use crate::base::{Lsn, Out, Pen, Timestamp, Xid};
+use super::{EncodedRows, Format, FormatOptions, Needs, OptionError, Output, Printed, Warnings, integer};
+use crate::base::{Lsn, Out, Timestamp, VecWriter, Xid};
 use crate::catalog::{Relation, View};
 use crate::rows::{
     Action, Event, Prepared, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Table, Transaction, Value,
@@ -105,11 +105,11 @@ impl Json {
             origin.name.as_ref().inspect(|name| self.text(r#","origin":"#, name, line));
         }
         let position = Position::new(transaction, lsn, index);
-        let mut pen = Pen::new(line);
-        pen.put(br#","position":""#);
-        pen.put(&position.0);
-        pen.put(br#""}"#);
-        drop(pen);
+        let mut writer = VecWriter::new(line);
+        writer.put(br#","position":""#);
+        writer.put(&position.0);
+        writer.put(br#""}"#);
+        drop(writer);
         if self.is_keyed {
             record::end_value(line);
             line.extend_from_within(key);
@@ -208,7 +208,7 @@ impl CommitFacts {
 /// An object of the values that are known.
 #[inline(always)]
 fn object<'a>(names: &Names, values: impl Iterator<Item = (usize, Value<'a>)>, out: &mut Vec<u8>) -> Printed {
-    let (start, out) = (out.len(), &mut Pen::new(out));
+    let (start, out) = (out.len(), &mut VecWriter::new(out));
     for (index, value) in values {
         if let Value::Null | Value::Datum(_) = value {
             names.columns[index].append_to(out);
@@ -306,7 +306,7 @@ impl Format for Json {
 
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
         let (names, line) = (table.prepared::<Names>(), out.begin(change.lsn));
-        Pen::new(line).extend_from_slice(match change.action {
+        VecWriter::new(line).extend_from_slice(match change.action {
             Action::Insert if transaction.snapshot_row.is_some() => &br#"{"op":"read""#[..],
             Action::Insert => br#"{"op":"insert""#,
             Action::Update => br#"{"op":"update""#,
@@ -348,7 +348,7 @@ impl Format for Json {
         Some(&self.warnings)
     }
 
-    fn follows_freely(&mut self, _: &Transaction, _: &Run<'_>) -> bool {
+    fn follows_freely(&mut self, _: &Transaction, _: &EncodedRows<'_>) -> bool {
         true
     }
 

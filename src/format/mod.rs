@@ -59,7 +59,7 @@ pub(crate) struct Needs {
 }
 
 /// Consecutive rows of one table and subtransaction, as [`Format::row`] printed them. Never empty.
-pub(crate) struct Run<'a> {
+pub(crate) struct EncodedRows<'a> {
     pub table: &'a Table,
     pub xid: Xid,
     /// Of the first row.
@@ -97,7 +97,7 @@ pub(crate) trait Format: Send + Sync {
     fn before_rows<'a>(
         &mut self,
         _transaction: &Transaction,
-        run: &Run<'a>,
+        run: &EncodedRows<'a>,
         _out: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
         Ok(run.bytes)
@@ -105,7 +105,7 @@ pub(crate) trait Format: Send + Sync {
 
     /// Whether [`Self::before_rows`] would do nothing for a run that comes straight after another, so that
     /// the two can be written in one piece.
-    fn follows_freely(&mut self, _transaction: &Transaction, _run: &Run<'_>) -> bool {
+    fn follows_freely(&mut self, _transaction: &Transaction, _run: &EncodedRows<'_>) -> bool {
         false
     }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::label::Label;
-use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, integer};
-use crate::base::{Lsn, Oid, Out, Pen, Set, Xid};
+use super::{EncodedRows, Format, FormatOptions, Needs, OptionError, Output, Printed, integer};
+use crate::base::{Lsn, Oid, Out, Set, VecWriter, Xid};
 use crate::catalog::rows::Class;
 use crate::catalog::{Column, Relation, View};
 use crate::rows::{Datum, Event, Message, Prepared, PrintError, Row, RowChange, Table, Transaction, Truncate, Value};
@@ -72,7 +72,7 @@ impl Literal {
             Self::Boolean => boolean_word(datum.stored() != [0], out),
             Self::Text => {
                 out.push(b'\'');
-                escape::with_double_quotes(datum.stored(), out);
+                escape::with_doubled_apostrophes(datum.stored(), out);
                 out.push(b'\'');
             }
             Self::Bits | Self::Plain | Self::Quoted => {
@@ -83,7 +83,7 @@ impl Literal {
                 let start = out.len();
                 datum.other_text(out)?;
                 if !matches!(self, Self::Plain) {
-                    out.lend(|out| escape::double_quotes(out, start));
+                    out.lend(|out| escape::double_apostrophes(out, start));
                 }
                 out.push(b'\'');
             }
@@ -279,7 +279,7 @@ impl Format for TestDecoding {
         if transaction.is_streamed {
             return self.streamed_line(change.lsn, "streaming change for", transaction, out);
         }
-        let (names, mut line) = (table.prepared::<Names>(), Pen::new(out.begin(change.lsn)));
+        let (names, mut line) = (table.prepared::<Names>(), VecWriter::new(out.begin(change.lsn)));
         names.headings[change.action as usize].append_to(&mut line);
         if let Some(old) = change.old {
             line.lend(|line| old_columns(names, old, change.new.is_some(), line))?;
@@ -296,13 +296,13 @@ impl Format for TestDecoding {
     fn before_rows<'a>(
         &mut self,
         transaction: &Transaction,
-        run: &Run<'a>,
+        run: &EncodedRows<'a>,
         out: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
         self.open(transaction, Lsn(0), out).map(|()| run.bytes)
     }
 
-    fn follows_freely(&mut self, _: &Transaction, _: &Run<'_>) -> bool {
+    fn follows_freely(&mut self, _: &Transaction, _: &EncodedRows<'_>) -> bool {
         true
     }
 

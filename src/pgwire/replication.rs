@@ -30,7 +30,7 @@ pub(crate) struct System {
 
 /// The state of a physical slot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Slot {
+pub(crate) struct SlotStatus {
     /// `None` if it holds no WAL: it was never used, or has been invalidated.
     pub restart: Option<Lsn>,
 }
@@ -126,10 +126,10 @@ impl Replication {
     }
 
     /// `None` if there is no such slot.
-    pub fn read_slot(&mut self, name: &str) -> Result<Option<Slot>, ConnectionError> {
+    pub fn read_slot(&mut self, name: &str) -> Result<Option<SlotStatus>, ConnectionError> {
         let slot = |row: &Row| {
             let restart = bytes(row, 1).is_ok().then(|| column(row, 1)).transpose()?;
-            Ok(bytes(row, 0).is_ok().then_some(Slot { restart }))
+            Ok(bytes(row, 0).is_ok().then_some(SlotStatus { restart }))
         };
         let version = self.connection.parameter("server_version").unwrap_or_default();
         let major = version.split(|c: char| !c.is_ascii_digit()).next().and_then(|major| major.parse::<u32>().ok());

@@ -1,6 +1,6 @@
 //! One queued change, and its bytes: the same in memory, on disk and in a batch for a worker.
 
-use crate::base::{Cursor, Lsn, Oid, Out, Pen, Xid};
+use crate::base::{Cursor, Lsn, Oid, Out, VecWriter, Xid};
 use crate::tuple::Tuple;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -141,7 +141,7 @@ impl<'a> Entry<'a> {
             pair(self.tablespace.0, self.file.0),
             pair(self.xid.0, self.index),
         ];
-        let out = &mut Pen::new(out);
+        let out = &mut VecWriter::new(out);
         for word in words {
             out.put(&word.to_le_bytes());
         }

@@ -153,24 +153,24 @@ impl Open {
 
 /// An open transaction's place in the buffer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Slot(usize);
+pub(crate) struct TxnIndex(usize);
 
 #[derive(Clone, Copy)]
 struct Member {
-    slot: Slot,
+    txn: TxnIndex,
     /// Where in the log this subtransaction's first entry is.
     mark: Option<u64>,
 }
 
 pub(crate) struct ReorderBuffer {
-    slots: Vec<Open>,
+    txns: Vec<Open>,
     /// So that going through the open transactions costs no more for there having once been many.
-    in_use: Vec<Slot>,
-    free: Vec<Slot>,
+    in_use: Vec<TxnIndex>,
+    free: Vec<TxnIndex>,
     /// Every open xid, top-level or not.
     members: Map<Xid, Member>,
     /// The last xid that queued a change, and so needs no lookup.
-    recent: Option<(Xid, Slot)>,
+    recent: Option<(Xid, TxnIndex)>,
     entered: u64,
     memory: usize,
     budget: usize,
@@ -178,17 +178,17 @@ pub(crate) struct ReorderBuffer {
     pub counters: Counters,
 }
 
-impl std::ops::Index<Slot> for ReorderBuffer {
+impl std::ops::Index<TxnIndex> for ReorderBuffer {
     type Output = Open;
 
-    fn index(&self, slot: Slot) -> &Open {
-        &self.slots[slot.0]
+    fn index(&self, txn: TxnIndex) -> &Open {
+        &self.txns[txn.0]
     }
 }
 
-impl std::ops::IndexMut<Slot> for ReorderBuffer {
-    fn index_mut(&mut self, slot: Slot) -> &mut Open {
-        &mut self.slots[slot.0]
+impl std::ops::IndexMut<TxnIndex> for ReorderBuffer {
+    fn index_mut(&mut self, txn: TxnIndex) -> &mut Open {
+        &mut self.txns[txn.0]
     }
 }
 
@@ -202,9 +202,9 @@ fn usable(budget: usize) -> usize {
 
 impl ReorderBuffer {
     pub fn new(budget: usize, temp_dir: PathBuf) -> Self {
-        let (slots, in_use, free, members, counters) = Default::default();
+        let (txns, in_use, free, members, counters) = Default::default();
         Self {
-            slots,
+            txns,
             in_use,
             free,
             members,
@@ -224,26 +224,26 @@ impl ReorderBuffer {
 
     /// The top-level transaction of `xid`, as far as that is known.
     #[inline]
-    pub fn find(&self, xid: Xid) -> Option<Slot> {
+    pub fn find(&self, xid: Xid) -> Option<TxnIndex> {
         match self.recent {
-            Some((recent, slot)) if recent == xid => Some(slot),
-            _ => self.members.get(&xid).map(|member| member.slot),
+            Some((recent, txn)) if recent == xid => Some(txn),
+            _ => self.members.get(&xid).map(|member| member.txn),
         }
     }
 
     /// The same, beginning the transaction at `lsn` if it is new.
     #[inline]
-    pub fn enter(&mut self, xid: Xid, lsn: Lsn) -> Slot {
+    pub fn enter(&mut self, xid: Xid, lsn: Lsn) -> TxnIndex {
         self.find(xid).unwrap_or_else(|| {
-            let slot = self.free.pop().unwrap_or_else(|| {
-                self.slots.push(Open::default());
-                Slot(self.slots.len() - 1)
+            let txn = self.free.pop().unwrap_or_else(|| {
+                self.txns.push(Open::default());
+                TxnIndex(self.txns.len() - 1)
             });
-            (self[slot].xid, self[slot].first_lsn, self[slot].rank) = (xid, lsn, self.in_use.len());
-            self.in_use.push(slot);
-            self.members.insert(xid, Member { slot, mark: None });
-            (self.recent, self.entered) = (Some((xid, slot)), self.entered + 1);
-            slot
+            (self[txn].xid, self[txn].first_lsn, self[txn].rank) = (xid, lsn, self.in_use.len());
+            self.in_use.push(txn);
+            self.members.insert(xid, Member { txn, mark: None });
+            (self.recent, self.entered) = (Some((xid, txn)), self.entered + 1);
+            txn
         })
     }
 
@@ -255,42 +255,42 @@ impl ReorderBuffer {
 
     /// Notes that `subxid` is part of `top`.
     pub fn link(&mut self, top: Xid, subxid: Xid, lsn: Lsn) {
-        let slot = self.enter(top, lsn);
+        let txn = self.enter(top, lsn);
         if let Some(own) = self.find(subxid) {
-            self[slot].reach = self[slot].reach.max(self[own].reach);
+            self[txn].reach = self[txn].reach.max(self[own].reach);
         } else {
-            self.members.insert(subxid, Member { slot, mark: None });
-            self[slot].subxids.push(subxid);
+            self.members.insert(subxid, Member { txn, mark: None });
+            self[txn].subxids.push(subxid);
         }
     }
 
     #[inline]
-    pub fn push(&mut self, slot: Slot, entry: &Entry<'_>) -> Result<(), SpillError> {
-        self.append(slot, entry.xid, entry.lsn, entry.size(), |log| entry.write(log))
+    pub fn push(&mut self, txn: TxnIndex, entry: &Entry<'_>) -> Result<(), SpillError> {
+        self.append(txn, entry.xid, entry.lsn, entry.size(), |log| entry.write(log))
     }
 
     /// The same for entries of `xid` that are already bytes.
     #[inline]
-    pub fn push_written(&mut self, slot: Slot, xid: Xid, entries: &[u8]) -> Result<(), SpillError> {
+    pub fn push_written(&mut self, txn: TxnIndex, xid: Xid, entries: &[u8]) -> Result<(), SpillError> {
         let Some(first) = Entry::all(entries).next() else { return Ok(()) };
-        self.append(slot, xid, first.lsn, entries.len(), |log| log.extend_from_slice(entries))
+        self.append(txn, xid, first.lsn, entries.len(), |log| log.extend_from_slice(entries))
     }
 
     #[inline(always)]
     fn append(
         &mut self,
-        slot: Slot,
+        txn: TxnIndex,
         xid: Xid,
         lsn: Lsn,
         size: usize,
         write: impl FnOnce(&mut Vec<u8>),
     ) -> Result<(), SpillError> {
-        let log = &mut self.slots[slot.0].log;
+        let log = &mut self.txns[txn.0].log;
         if self.recent.is_none_or(|(recent, _)| recent != xid) {
             if let Some(member) = self.members.get_mut(&xid) {
                 member.mark.get_or_insert(log.end());
             }
-            self.recent = Some((xid, slot));
+            self.recent = Some((xid, txn));
         }
         self.memory += log.make_room(lsn, size);
         write(&mut log.tail);
@@ -300,7 +300,7 @@ impl ReorderBuffer {
     /// Frees half of the budget at a time, so that many small transactions do not each cost a search.
     #[cold]
     fn spill_largest(&mut self) -> Result<(), SpillError> {
-        let logs = self.slots.iter_mut().flat_map(|open| std::iter::once(&mut open.log).chain(&mut open.adopted));
+        let logs = self.txns.iter_mut().flat_map(|open| std::iter::once(&mut open.log).chain(&mut open.adopted));
         let mut logs: Vec<_> = logs.filter(|log| log.memory() > 0).collect();
         logs.sort_by_key(|log| log.memory());
         let (memory, counters, target) = (&mut self.memory, &mut self.counters, self.budget / 2);
@@ -319,30 +319,30 @@ impl ReorderBuffer {
 
     /// Gathers the transaction of a commit or prepare record, with all of its subtransactions.
     #[inline]
-    pub fn assemble(&mut self, outcome: &Outcome<'_>, lsn: Lsn) -> Slot {
-        let slot = self.enter(outcome.xid, lsn);
+    pub fn assemble(&mut self, outcome: &Outcome<'_>, lsn: Lsn) -> TxnIndex {
+        let txn = self.enter(outcome.xid, lsn);
         for subxid in outcome.subxids.iter() {
-            if let Some(own) = self.find(subxid).filter(|&own| own != slot) {
+            if let Some(own) = self.find(subxid).filter(|&own| own != txn) {
                 let log = std::mem::take(&mut self[own].log);
                 let Open { first_lsn, reach, is_cut, .. } = self[own];
-                let top = &mut self[slot];
+                let top = &mut self[txn];
                 (top.first_lsn, top.reach, top.is_cut) =
                     (top.first_lsn.min(first_lsn), top.reach.max(reach), top.is_cut || is_cut);
                 top.adopted.push(log);
                 self.close(own);
             }
         }
-        slot
+        txn
     }
 
     /// Takes out a transaction's waiting changes, and gives them in LSN order, some whole entries at a time.
     #[inline]
     pub fn drain<E: From<SpillError>>(
         &mut self,
-        slot: Slot,
+        txn: TxnIndex,
         each: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let open = &mut self.slots[slot.0];
+        let open = &mut self.txns[txn.0];
         self.counters.total_bytes += open.size();
         self.memory -= open.memory();
         let drained = merge::drain(&mut open.log, &mut open.adopted, &self.spill, each);
@@ -353,11 +353,11 @@ impl ReorderBuffer {
     /// Shows a transaction's waiting changes, in no particular order, and keeps them.
     pub fn inspect<E: From<SpillError>>(
         &self,
-        slot: Slot,
+        txn: TxnIndex,
         mut each: impl FnMut(Entry<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        std::iter::once(&self[slot].log)
-            .chain(&self[slot].adopted)
+        std::iter::once(&self[txn].log)
+            .chain(&self[txn].adopted)
             .try_for_each(|log| log.inspect(&self.spill, &mut each))
     }
 
@@ -366,11 +366,11 @@ impl ReorderBuffer {
         let mut streamed = Vec::new();
         self.recent = None;
         for xid in outcome.subxids.iter().chain([outcome.xid]) {
-            let Some(Member { slot, mark }) = self.members.remove(&xid) else { continue };
-            let open = &mut self.slots[slot.0];
+            let Some(Member { txn, mark }) = self.members.remove(&xid) else { continue };
+            let open = &mut self.txns[txn.0];
             if open.xid == xid {
                 streamed.extend(open.is_streamed.then_some(xid));
-                self.close(slot);
+                self.close(txn);
             } else if let Some(mark) = mark {
                 streamed.extend((mark < open.log.start()).then_some(xid));
                 self.memory -= open.log.truncate(mark);
@@ -381,14 +381,14 @@ impl ReorderBuffer {
 
     /// Forgets a transaction, and keeps its small buffers for the next.
     #[inline]
-    pub fn close(&mut self, slot: Slot) {
-        let open = &mut self.slots[slot.0];
+    pub fn close(&mut self, txn: TxnIndex) {
+        let open = &mut self.txns[txn.0];
         self.memory -= open.memory();
         self.members.remove(&open.xid);
         if !open.subxids.is_empty() {
             // One sweep of the table is quicker than a search for most of what it holds.
             if open.subxids.len() > self.members.capacity() / 8 {
-                self.members.retain(|_, member| member.slot != slot);
+                self.members.retain(|_, member| member.txn != txn);
             } else {
                 open.subxids.iter().for_each(|subxid| _ = self.members.remove(subxid));
             }
@@ -400,16 +400,16 @@ impl ReorderBuffer {
         if let Some(&moved) = self.in_use.get(rank) {
             self[moved].rank = rank;
         }
-        self.free.push(slot);
+        self.free.push(txn);
         self.recent = None;
         if self.in_use.is_empty() && self.members.capacity() > 64 * SPARE {
-            (self.slots, self.free, self.members, self.memory) = Default::default();
+            (self.txns, self.free, self.members, self.memory) = Default::default();
         }
     }
 
     /// The open transactions, in no order.
-    pub fn open(&self) -> impl Iterator<Item = (Slot, &Open)> {
-        self.in_use.iter().map(|&slot| (slot, &self[slot]))
+    pub fn open(&self) -> impl Iterator<Item = (TxnIndex, &Open)> {
+        self.in_use.iter().map(|&txn| (txn, &self[txn]))
     }
 
     pub fn oldest(&self) -> Option<&Open> {
@@ -426,9 +426,9 @@ mod tests {
         let mut buffer = ReorderBuffer::new(1 << 30, PathBuf::new());
         let long = buffer.enter(Xid(3), Lsn(1));
         let burst: Vec<_> = (4..300_000).map(|xid| buffer.enter(Xid(xid), Lsn(2))).collect();
-        burst.into_iter().for_each(|slot| buffer.close(slot));
+        burst.into_iter().for_each(|txn| buffer.close(txn));
         assert_eq!((&buffer.in_use[..], buffer.oldest().map(|open| open.xid)), (&[long][..], Some(Xid(3))));
         buffer.close(long);
-        assert_eq!(buffer.slots.capacity() + buffer.members.capacity(), 0);
+        assert_eq!(buffer.txns.capacity() + buffer.members.capacity(), 0);
     }
 }

@@ -11,11 +11,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::disk::{make_folder, private_file, sync_folder};
 use super::{Opening, Sink};
 use crate::base::{Cursor, Malformed};
-use crate::engine::Error;
 use crate::format::FormatName;
+use crate::run::Error;
+use crate::state::disk::{make_folder, private_file, sync_folder};
 
 #[derive(Clone, Copy)]
 struct Mark {

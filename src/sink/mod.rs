@@ -3,7 +3,6 @@
 //! Invariant: the state is saved only after [`Sink::commit`], with the mark that it gave, and nothing is written in
 //! between. So a sink that is opened with a mark is about to get again whatever it got after that mark.
 
-pub(crate) mod disk;
 mod files;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -17,8 +16,8 @@ use std::time::Duration;
 
 pub use url::SinkUrl;
 
-use crate::engine::Observer;
 use crate::format::FormatOptions;
+use crate::run::Observer;
 
 /// How often a wait for the consumer is reported, and how long one may last once the run is to stop.
 const REMINDER: Duration = Duration::from_secs(5);

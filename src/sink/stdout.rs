@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionread};
 
 use super::{Opening, REMINDER, Sink};
-use crate::engine::{Notice, Observer};
+use crate::run::{Notice, Observer};
 
 /// How often a pipe is looked at, and how long its reader is given to leave after it has emptied it, as `head` does.
 const GLANCE: Duration = Duration::from_millis(5);

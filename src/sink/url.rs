@@ -11,8 +11,8 @@ use percent_encoding::percent_decode_str;
 use super::files::Files;
 use super::stdout::Stdout;
 use super::{Opening, Sink};
-use crate::engine::Error;
 use crate::format::{FormatName, FormatOptions, Framing};
+use crate::run::Error;
 
 /// One of the built-in sinks. It is parsed from:
 ///

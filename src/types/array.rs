@@ -7,7 +7,7 @@ use super::error::malformed;
 use super::limits::check_size;
 use super::symbols::Alphabet;
 use super::{Context, Printed, Type, ValueError, digits, escape, send};
-use crate::base::{Cursor, Malformed, Out, Pen};
+use crate::base::{Cursor, Malformed, Out, VecWriter};
 use crate::tuple::{Storage, Stored};
 
 const MAXDIM: usize = 6;
@@ -158,7 +158,7 @@ impl Array {
     ) -> Printed {
         let element = &*self.element;
         let may_need_quotes = element.alphabet != Alphabet::Word || element.delimiter != b',';
-        let out = &mut Pen::new(out);
+        let out = &mut VecWriter::new(out);
         for index in indexes {
             if elements.is_null(index) {
                 out.put(b"NULL");

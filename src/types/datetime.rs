@@ -4,7 +4,7 @@ use super::error::malformed;
 use super::settings::{DateOrder, DateStyle};
 use super::zone::Zone;
 use super::{Context, Printed, Settings, digits};
-use crate::base::{Cursor, Out, Pen};
+use crate::base::{Cursor, Out, VecWriter};
 
 const MICROS: i64 = 1_000_000;
 const DAY: i64 = 86_400;
@@ -115,7 +115,7 @@ pub(super) fn infinity(is_negative: bool, out: &mut impl Out) {
 
 #[inline]
 fn iso(time: i64, east: Option<i32>, out: &mut Vec<u8>) {
-    let out = &mut Pen::new(out);
+    let out = &mut VecWriter::new(out);
     if time == i64::MIN || time == i64::MAX {
         return infinity(time < 0, out);
     }

@@ -1,6 +1,6 @@
 //! Decimal digits without `fmt`.
 
-use crate::base::{Out, Pen};
+use crate::base::{Out, VecWriter};
 
 const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 const E8: u64 = 100_000_000;
@@ -74,7 +74,7 @@ pub(crate) fn unsigned(n: impl Into<u64>, out: &mut impl Out) {
 
 #[inline(never)]
 fn long(n: u64, out: &mut Vec<u8>) {
-    let out = &mut Pen::new(out);
+    let out = &mut VecWriter::new(out);
     let high = n / E8;
     if high < E8 {
         short(high as u32, out);
@@ -96,7 +96,7 @@ pub(crate) fn signed(n: impl Into<i64>, out: &mut impl Out) {
 
 /// `n`, which is not 0, as `places <= 24` digits with leading zeros and without trailing ones.
 #[inline(always)]
-pub(super) fn fraction(n: u64, places: usize, out: &mut Pen<'_>) {
+pub(super) fn fraction(n: u64, places: usize, out: &mut VecWriter<'_>) {
     let words = [spread((n / E8 / E8) as u32), spread((n / E8 % E8) as u32), spread((n % E8) as u32)];
     let mut zeros = 0;
     for (word, later) in words.into_iter().zip([16, 8, 0]) {

@@ -82,7 +82,7 @@ impl Encoding {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Run {
+struct CodeRange {
     source: u64,
     target: u64,
     len: u64,
@@ -94,7 +94,7 @@ pub(super) struct Conversion {
     from: Encoding,
     to: Encoding,
     /// In order of source code.
-    runs: Vec<Run>,
+    runs: Vec<CodeRange>,
     /// Whether some pairs of characters become one, as a kana and its combining mark do in JIS X 0213.
     joins: bool,
 }
@@ -161,14 +161,14 @@ fn code(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |code, &byte| code << 8 | u64::from(byte))
 }
 
-fn read_runs(from: Encoding, to: Encoding) -> Vec<Run> {
+fn read_runs(from: Encoding, to: Encoding) -> Vec<CodeRange> {
     static TABLES: LazyLock<String> = LazyLock::new(|| {
         let text = zstd::decode_all(&include_bytes!("conversions.zst")[..]).ok();
         text.and_then(|text| String::from_utf8(text).ok()).expect("the built-in conversion tables are intact")
     });
     let title = format!(" {} {}\n", from.name(), to.name());
     let table = TABLES.split('>').find_map(|table| table.strip_prefix(&title)).unwrap_or_default();
-    let runs = table.lines().scan(Run::default(), |run, line| {
+    let runs = table.lines().scan(CodeRange::default(), |run, line| {
         let mut numbers = line.split(' ').map(|number| number.parse::<i64>().ok());
         run.source = run.source.wrapping_add_signed(numbers.next()??);
         run.target = run.target.wrapping_add_signed(numbers.next()??);

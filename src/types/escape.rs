@@ -1,6 +1,6 @@
 //! Quoting, done in place on the end of an output buffer. Most text needs none, and then it is only scanned.
 
-use crate::base::{Out, Pen};
+use crate::base::{Out, VecWriter};
 
 /// Replaces each byte of `out[start..]` that `find` stops at with what `replace` appends for it.
 #[inline]
@@ -28,7 +28,7 @@ pub(crate) fn literal(text: &[u8], out: &mut Vec<u8>) {
 
 /// Doubles each `'` in `out[start..]`.
 #[inline]
-pub(crate) fn double_quotes(out: &mut Vec<u8>, start: usize) {
+pub(crate) fn double_apostrophes(out: &mut Vec<u8>, start: usize) {
     if has_any(&out[start..], |byte| byte == b'\'') {
         rewrite(out, start, |text| memchr::memchr(b'\'', text), |_, out| out.extend_from_slice(b"''"));
     }
@@ -36,7 +36,7 @@ pub(crate) fn double_quotes(out: &mut Vec<u8>, start: usize) {
 
 /// Appends `text` with each `'` doubled.
 #[inline(always)]
-pub(crate) fn with_double_quotes(text: &[u8], out: &mut impl Out) {
+pub(crate) fn with_doubled_apostrophes(text: &[u8], out: &mut impl Out) {
     #[inline(never)]
     fn piece_by_piece(mut text: &[u8], out: &mut Vec<u8>) {
         while let Some(quote) = memchr::memchr(b'\'', text) {
@@ -140,7 +140,7 @@ pub(super) fn replace_end(out: &mut Vec<u8>, start: usize, write: impl FnOnce(&[
 /// Copies a word at a time, because in nested JSON the quotes are too close together for a search and a copy each.
 #[inline(never)]
 fn json_escaped(mut text: &[u8], out: &mut Vec<u8>) {
-    let out = &mut Pen::new(out);
+    let out = &mut VecWriter::new(out);
     loop {
         if let Some(word) = text.first_chunk() {
             let clean = first_json_special(*word);
@@ -206,7 +206,7 @@ pub(crate) fn hex(bytes: &[u8], out: &mut Vec<u8>) {
 #[inline]
 fn hex_portable(bytes: &[u8], out: &mut Vec<u8>) {
     let (words, rest) = bytes.as_chunks();
-    let out = &mut Pen::new(out);
+    let out = &mut VecWriter::new(out);
     words.iter().for_each(|&word| out.put(&hex_word(word)));
     rest.iter().for_each(|&byte| out.put(&[hex_digit(byte >> 4), hex_digit(byte & 15)]));
 }
@@ -223,14 +223,14 @@ fn hex_x86(bytes: &[u8], out: &mut Vec<u8>) {
     let (alphabet, low_nibbles) = (load(*b"0123456789abcdef"), _mm_set1_epi8(15));
     let (blocks, rest) = bytes.as_chunks();
     out.reserve(2 * bytes.len());
-    let mut pen = Pen::new(out);
+    let mut writer = VecWriter::new(out);
     for &block in blocks {
         let digits = |nibbles| _mm_shuffle_epi8(alphabet, _mm_and_si128(nibbles, low_nibbles));
         let (high, low) = (digits(_mm_srli_epi16(load(block), 4)), digits(load(block)));
-        pen.put(&store(_mm_unpacklo_epi8(high, low)));
-        pen.put(&store(_mm_unpackhi_epi8(high, low)));
+        writer.put(&store(_mm_unpacklo_epi8(high, low)));
+        writer.put(&store(_mm_unpackhi_epi8(high, low)));
     }
-    drop(pen);
+    drop(writer);
     hex_portable(rest, out)
 }
 

@@ -7,7 +7,7 @@
 use std::io::Write;
 
 use super::digits;
-use crate::base::{Out, Pen};
+use crate::base::{Out, VecWriter};
 
 /// An `extra_float_digits` that loses nothing.
 pub(super) const SHORTEST: i8 = 1;
@@ -89,10 +89,10 @@ fn layout(significand: u64, exponent: i32, fixed_below: i32, out: &mut Vec<u8>) 
     let magnitude = exponent + count - 1;
     let is_fixed = (-4..fixed_below).contains(&magnitude);
     let whole = if is_fixed { (magnitude + 1).max(0) } else { 1 };
-    let mut pen = Pen::new(out);
+    let mut writer = VecWriter::new(out);
     if whole >= count {
-        digits::unsigned(significand, &mut pen);
-        pen.prefix(&[b'0'; 20], (whole - count) as usize);
+        digits::unsigned(significand, &mut writer);
+        writer.prefix(&[b'0'; 20], (whole - count) as usize);
     } else {
         let places = (count - whole) as usize;
         let (integer, fraction) = if whole == 0 {
@@ -100,13 +100,13 @@ fn layout(significand: u64, exponent: i32, fixed_below: i32, out: &mut Vec<u8>) 
         } else {
             (significand / POWERS_OF_TEN[places], significand % POWERS_OF_TEN[places])
         };
-        digits::unsigned(integer, &mut pen);
+        digits::unsigned(integer, &mut writer);
         if fraction != 0 {
-            pen.prefix(b".000", if whole == 0 { -magnitude as usize } else { 1 });
-            digits::fraction(fraction, places, &mut pen);
+            writer.prefix(b".000", if whole == 0 { -magnitude as usize } else { 1 });
+            digits::fraction(fraction, places, &mut writer);
         }
     }
-    drop(pen);
+    drop(writer);
     if !is_fixed {
         self::exponent(magnitude, out);
     }

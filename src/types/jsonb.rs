@@ -4,7 +4,7 @@
 use super::error::malformed;
 use super::limits::{MAX_VALUE_DEPTH, check_size};
 use super::{Context, Printed, escape, numeric};
-use crate::base::{Cursor, Malformed, Out, Pen};
+use crate::base::{Cursor, Malformed, Out, VecWriter};
 use crate::tuple::Stored;
 
 const LOW_BITS: u32 = 0x0FFF_FFFF;
@@ -27,7 +27,7 @@ fn container(bytes: &[u8], depth: usize, text_start: usize, out: &mut Vec<u8>) -
     if depth > MAX_VALUE_DEPTH {
         return malformed("a jsonb value is nested too deeply");
     }
-    let (mut data, out) = (Cursor::new(bytes), &mut Pen::new(out));
+    let (mut data, out) = (Cursor::new(bytes), &mut VecWriter::new(out));
     let header = data.u32()?;
     let (count, is_object) = ((header & LOW_BITS) as usize, header & JB_FOBJECT != 0);
     let keys: &[[u8; 4]] = data.items(if is_object { count } else { 0 }, 4)?.as_chunks().0;

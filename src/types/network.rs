@@ -2,7 +2,7 @@
 
 use super::error::malformed;
 use super::{Context, Printed, ValueError, digits, escape};
-use crate::base::{Cursor, Out, Pen};
+use crate::base::{Cursor, Out, VecWriter};
 
 /// The family, the bits of the netmask, and the address.
 fn parse(datum: &[u8]) -> Result<(u8, u8, &[u8]), ValueError> {
@@ -36,7 +36,7 @@ pub(super) fn binary<const IS_CIDR: bool>(datum: &[u8], _: &Context<'_>, out: &m
 }
 
 fn dotted(address: &[u8], out: &mut Vec<u8>) {
-    let out = &mut Pen::new(out);
+    let out = &mut VecWriter::new(out);
     for &byte in address {
         digits::small(byte.into(), out);
         out.push(b'.');

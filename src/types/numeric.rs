@@ -2,7 +2,7 @@
 
 use super::error::malformed;
 use super::{Context, Printed, ValueError, digits};
-use crate::base::{Cursor, Out, Pen};
+use crate::base::{Cursor, Out, VecWriter};
 
 const NEGATIVE: u16 = 0x4000;
 const SHORT: u16 = 0x8000;
@@ -36,7 +36,7 @@ impl<'a> Numeric<'a> {
 }
 
 pub(super) fn text(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-    numeric_text(datum, &mut Pen::new(out))
+    numeric_text(datum, &mut VecWriter::new(out))
 }
 
 /// No setting shapes it.

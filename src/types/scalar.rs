@@ -1,7 +1,7 @@
 //! The text of the small built-in types that belong to no family.
 
 use super::{Context, Printed, digits, escape};
-use crate::base::{Cursor, Lsn, Out, Pen};
+use crate::base::{Cursor, Lsn, Out, VecWriter};
 
 #[inline]
 pub(crate) fn boolean_word(value: bool, out: &mut impl Out) {
@@ -65,7 +65,7 @@ pub(super) fn uuid(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed 
     let words = bytes.as_chunks().0;
     let word = |index: usize| escape::hex_word(words[index]);
     let (first, second, third, last) = (word(0), word(1), word(2), word(3));
-    let out = &mut Pen::new(out);
+    let out = &mut VecWriter::new(out);
     out.put(&first);
     for word in [second, third] {
         out.push(b'-');

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::buffer::Buffer;
 use super::page::Opening;
-use super::{Fault, Geometry, PAGE_SIZE, Record, Sift, crc};
+use super::{ChunkProcessor, Fault, Geometry, PAGE_SIZE, Record, crc};
 use crate::base::{Cursor, Lsn};
 
 /// A checked record, by its offsets in the chunk.
@@ -60,11 +60,11 @@ pub(super) struct Chunk {
     pub head: Option<Head>,
     /// Whether the first page cancels an unfinished record.
     pub overwrites: bool,
-    /// The records that passed the sieve.
+    /// The records that passed the filter.
     pub records: Vec<Located>,
-    /// The first record's position and back link, sieved or not.
+    /// The first record's position and back link, kept or not.
     pub first: Option<(Lsn, Lsn)>,
-    /// The last whole record, sieved or not.
+    /// The last whole record, kept or not.
     pub last: Option<Range<Lsn>>,
     pub tail: Tail,
     /// The last page edge that a record was seen to run up to.
@@ -102,14 +102,14 @@ impl Chunk {
     }
 
     /// Scans the first `len` bytes of the buffer, which are the WAL from `start`.
-    pub fn scan(&mut self, start: Lsn, len: usize, geometry: Geometry, sieve: &(impl Sift + ?Sized)) {
+    pub fn scan(&mut self, start: Lsn, len: usize, geometry: Geometry, filter: &(impl ChunkProcessor + ?Sized)) {
         self.records.clear();
         self.crossed = Lsn(0);
         (self.start, self.len, self.head, self.overwrites, self.first, self.last) =
             (start, len, None, false, None, None);
         let scanned = crc::with_kernel(
             #[inline(always)]
-            |kernel| self.scan_records(geometry, sieve, kernel),
+            |kernel| self.scan_records(geometry, filter, kernel),
         );
         self.tail = scanned.unwrap_or_else(Tail::Fault);
     }
@@ -118,7 +118,7 @@ impl Chunk {
     fn scan_records(
         &mut self,
         geometry: Geometry,
-        sieve: &(impl Sift + ?Sized),
+        filter: &(impl ChunkProcessor + ?Sized),
         kernel: crc::Kernel,
     ) -> Result<Tail, Fault> {
         let mut at = 0;
@@ -143,7 +143,7 @@ impl Chunk {
             }
             let page_end = (at + 1).next_multiple_of(PAGE_SIZE).min(self.len);
             let from = at;
-            at = self.scan_page(from..page_end, sieve, kernel);
+            at = self.scan_page(from..page_end, filter, kernel);
             if at > from && at >= page_end {
                 continue;
             }
@@ -164,7 +164,7 @@ impl Chunk {
             record.check(self.last.as_ref().map(|last| last.start), crc::checksum)?;
             self.first.get_or_insert((record.lsn, record.previous()));
             self.last = Some(record.lsn..record.end);
-            if sieve.keeps(record) {
+            if filter.keeps(record) {
                 self.records.push(Located { start: at as u32, len: len as u32, end: end as u32 });
             }
             if record.is_switch() {
@@ -178,7 +178,7 @@ impl Chunk {
     /// The inner loop: takes records for as long as they end within `span` and nothing is special about them, and
     /// returns where it stopped.
     #[inline(always)]
-    fn scan_page(&mut self, span: Range<usize>, sieve: &(impl Sift + ?Sized), kernel: crc::Kernel) -> usize {
+    fn scan_page(&mut self, span: Range<usize>, filter: &(impl ChunkProcessor + ?Sized), kernel: crc::Kernel) -> usize {
         let Self { start, bytes, records, last: Some(last), .. } = self else { return span.start };
         let (lsn, page) = (|offset: usize| Lsn(start.0 + offset as u64), &bytes[..span.end]);
         let (mut at, mut previous) = (span.start, last.start);
@@ -196,7 +196,7 @@ impl Chunk {
             if checked.is_err() || record.is_switch() {
                 break;
             }
-            if sieve.keeps(record) {
+            if filter.keeps(record) {
                 records.push(Located { start: at as u32, len: len as u32, end: end as u32 });
             }
             (at, previous) = (end, record.lsn);

@@ -14,11 +14,11 @@ mod describe;
 mod error;
 mod heap;
 mod page;
+mod processor;
 mod reader;
 mod record;
 #[cfg(test)]
 pub(crate) mod samples;
-mod sieve;
 #[cfg(test)]
 mod tests;
 mod xact;
@@ -31,7 +31,7 @@ pub(crate) use error::Failure;
 pub use error::{Fault, WalError};
 pub(crate) use heap::{Heap, MAX_OFFSET, Operation, PlainRow, Tid, Update, Xmax};
 pub(crate) use page::{Geometry, PAGE_SIZE, SegmentHeader};
+pub(crate) use processor::{ChunkProcessor, RecordFilter};
 pub(crate) use reader::{Extent, Feed, Reader};
 pub(crate) use record::{Content, Record, Rmgr};
-pub(crate) use sieve::{Sieve, Sift};
 pub(crate) use xact::{Invalidation, Invalidations, Outcome, Verdict, Xids};

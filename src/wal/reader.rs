@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::chunk::{Chunk, Gathered, Tail, find_sound_record};
-use super::{Body, Content, Failure, Fault, Geometry, PAGE_SIZE, Record, Sieve, Sift, WalError, crc};
+use super::{Body, ChunkProcessor, Content, Failure, Fault, Geometry, PAGE_SIZE, Record, RecordFilter, WalError, crc};
 use crate::base::{Cursor, Lsn, Malformed, Pool, Task, Timeline};
 
 /// Re-readable WAL bytes along one timeline's history.
@@ -89,11 +89,11 @@ struct Joint {
     is_ready: bool,
 }
 
-pub(crate) struct Reader<'a, S: Sift + ?Sized = Sieve> {
+pub(crate) struct Reader<'a, S: ChunkProcessor + ?Sized = RecordFilter> {
     feed: &'a mut dyn Feed,
     pool: &'a Pool,
     geometry: Geometry,
-    sieve: Arc<S>,
+    filter: Arc<S>,
     /// Records that start before this are passed over.
     from: Lsn,
     until: Lsn,
@@ -119,20 +119,20 @@ pub(crate) struct Reader<'a, S: Sift + ?Sized = Sieve> {
 
 impl<'a> Reader<'a> {
     /// Reads the records that start in `from..until`. `from` is a segment's start, or a record's start or end.
-    pub fn new(feed: &'a mut dyn Feed, pool: &'a Pool, from: Lsn, until: Lsn, sieve: Arc<Sieve>) -> Self {
-        Self::sifting(feed, pool, from, until, sieve)
+    pub fn new(feed: &'a mut dyn Feed, pool: &'a Pool, from: Lsn, until: Lsn, filter: Arc<RecordFilter>) -> Self {
+        Self::processing(feed, pool, from, until, filter)
     }
 }
 
-impl<'a, S: Sift + ?Sized> Reader<'a, S> {
-    /// As [`Reader::new`], with a sieve that is compiled into the loop over the records.
-    pub fn sifting(feed: &'a mut dyn Feed, pool: &'a Pool, from: Lsn, until: Lsn, sieve: Arc<S>) -> Self {
+impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
+    /// As [`Reader::new`], with a filter that is compiled into the loop over the records.
+    pub fn processing(feed: &'a mut dyn Feed, pool: &'a Pool, from: Lsn, until: Lsn, filter: Arc<S>) -> Self {
         let mut reader = Self {
             geometry: feed.geometry(),
             file: feed.segment_name(from).into(),
             feed,
             pool,
-            sieve,
+            filter,
             from,
             until,
             requested: from,
@@ -232,7 +232,7 @@ impl<'a, S: Sift + ?Sized> Reader<'a, S> {
         Ok(true)
     }
 
-    /// The next record that passes the sieve; `None` at `until` or at the end of the log.
+    /// The next record that passes the filter; `None` at `until` or at the end of the log.
     #[inline(always)]
     pub fn next(&mut self) -> Result<Option<Record<'_>>, WalError> {
         if !self.has_next()? {
@@ -261,7 +261,7 @@ impl<'a, S: Sift + ?Sized> Reader<'a, S> {
         Ok(())
     }
 
-    /// Shows the next record that passes the sieve, parsed. Breaks if there is none.
+    /// Shows the next record that passes the filter, parsed. Breaks if there is none.
     #[inline(always)]
     pub fn show_next<E: From<WalError>>(
         &mut self,
@@ -283,7 +283,7 @@ impl<'a, S: Sift + ?Sized> Reader<'a, S> {
         })
     }
 
-    /// Shows each record that passes the sieve, parsed, until `each` says to stop.
+    /// Shows each record that passes the filter, parsed, until `each` says to stop.
     #[inline]
     pub fn for_each<E: From<WalError>>(
         &mut self,
@@ -352,12 +352,12 @@ impl<'a, S: Sift + ?Sized> Reader<'a, S> {
                 _ => break,
             };
             let (start, len, file) = (self.requested, extent.len as u64, Arc::clone(&extent.file));
-            let ((mut chunk, mut digest), geometry, sieve) =
-                (self.spare.pop().unwrap_or_default(), self.geometry, Arc::clone(&self.sieve));
+            let ((mut chunk, mut digest), geometry, filter) =
+                (self.spare.pop().unwrap_or_default(), self.geometry, Arc::clone(&self.filter));
             let chunk = self.pool.spawn(move || {
                 let len = extent.read(start, &mut chunk.bytes)?;
-                chunk.scan(start, len, geometry, &*sieve);
-                sieve.digest(chunk.records.iter().map(|&located| chunk.record(located)), &mut digest);
+                chunk.scan(start, len, geometry, &*filter);
+                filter.digest(chunk.records.iter().map(|&located| chunk.record(located)), &mut digest);
                 Ok((chunk, digest))
             });
             self.pending.push_back(Pending { start, file, chunk });
@@ -382,7 +382,8 @@ impl<'a, S: Sift + ?Sized> Reader<'a, S> {
                     Gathered::Whole(end) => {
                         let record = Record::new(self.joint.lsn, self.chunk.lsn(end), &self.joint.bytes);
                         record.check(self.previous, crc::checksum)?;
-                        self.joint.is_ready = (self.from..self.until).contains(&record.lsn) && self.sieve.keeps(record);
+                        self.joint.is_ready =
+                            (self.from..self.until).contains(&record.lsn) && self.filter.keeps(record);
                         (self.previous, self.joint.end) = (Some(record.lsn), record.end);
                         self.position = self.position.max(record.end);
                         if record.is_switch() {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::buffer::Buffer;
 use super::chunk::Chunk;
-use super::{Body, Content, Record, SegmentHeader, Sieve};
+use super::{Body, Content, Record, RecordFilter, SegmentHeader};
 use crate::base::{Lsn, Major, Malformed};
 
 /// Whose WAL it is.
@@ -24,7 +24,7 @@ pub(crate) static FIXTURE: LazyLock<Log> = LazyLock::new(|| Log::read("tests/fix
 /// Written at `wal_level=replica`.
 pub(crate) static SHOP: LazyLock<Log> = LazyLock::new(|| Log::read("sample/wal"));
 
-pub(super) const EVERY_RECORD: &Sieve = &|_| true;
+pub(super) const EVERY_RECORD: &RecordFilter = &|_| true;
 
 impl Log {
     fn read(folder: &str) -> Self {

@@ -5,8 +5,6 @@ mod pgdata;
 mod saved;
 mod server;
 
-pub(crate) use pgdata::visibility::{CommitLog, Judge, Verdicts, is_alive};
-
 pub(crate) use server::Fetched;
 
 use super::layout::Layouts;
@@ -31,7 +29,7 @@ pub(crate) struct Seed {
     pub lsn: Lsn,
     /// Whether that has yet to be shown, since the server had WAL that was not on disk: an asynchronous commit is visible
     /// before it is. See [`Self::ended_from`].
-    pub is_hasty: bool,
+    pub may_see_unflushed: bool,
     snapshot: Snapshot,
     /// Each row with its `xmin`.
     rows: Vec<(Row, Xid)>,
@@ -108,7 +106,7 @@ impl Seed {
             since: lsn,
             changes: Vec::new(),
             doubt_from: None,
-            is_hasty: false,
+            may_see_unflushed: false,
         }
     }
 
@@ -153,9 +151,9 @@ impl Seed {
         if !self.changes.is_sorted_by_key(|change| change.commit) {
             self.changes.sort_by_key(|change| change.commit);
         }
-        if let Some(barrier) = findings.barrier.filter(|barrier| barrier.end <= since) {
+        if let Some(opaque) = findings.opaque_in_seed.filter(|opaque| opaque.end <= since) {
             // What came before may have been overwritten by it, and the rows reflect all that anyway.
-            self.changes.retain(|change| change.commit >= barrier.end);
+            self.changes.retain(|change| change.commit >= opaque.end);
         }
         self.since = self.since.min(since);
     }

@@ -215,7 +215,7 @@ impl<'a> Decoder<'a> {
             since,
             changes,
             doubt_from,
-            is_hasty: false,
+            may_see_unflushed: false,
         };
         seed.notice_own_files();
         Ok(seed)

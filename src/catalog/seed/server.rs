@@ -51,8 +51,8 @@ impl Seed {
         Ok(seed)
     }
 
-    /// A seed with all that a survey needs, whose only rows are those about the catalogs and the databases. It may be
-    /// [`Self::is_hasty`].
+    /// A seed with all that a prescan needs, whose only rows are those about the catalogs and the databases. It may be
+    /// [`Self::may_see_unflushed`].
     pub fn outline_from_server(server: &ConnInfo) -> Result<(Self, Unfetched), CatalogError> {
         Self::outline(server, "", false)
     }
@@ -92,7 +92,7 @@ impl Seed {
             flush.deadline = Instant::now();
         }
         flush.await_async_commits(&mut connection)?;
-        seed.is_hasty = !waits && !flush.is_done();
+        seed.may_see_unflushed = !waits && !flush.is_done();
         (seed.lsn, seed.since) = (flush.sound_end(), flush.sound_end());
         let kinds: Vec<Kind> = Kind::ALL.iter().copied().filter(|&kind| has(kind, kind.columns()[0].0)).collect();
         let sql =
@@ -181,7 +181,7 @@ fn read_facts(row: &TextRow, origin: &str) -> Result<(Seed, Flush), Malformed> {
         since: flush.inserted,
         changes: Vec::new(),
         doubt_from: None,
-        is_hasty: false,
+        may_see_unflushed: false,
     };
     Ok((seed, flush))
 }

@@ -4,7 +4,6 @@
 //!
 //! PostgreSQL's counterparts: replication/pgoutput/pgoutput.c and replication/logical/proto.c.
 
-mod filter;
 mod message;
 mod options;
 mod publication;
@@ -18,7 +17,7 @@ use self::options::{Options, Streaming};
 use self::publication::Coverage;
 use self::schema::Schemas;
 use self::table::Published;
-use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, Warnings};
+use super::{EncodedRows, Format, FormatOptions, Needs, OptionError, Output, Printed, Warnings};
 use crate::base::{Lsn, Oid, Xid};
 use crate::catalog::rows::Publication;
 use crate::catalog::{Relation, View};
@@ -225,7 +224,7 @@ impl Format for Pgoutput {
         if change.old.is_some() || change.new.is_some() {
             return table.row(change, streamed(transaction, change.xid), &self.session, out);
         }
-        if table.is_first_blind_delete() {
+        if table.is_first_keyless_delete() {
             let name = change.relation;
             self.warnings.add(format!(
                 "deletes from {name} are left out where no old row was logged; pass --old-rows to get them"
@@ -237,7 +236,7 @@ impl Format for Pgoutput {
     fn before_rows<'a>(
         &mut self,
         transaction: &Transaction,
-        run: &Run<'a>,
+        run: &EncodedRows<'a>,
         out: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
         if let Some(table) = published(run.table) {
@@ -247,7 +246,7 @@ impl Format for Pgoutput {
         Ok(run.bytes)
     }
 
-    fn follows_freely(&mut self, transaction: &Transaction, run: &Run<'_>) -> bool {
+    fn follows_freely(&mut self, transaction: &Transaction, run: &EncodedRows<'_>) -> bool {
         !transaction.is_streamed && published(run.table).is_some_and(|table| self.schemas.is_told(&table.description))
     }
 

@@ -113,7 +113,7 @@ fn base_type<'a>(oid: Oid, view: &View<'a>) -> Result<&'a Type, Malformed> {
 
 /// What one sequence of messages has told: all those outside streamed blocks, or those of one streamed transaction.
 #[derive(Default)]
-struct Told {
+struct SentRelations {
     /// By the table that was changed, until it is invalidated.
     tables: Map<Oid, Description>,
     /// The last definition of each root, whichever partition it came with.
@@ -132,7 +132,7 @@ fn unify(known: &mut Arc<Definition>, current: &Arc<Definition>) -> bool {
     }
 }
 
-impl Told {
+impl SentRelations {
     #[inline]
     fn has(&mut self, description: &Description) -> bool {
         let Some(known) = self.tables.get_mut(&description.own.oid) else { return false };
@@ -165,14 +165,14 @@ impl Told {
 /// A reader applies a streamed transaction's messages when it ends, or never, so each has to tell all that it needs.
 #[derive(Default)]
 struct Streamed {
-    told: Told,
+    told: SentRelations,
     /// The last definition of each relation, even if it was invalidated or rolled back since.
     last: Map<Oid, Arc<Definition>>,
 }
 
 #[derive(Default)]
 pub(super) struct Schemas {
-    plain: Told,
+    plain: SentRelations,
     /// By top-level xid.
     streamed: Map<Xid, Streamed>,
 }
@@ -242,7 +242,7 @@ impl Schemas {
     pub fn invalidate(&mut self, oid: Oid) {
         for told in self.streamed.values_mut().map(|streamed| &mut streamed.told).chain([&mut self.plain]) {
             if oid == Oid::INVALID {
-                *told = Told::default();
+                *told = SentRelations::default();
             } else {
                 told.tables.remove(&oid);
             }
@@ -251,7 +251,7 @@ impl Schemas {
 
     /// The reader drops what the subtransaction told.
     pub fn abort_subtransaction(&mut self, top: Xid) {
-        self.streamed.entry(top).or_default().told = Told::default();
+        self.streamed.entry(top).or_default().told = SentRelations::default();
     }
 
     /// After a streamed transaction's commit, what it told is known to all.

@@ -2,14 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::filter::Filter;
 use super::message::Fields;
 use super::publication::{Coverage, Selection};
 use super::schema::Description;
-use crate::base::{Malformed, Oid, Out, Pen, Xid};
+use crate::base::{Oid, Out, VecWriter, Xid};
 use crate::catalog::{Column, Relation, View};
+use crate::expr::{Filter, Source, Tuple};
 use crate::format::{Output, Printed};
-use crate::rows::{Action, Datum, PrintError, Row, RowChange, Value};
+use crate::rows::{Action, Datum, PrintError, RowChange, Value};
 use crate::types::Session;
 
 pub(super) struct Published {
@@ -22,7 +22,7 @@ pub(super) struct Published {
     columns: Vec<Sent>,
     /// `O` for a whole old row, `K` for a key.
     old_tag: u8,
-    has_blind_delete: AtomicBool,
+    has_keyless_delete: AtomicBool,
 }
 
 /// Which rows of one action are sent.
@@ -38,52 +38,6 @@ enum Policy {
 struct Sent {
     source: Source,
     is_binary: bool,
-}
-
-/// Where a column of the published table is in the rows of the changed one.
-#[derive(Clone, Copy)]
-pub(super) struct Source {
-    index: usize,
-    is_identity: bool,
-}
-
-impl Source {
-    /// A partition has its root's columns, but in any order.
-    pub fn of(column: &Column, relation: &Relation) -> Result<Self, Malformed> {
-        let in_place = relation.columns.binary_search_by_key(&column.attribute.attnum, |own| own.attribute.attnum);
-        let index = in_place.ok().filter(|&index| relation.columns[index].name() == column.name());
-        let index = index.or_else(|| relation.columns.iter().position(|own| own.name() == column.name()));
-        let index = index.ok_or(Malformed("a partition lacks a column of its root"))?;
-        Ok(Self { index, is_identity: relation.columns[index].is_identity })
-    }
-}
-
-/// A row as the server's pgoutput would see it.
-#[derive(Clone, Copy)]
-pub(super) enum Tuple<'a> {
-    Old(Row<'a>),
-    New(Row<'a>),
-    /// A new row, whose unchanged values are taken from the old one.
-    Completed {
-        new: Row<'a>,
-        old: Row<'a>,
-    },
-}
-
-impl<'a> Tuple<'a> {
-    #[inline(always)]
-    pub fn get(self, source: Source) -> Value<'a> {
-        match self {
-            Self::New(row) => row.get(source.index),
-            // A logged key has nulls for the other columns.
-            Self::Old(row) if !source.is_identity && matches!(row.get(source.index), Value::Unknown) => Value::Null,
-            Self::Old(row) => row.get(source.index),
-            Self::Completed { new, old } => match (new.get(source.index), old.get(source.index)) {
-                (Value::Unchanged, known @ Value::Datum(_)) => known,
-                (value, _) => value,
-            },
-        }
-    }
 }
 
 impl Published {
@@ -125,13 +79,13 @@ impl Published {
             policies: ACTIONS.map(policy),
             columns: columns.collect::<Result<_, _>>()?,
             old_tag: if target.has_full_identity() { b'O' } else { b'K' },
-            has_blind_delete: AtomicBool::new(false),
+            has_keyless_delete: AtomicBool::new(false),
         }))
     }
 
     /// Notes a delete that has no old row, and so cannot be sent. True the first time, if deletes are published.
-    pub fn is_first_blind_delete(&self) -> bool {
-        !matches!(self.policies[Action::Delete as usize], Policy::None) && !self.has_blind_delete.swap(true, Relaxed)
+    pub fn is_first_keyless_delete(&self) -> bool {
+        !matches!(self.policies[Action::Delete as usize], Policy::None) && !self.has_keyless_delete.swap(true, Relaxed)
     }
 
     #[inline(always)]
@@ -184,7 +138,7 @@ impl Published {
 
     #[inline(always)]
     fn tuple(&self, tag: u8, tuple: Tuple<'_>, session: &Session, out: &mut Vec<u8>) -> Printed {
-        let (out, [high, low]) = (&mut Pen::new(out), (self.columns.len() as u16).to_be_bytes());
+        let (out, [high, low]) = (&mut VecWriter::new(out), (self.columns.len() as u16).to_be_bytes());
         out.put(&[tag, high, low]);
         for column in &self.columns {
             let datum = match tuple.get(column.source) {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub(crate) use column::{Operand, SqlColumn};
 pub(crate) use table::SqlTable;
 
-use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run};
+use super::{EncodedRows, Format, FormatOptions, Needs, OptionError, Output, Printed};
 use crate::base::{Lsn, Oid, Set};
 use crate::catalog::{Relation, View};
 use crate::rows::{Event, Prepared, PrintError, RowChange, Table, Transaction, Truncate};
@@ -155,7 +155,7 @@ impl Format for Sql {
     fn before_rows<'a>(
         &mut self,
         transaction: &Transaction,
-        run: &Run<'a>,
+        run: &EncodedRows<'a>,
         out: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
         self.enter(transaction, run.table, run.lsn, out).map(|()| run.bytes)

@@ -107,9 +107,9 @@ pub(super) fn close_string(out: &mut Vec<u8>, start: usize) {
         }
         out.extend_from_within(at..end);
         out.drain(start..end);
-        escape::double_quotes(out, start + 2);
+        escape::double_apostrophes(out, start + 2);
     } else {
-        escape::double_quotes(out, start + 1);
+        escape::double_apostrophes(out, start + 1);
     }
     out.push(b'\'');
 }

@@ -2,7 +2,7 @@
 
 use super::defaults::default_text;
 use super::options::Options;
-use crate::base::{Malformed, Oid, Out, Pen};
+use crate::base::{Malformed, Oid, Out, VecWriter};
 use crate::catalog::rows::Type;
 use crate::catalog::{Column, Relation, View};
 use crate::format::{Printed, integer};
@@ -26,7 +26,7 @@ pub(super) enum Literal {
 
 impl Literal {
     #[inline(always)]
-    pub fn print(self, datum: Datum<'_>, out: &mut Pen<'_>) -> Printed {
+    pub fn print(self, datum: Datum<'_>, out: &mut VecWriter<'_>) -> Printed {
         let start = out.len();
         match self {
             Self::Integer => datum.write_text(out)?,

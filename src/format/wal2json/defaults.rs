@@ -174,7 +174,7 @@ impl Writer<'_> {
                 self.put("'");
                 let start = self.out.len();
                 self.out.extend_from_slice(&text);
-                escape::double_quotes(&mut self.out, start);
+                escape::double_apostrophes(&mut self.out, start);
                 (&b"'"[..], type_oid != UNKNOWN)
             }
         };

@@ -10,7 +10,7 @@ mod version2;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Run, Warnings};
+use super::{EncodedRows, Format, FormatOptions, Needs, OptionError, Output, Printed, Warnings};
 use crate::base::{Oid, Set};
 use crate::catalog::{Relation, View};
 use crate::rows::{Action, Event, Prepared, PrintError, RowChange, Table, Transaction};
@@ -73,7 +73,7 @@ trait Version: Send + Sync {
         out: &mut Output,
     ) -> Printed;
 
-    fn before_rows<'a>(&mut self, _: &Plugin, run: &Run<'a>, _: &mut Output) -> Result<&'a [u8], PrintError> {
+    fn before_rows<'a>(&mut self, _: &Plugin, run: &EncodedRows<'a>, _: &mut Output) -> Result<&'a [u8], PrintError> {
         Ok(run.bytes)
     }
 
@@ -125,11 +125,16 @@ impl<V: Version> Format for Wal2json<V> {
         Some(&self.plugin.warnings)
     }
 
-    fn follows_freely(&mut self, _: &Transaction, _: &Run<'_>) -> bool {
+    fn follows_freely(&mut self, _: &Transaction, _: &EncodedRows<'_>) -> bool {
         true
     }
 
-    fn before_rows<'a>(&mut self, _: &Transaction, run: &Run<'a>, out: &mut Output) -> Result<&'a [u8], PrintError> {
+    fn before_rows<'a>(
+        &mut self,
+        _: &Transaction,
+        run: &EncodedRows<'a>,
+        out: &mut Output,
+    ) -> Result<&'a [u8], PrintError> {
         self.version.before_rows(&self.plugin, run, out)
     }
 

@@ -8,10 +8,10 @@
 use super::columns::{Columns, Description, Literal, identity_row, string};
 use super::options::Options;
 use super::{Plugin, Version, origin_id};
-use crate::base::{Lsn, Out, Pen};
+use crate::base::{Lsn, Out, VecWriter};
 use crate::catalog::Relation;
 use crate::format::label::Label;
-use crate::format::{Output, Printed, Run, integer};
+use crate::format::{EncodedRows, Output, Printed, integer};
 use crate::rows::{Action, Event, Message, PrintError, Row, RowChange, Transaction, Value};
 
 #[derive(Default)]
@@ -115,7 +115,7 @@ impl Arrays {
         } else {
             self.heading(|index| is_shown(row.get(index)), out);
         }
-        let (out, mut is_first) = (&mut Pen::new(out), true);
+        let (out, mut is_first) = (&mut VecWriter::new(out), true);
         for &(index, literal) in &self.columns {
             let value = row.get(index);
             if !is_shown(value) {
@@ -262,7 +262,12 @@ impl Version for Version1 {
     }
 
     #[inline]
-    fn before_rows<'a>(&mut self, plugin: &Plugin, run: &Run<'a>, out: &mut Output) -> Result<&'a [u8], PrintError> {
+    fn before_rows<'a>(
+        &mut self,
+        plugin: &Plugin,
+        run: &EncodedRows<'a>,
+        out: &mut Output,
+    ) -> Result<&'a [u8], PrintError> {
         if std::mem::replace(&mut self.has_change, true) {
             return Ok(run.bytes);
         }

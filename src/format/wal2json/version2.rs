@@ -3,7 +3,7 @@
 use super::columns::{Columns, Description, Literal, identity_row, string};
 use super::{Plugin, Version, origin_id};
 use crate::base::Lsn;
-use crate::base::Pen;
+use crate::base::VecWriter;
 use crate::catalog::Relation;
 use crate::format::{Output, Printed, integer};
 use crate::rows::{Action, Event, Message, Row, RowChange, Transaction, Value};
@@ -43,7 +43,7 @@ fn array(label: &[u8], fields: &[Field], row: Row<'_>, out: &mut Vec<u8>) -> Pri
         match row.get(field.index) {
             Value::Datum(datum) => {
                 out.extend_from_slice(&field.before);
-                field.literal.print(datum, &mut Pen::new(out))?;
+                field.literal.print(datum, &mut VecWriter::new(out))?;
             }
             Value::Null => {
                 out.extend_from_slice(&field.before);

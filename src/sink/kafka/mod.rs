@@ -24,8 +24,8 @@ use rdkafka::{ClientConfig, ClientContext, Message};
 
 use super::{Opening, REMINDER, Sink};
 use crate::base::Map;
-use crate::engine::{Error, Notice, Observer};
 use crate::format::record::Record;
+use crate::run::{Error, Notice, Observer};
 use names::Names;
 use topic::{PATIENCE, Topic};
 

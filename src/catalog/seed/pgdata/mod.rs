@@ -8,7 +8,6 @@
 
 mod bootstrap;
 mod overlay;
-pub(super) mod visibility;
 
 use std::path::{Path, PathBuf};
 
@@ -18,12 +17,12 @@ use crate::catalog::chunks::Chunks;
 use crate::catalog::layout::Layouts;
 use crate::catalog::rows::{Attribute, CatalogRow, Class, Kind, Row};
 use crate::catalog::{CatalogError, Files};
-use crate::redo::Pages;
 use crate::source::{DataDir, GLOBAL_TABLESPACE, RecoveryStart, Request, SourceError, State, database_folder};
+use crate::storage::Pages;
+use crate::storage::{CommitLog, Judge};
 use crate::tuple::Tuple;
 use crate::wal::{Locator, RelationMap};
 use overlay::{Mappings, Overlay};
-use visibility::{CommitLog, Judge};
 
 /// What has been read from the directory.
 struct Disk {
@@ -215,7 +214,7 @@ impl Round<'_> {
             since: *end,
             changes: Vec::new(),
             doubt_from: None,
-            is_hasty: false,
+            may_see_unflushed: false,
         };
         seed.notice_own_files();
         Ok(seed)

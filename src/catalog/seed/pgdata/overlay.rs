@@ -3,11 +3,11 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::visibility::Verdicts;
 use crate::base::{Lsn, Map, Oid, Pool, Set, Timeline, Xid};
 use crate::catalog::CatalogError;
-use crate::redo::Pages;
 use crate::source::{RecoveryStart, Request, Source, SourceError, State};
+use crate::storage::Pages;
+use crate::storage::Verdicts;
 use crate::wal::{Content, Failure, Feed, Locator, Reader, Rmgr, StorageChange, WalError};
 
 /// A relation map: each mapped catalog's file number, by its OID.
@@ -44,12 +44,12 @@ impl Overlay {
         files: &Set<Locator>,
     ) -> Result<bool, WalError> {
         let (major, watched) = (start.major, files.clone());
-        let sieve = Arc::new(move |record: crate::wal::Record<'_>| {
+        let filter = Arc::new(move |record: crate::wal::Record<'_>| {
             [Rmgr::XACT, Rmgr::SMGR, Rmgr::RELMAP, Rmgr::MULTIXACT].contains(&record.rmgr())
                 || record.first_file(major).map_or(record.rmgr() == Rmgr::XLOG, |file| watched.contains(&file))
         });
         let until = if start.state == State::StandbyBackup { start.min_recovery.0.max(start.redo) } else { Lsn::MAX };
-        let (mut reader, mut backup_end) = (Reader::new(source, pool, start.redo, until, sieve), None);
+        let (mut reader, mut backup_end) = (Reader::new(source, pool, start.redo, until, filter), None);
         reader.for_each(|record, body, content| -> Result<_, Failure<WalError>> {
             self.note_xid(record.xid());
             match content {

@@ -1,0 +1,145 @@
+//! A range of WAL, decoded: `walrow decode` and `walrow catalog save`.
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::base::{Pool, with_deep_stack};
+use crate::decode::batch::{Consumer, Counter, Everything, Pipeline, Tally, Visitor};
+use crate::decode::stream::Stream;
+use crate::format::{Format, FormatOptions};
+use crate::plan::{self, Plan, Present, Purpose, damage};
+use crate::rows::{Event, Transaction};
+use crate::run::inputs::{self, Inputs, LateRows};
+use crate::run::{Error, Options, Report};
+use crate::source::Source;
+use crate::types::Session;
+
+/// Decodes one range of a database's WAL.
+///
+/// ```no_run
+/// use walrow::{Decoder, FormatName, FormatOptions, Options};
+///
+/// let mut options = Options::default();
+/// options.wal.push("/var/lib/postgresql/data/pg_wal".into());
+/// options.server = Some("dbname=app".parse()?);
+/// options.from = Some("10 minutes ago".parse()?);
+/// let report = Decoder::open(options)?.write(&FormatOptions::new(FormatName::Json), std::io::stdout())?;
+/// assert!(report.losses.is_empty());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Decoder {
+    pub(super) options: Options,
+    pub(super) inputs: Inputs,
+    pub(super) late_rows: LateRows,
+}
+
+impl Decoder {
+    /// Finds the WAL, takes the catalog, and checks that they belong together.
+    ///
+    /// # Errors
+    /// If either cannot be had, or a setting does not suit the database.
+    pub fn open(options: Options) -> Result<Self, Error> {
+        let (inputs, late_rows) = Inputs::open_early(&options)?;
+        Ok(Self { options, inputs, late_rows })
+    }
+
+    /// Prints the range's transactions in commit order.
+    ///
+    /// # Errors
+    /// If the range cannot be decoded to its end. What was written until then is right, and ends with a whole
+    /// transaction unless the error is [`Error::Unfinished`] or [`Error::Output`].
+    pub fn write(mut self, format: &FormatOptions, mut out: impl Write + Send) -> Result<Report, Error> {
+        self.inputs.session = format.session(&self.inputs.session)?;
+        let (shared, ordered) = (format.build(&self.inputs.session)?.into(), format.build(&self.inputs.session)?);
+        let pool = Pool::new(self.options.threads());
+        let mut pipeline = Pipeline::new(&pool, Arc::clone(&shared), ordered, format.framing, &mut out);
+        self.run(&pool, shared, &mut pipeline)
+    }
+
+    /// Calls `visit` with each event of the range's transactions, in order and on one thread.
+    ///
+    /// # Errors
+    /// As [`Self::write`], or [`Error::Visitor`] with the first error that `visit` returns.
+    pub fn for_each(
+        self,
+        mut visit: impl FnMut(&Transaction, Event<'_>) -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send,
+    ) -> Result<Report, Error> {
+        let pool = Pool::new(self.options.threads());
+        self.run(&pool, Arc::new(Everything), &mut Visitor::new(&mut visit))
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub(crate) fn session(&self) -> &Arc<Session> {
+        &self.inputs.session
+    }
+
+    /// Tells `tally` how many rows each transaction changed, in the tables that `format` prepares.
+    pub(crate) fn count(mut self, format: Arc<dyn Format>, tally: &mut dyn Tally) -> Result<Report, Error> {
+        (self.options.old_rows, self.options.two_phase) = (false, false);
+        let pool = Pool::new(self.options.threads());
+        self.run(&pool, format, &mut Counter(tally))
+    }
+
+    pub(super) fn run(
+        self,
+        pool: &Pool,
+        format: Arc<dyn Format>,
+        consumer: &mut dyn Consumer,
+    ) -> Result<Report, Error> {
+        let Self { mut options, inputs: Inputs { mut source, mut seed, session }, mut late_rows } = self;
+        options.two_phase |= format.needs().two_phase;
+        let purpose = if format.needs().from_first_checkpoint { Purpose::Recover } else { Purpose::Decode };
+        let mut stream = |plan, source: &mut Source, seed, options: &Options| {
+            Stream::new(plan, Some(source), seed, Arc::clone(&session), Arc::clone(&format), options, consumer)?
+                .run(source, pool)
+        };
+        let present = Present::of(&seed, &options);
+        let decode = |source: &mut Source| {
+            if options.skip_damage {
+                return damage::run(source, pool, &options, |source, part| {
+                    let mut seed = seed.clone();
+                    stream(Plan::make(source, pool, &mut seed, part, purpose)?, source, seed, part)
+                });
+            }
+            let planned = Plan::try_make(source, pool, &mut seed, &options, purpose);
+            late_rows.complete(&mut seed)?;
+            let plan = match planned {
+                Ok(Some(plan)) => plan,
+                Err(error) if !seed.may_see_unflushed => return Err(error),
+                // A bound may lie in the WAL that was not on disk yet.
+                Ok(None) | Err(_) => {
+                    Inputs { source: *source, seed, .. } = Inputs::open(&options)?;
+                    Plan::make(source, pool, &mut seed, &options, purpose)?
+                }
+            };
+            stream(plan, source, seed, &options)
+        };
+        let run = || {
+            let mut report = decode(&mut source)?;
+            plan::explain(&mut source, pool, &options, present, &mut report);
+            Ok(report)
+        };
+        with_deep_stack(run).map_err(Error::Thread)?
+    }
+}
+
+/// Saves the catalog for offline use, as [`Options::catalog`].
+///
+/// With WAL or [`Options::from`], the catalog's history from there on is saved too, so that jobs which use the file
+/// read only their own range.
+///
+/// # Errors
+/// If the catalog cannot be had, rewound or written.
+pub fn save_catalog(options: &Options, path: &Path) -> Result<(), Error> {
+    options.check_destination(path)?;
+    if options.wal.is_empty() && options.from.is_none() {
+        return Ok(inputs::seed(options)?.save(path)?);
+    }
+    let Inputs { mut source, mut seed, .. } = Inputs::open(options)?;
+    Plan::make(&mut source, &Pool::new(options.threads()), &mut seed, options, Purpose::History)?;
+    Ok(seed.save(path)?)
+}

@@ -1,0 +1,21 @@
+//! A file or folder a command: the library's front door.
+
+mod decoder;
+mod follow;
+mod inspect;
+mod log;
+mod operation;
+mod serve;
+mod split;
+mod spool;
+mod today;
+mod undo;
+
+pub use decoder::{Decoder, save_catalog};
+pub use follow::{Follower, Status};
+pub use inspect::{Grouping, Hex, InspectOptions, Inspection, PageName, inspect};
+pub use log::LogOptions;
+pub use operation::Operation;
+pub use serve::{Server, SlotInfo, Slots};
+pub use split::split;
+pub use undo::UndoOptions;

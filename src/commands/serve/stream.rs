@@ -1,0 +1,234 @@
+//! START_REPLICATION: a decoder's output as XLogData, with keepalives one way and feedback the other.
+//!
+//! Invariant: a slot moves only to where its client has reported a flush, and never past what was sent. The decoder
+//! runs on the client's own thread and waits for its socket, so a slow client costs no memory and holds up no other.
+//!
+//! PostgreSQL's counterpart: `WalSndLoop` and `ProcessRepliesIfAny` in replication/walsender.c.
+
+use std::io::{self, Write};
+use std::ops::ControlFlow;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use super::link::{BACKLOG, Link};
+use super::session::Target;
+use super::slots::{self, Claim, LogicalSlot};
+use crate::base::{Cursor, Lsn, Malformed, Timestamp};
+use crate::live::{LiveDecoder, Pause, Recipient};
+use crate::pgwire::{Refusal, Wire};
+use crate::run::Error;
+use crate::state::SlotState;
+
+/// How soon an idle stream notices what its client says.
+const ATTENTION: Duration = Duration::from_millis(50);
+/// The least time between saves. A kill can take a slot back by as much, as a crash does a real one.
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Stream<'a> {
+    link: &'a mut Link,
+    claim: &'a mut Claim,
+    slot: &'a mut LogicalSlot,
+    target: &'a Target,
+    start: Lsn,
+    /// The start of a message whose end has not been written yet.
+    partial: Vec<u8>,
+    /// Every transaction that commits before this has been sent.
+    complete: Lsn,
+    /// The highest LSN that the client has been told.
+    told: Lsn,
+    flushed: Lsn,
+    timeout: Option<Duration>,
+    last_reply: Instant,
+    is_reply_asked: bool,
+    last_save: Option<Instant>,
+    /// Why it is over: `Ok` if the client has sent CopyDone.
+    end: Option<Result<(), Refusal>>,
+}
+
+impl<'a> Stream<'a> {
+    pub fn new(
+        link: &'a mut Link,
+        claim: &'a mut Claim,
+        slot: &'a mut LogicalSlot,
+        target: &'a Target,
+        start: Lsn,
+        timeout: Option<Duration>,
+    ) -> Self {
+        Self {
+            link,
+            claim,
+            flushed: slot.slot_state.position,
+            slot,
+            target,
+            start,
+            partial: Vec::new(),
+            complete: start,
+            told: Lsn(0),
+            timeout,
+            last_reply: Instant::now(),
+            is_reply_asked: false,
+            last_save: None,
+            end: None,
+        }
+    }
+
+    pub fn run(mut self, decoder: &LiveDecoder<'_>, slot_state: SlotState) -> Result<(), Refusal> {
+        // CopyBothResponse: text, and no columns.
+        self.link.client.send(b'W', &[&[0; 3]])?;
+        let ran = decoder.run(slot_state, &mut self);
+        // A write can fail on a client whose parting feedback is yet to be read.
+        if matches!(self.end, Some(Err(Refusal::Gone(_)))) {
+            _ = self.exchange();
+        }
+        // The run may have ended within a transaction, with no pause for the last feedback.
+        if self.flushed > self.slot.slot_state.position {
+            self.slot.slot_state.position = self.flushed;
+            self.claim.save(self.slot)?;
+        }
+        self.end.unwrap_or(ran.map_err(Refusal::from))?;
+        self.link.client.send(b'c', &[])?;
+        Ok(self.link.client.send_complete("COPY 0")?)
+    }
+
+    /// Hears the client out, and sends until there is at most `backlog` left. False if the stream is over.
+    fn attend(&mut self, backlog: usize) -> bool {
+        while self.end.is_none() {
+            match self.exchange() {
+                Ok(()) if self.end.is_some() || self.link.client.backlog() <= backlog => break,
+                Ok(()) => self.end = Wire::wait(&[(&self.link.client, true)], ATTENTION).err().map(|e| Err(e.into())),
+                Err(refusal) => self.end = Some(Err(refusal)),
+            }
+        }
+        self.end.is_none()
+    }
+
+    fn exchange(&mut self) -> Result<(), Refusal> {
+        while self.link.client.has_message()? {
+            (self.last_reply, self.is_reply_asked) = (Instant::now(), false);
+            match self.link.client.receive()? {
+                (b'd', [b'r', status @ ..]) => {
+                    let (flushed, wants_reply) = feedback(status)?;
+                    self.flushed = self.flushed.max(flushed.min(self.told.max(self.complete)));
+                    if wants_reply && self.link.client.backlog() < 2 * BACKLOG {
+                        self.keepalive(false)?;
+                    }
+                }
+                // Hot standby feedback.
+                (b'd', [b'h', ..]) => {}
+                (b'c', _) => {
+                    self.end = Some(Ok(()));
+                    return Ok(());
+                }
+                (b'X', _) => return Err(Refusal::Gone(io::ErrorKind::UnexpectedEof.into())),
+                _ => return Err(Refusal::violation("unexpected message in a replication stream")),
+            }
+        }
+        // Whoever ends the client's session on the server ends the stream, as with a WAL sender.
+        while self.link.server.has_message()? {
+            if let (b'E', report) = self.link.server.receive()? {
+                self.link.client.send(b'E', &[report])?;
+            }
+        }
+        if self.target.is_cancelled.load(Ordering::Relaxed) {
+            return Err(slots::cancelled().into());
+        }
+        match (self.timeout, self.last_reply.elapsed()) {
+            (Some(timeout), silence) if silence > timeout && self.is_reply_asked => {
+                return Err(Refusal::Gone(io::Error::other("the client has not replied within wal_sender_timeout")));
+            }
+            (Some(timeout), silence) if silence > timeout / 2 && !self.is_reply_asked => {
+                // It gets half of the time to answer, however long the decoder has kept us from asking.
+                (self.last_reply, self.is_reply_asked) = (self.last_reply + (silence - timeout / 2), true);
+                self.keepalive(true)?;
+            }
+            _ => {}
+        }
+        Ok(self.link.client.push().map(drop)?)
+    }
+
+    fn keepalive(&mut self, wants_reply: bool) -> io::Result<()> {
+        self.told = self.told.max(self.complete);
+        let (end, time) = (self.complete.0.to_be_bytes(), Timestamp::now().0.to_be_bytes());
+        self.link.client.send(b'd', &[b"k", &end, &time, &[wants_reply.into()]])
+    }
+
+    /// Queues the whole messages that `framed` starts with, and returns the rest.
+    fn send<'b>(&mut self, mut framed: &'b [u8]) -> io::Result<&'b [u8]> {
+        let time = Timestamp::now().0.to_be_bytes();
+        while let Some((lsn, rest)) = framed.split_first_chunk::<8>()
+            && let Some((len, rest)) = rest.split_first_chunk()
+            && let Some((message, rest)) = rest.split_at_checked(u32::from_be_bytes(*len) as usize)
+        {
+            self.told = self.told.max(Lsn(u64::from_be_bytes(*lsn)));
+            self.link.client.send(b'd', &[b"w", lsn, lsn, &time, message])?;
+            framed = rest;
+        }
+        Ok(framed)
+    }
+
+    fn save(&mut self, pause: &mut Pause<'_, '_>) -> Result<(), Error> {
+        let is_first = self.last_save.is_none();
+        let is_due = self.end.is_some() || self.last_save.is_none_or(|last| last.elapsed() >= SAVE_INTERVAL);
+        let has_moved = self.flushed > self.slot.slot_state.position;
+        if !(is_first || (is_due && has_moved)) {
+            return Ok(());
+        }
+        let (saved, reached) = (&mut self.slot.slot_state, pause.state_at(self.flushed));
+        // A slot stays two-phase once a client has asked for that.
+        let two_phase_at = saved.two_phase_at.or(reached.two_phase_at);
+        // A client that skips ahead has not said that it will never want what it skipped.
+        if self.flushed >= self.start {
+            *saved = reached;
+        }
+        (saved.position, saved.two_phase_at) = (self.flushed, two_phase_at);
+        self.last_save = Some(Instant::now());
+        self.claim.save(self.slot)
+    }
+}
+
+/// Of a standby status update: the position that is flushed, and whether the client wants a reply.
+fn feedback(status: &[u8]) -> Result<(Lsn, bool), Malformed> {
+    let mut status = Cursor::at(status, 8)?;
+    let flushed = Lsn(u64::from_be_bytes(status.array()?));
+    status.take(16)?; // The position applied, and the client's clock.
+    Ok((flushed, status.u8()? != 0))
+}
+
+impl Write for Stream<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut partial = std::mem::take(&mut self.partial);
+        if partial.is_empty() {
+            partial.extend_from_slice(self.send(bytes)?);
+        } else {
+            partial.extend_from_slice(bytes);
+            let sent = partial.len() - self.send(&partial)?.len();
+            partial.drain(..sent);
+        }
+        self.partial = partial;
+        if self.attend(BACKLOG) { Ok(bytes.len()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Recipient for Stream<'_> {
+    fn pause(&mut self, pause: &mut Pause<'_, '_>) -> Result<ControlFlow<(), Duration>, Error> {
+        if let Some(loss) = pause.losses.pop() {
+            return Err(Error::Lost { lsn: pause.position, loss });
+        }
+        self.complete = pause.position;
+        if self.complete > self.told {
+            self.keepalive(false).map_err(Error::Output)?;
+        }
+        let goes_on = self.attend(0);
+        self.save(pause)?;
+        Ok(if goes_on { ControlFlow::Continue(ATTENTION) } else { ControlFlow::Break(()) })
+    }
+}
+
+#[test]
+fn damaged_feedback_is_read_or_refused() {
+    crate::base::fuzz::fuzz(&[[1; 33]], 500, |_, status| feedback(status).is_ok());
+}

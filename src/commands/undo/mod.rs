@@ -1,0 +1,165 @@
+//! A psql script that reverses the chosen changes. docs/recover.md describes it.
+//!
+//! ```text
+//! record: changes, oldest first ─> spool ─> read backward ─> mapping: to today's tables and names
+//!     ─> net: one reversal a row ─> schedule: into runs ─> statement ─> steps ─> spool ─> script
+//! ```
+//!
+//! Invariant: each statement replaces rows exactly as a change left them by the rows as they were, or it fails. So
+//! whatever has happened to the tables since, a script that commits has overwritten nothing.
+
+mod field;
+mod large_objects;
+mod mapping;
+mod net;
+mod record;
+mod schedule;
+mod script;
+mod statement;
+mod steps;
+mod target;
+
+use std::io::{BufWriter, Write};
+
+use super::Decoder;
+use super::Operation;
+use super::spool::Spool;
+use crate::base::{Lsn, Xid};
+use crate::catalog::View;
+use crate::run::{Error, Loss, Notice, Options, Report};
+use large_objects::LargeObjects;
+use mapping::Mappings;
+use net::Net;
+use record::{Commit, Record, Recorder};
+use script::Script;
+use steps::{Steps, Tally};
+
+/// What [`Decoder::undo`] reverses, and how its script behaves.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct UndoOptions {
+    /// If not empty, only these kinds of change. The rows of a truncated or dropped table count as deleted.
+    pub operations: Vec<Operation>,
+    /// Rows that have changed since are reported and left alone, rather than fail the script.
+    pub skip_conflicts: bool,
+    /// For a role that may not set `session_replication_role`: triggers and foreign keys stay in force.
+    pub keep_triggers: bool,
+}
+
+impl Decoder {
+    /// Prints a psql script that reverses the selected changes in one transaction. It writes to no database.
+    ///
+    /// What cannot be reversed is left out, and named in the script and in [`Report::losses`]. If that leaves nothing,
+    /// nothing is printed. [`crate::Options::settings`] do not apply: the script's values read the same under any.
+    ///
+    /// # Errors
+    /// If nothing narrows the selection, or the range cannot be decoded to its end. Nothing has been printed then.
+    pub fn undo(mut self, undo: &UndoOptions, out: impl Write) -> Result<Report, Error> {
+        let options = self.options().clone();
+        undo.check(&options)?;
+        let session = self.make_portable()?;
+        let (recorder, mut spool) = (Recorder::new(&session, undo, &options.xids), Spool::new(&options));
+        let written = self.write_with_old_rows(&recorder, &mut spool.writer);
+        let (mut report, today) = written.map_err(|error| match error {
+            Error::Output(error) => spool.failed(error),
+            Error::Unfinished { source, .. } => *source,
+            error => error,
+        })?;
+
+        let (seen, today) = (recorder.finish(), today.read());
+        let today = View::new(&today, Xid::INVALID, Lsn::MAX);
+        let (mappings, mut steps) = (Mappings::new(&seen, &today, &session), Spool::new(&options));
+        // The script begins with what its steps come to, so they wait in a spool of their own.
+        let (tallies, large_objects) = write_steps(spool, &mappings, undo, &options, &mut steps)?;
+        report.losses.extend(mappings.refusals.iter().cloned().chain(large_objects));
+        let (from, to) = (report.from, report.to);
+        let idle = seen.idle_xids.iter().map(|&xid| Loss::NothingToUndo { xid: Some(xid), from, to });
+        // A loss says better why the one transaction that was asked for gave nothing.
+        if report.losses.is_empty() || options.xids.len() > 1 {
+            report.losses.extend(idle);
+        }
+        let notes: Vec<_> = seen.notes.iter().chain(&mappings.notes).cloned().collect();
+        notes.iter().for_each(|note| options.notify(&Notice::Undo(note.clone())));
+        if mappings.targets.is_empty() {
+            if report.losses.is_empty() {
+                report.losses.push(Loss::NothingToUndo { xid: None, from, to });
+            }
+            return Ok(report);
+        }
+
+        let is_partial = !options.tables.is_empty() || !undo.operations.is_empty();
+        let script =
+            Script { options: undo, session: &session, targets: &mappings.targets, tallies: &tallies, is_partial };
+        let mut out = BufWriter::with_capacity(128 << 10, out);
+        script
+            .summary(&report.losses, &notes, &mut out)
+            .and_then(|()| script.begin(&mut out))
+            .map_err(Error::Output)?;
+        steps.copy_to(&mut out)?;
+        script.end(&mut out).and_then(|()| out.flush()).map_err(Error::Output)?;
+        Ok(report)
+    }
+}
+
+/// Writes the steps that reverse the `recorded` changes. Returns what they do, and the large objects that they leave.
+fn write_steps(
+    mut recorded: Spool,
+    mappings: &Mappings<'_>,
+    undo: &UndoOptions,
+    options: &Options,
+    out: &mut Spool,
+) -> Result<(Vec<Tally>, Option<Loss>), Error> {
+    let (targets, failed) = (&mappings.targets, out.failure());
+    let (mut steps, mut net, mut is_whole) = (Steps::new(undo, targets, &mut out.writer), Net::default(), true);
+    let (mut commit, mut large_objects) = (Commit::default(), LargeObjects::default());
+    // Large objects are in no table, so under a choice of tables they count where one of those changed too.
+    let mut is_selected = false;
+    recorded.for_each_backward(|record| {
+        match Record::read(record) {
+            Some(Record::Commit(earlier)) => {
+                large_objects.end_transaction(is_selected);
+                (commit, is_selected) = (earlier, options.tables.is_empty());
+            }
+            Some(Record::LargeObject(object)) => large_objects.push(object),
+            Some(Record::Change(change)) => {
+                is_selected = true;
+                if let Some(reversal) = mappings.reversal(&change, commit)? {
+                    let target = &targets[reversal.target];
+                    net.push(reversal, target);
+                }
+            }
+            None => {}
+        }
+        if net.size > (options.memory / 2).max(256 << 10) {
+            is_whole = false;
+            schedule::write(std::mem::take(&mut net).finish(), false, targets, &mut steps).map_err(&failed)?;
+        }
+        Ok(())
+    })?;
+    large_objects.end_transaction(is_selected);
+    schedule::write(net.finish(), is_whole, targets, &mut steps).map_err(failed)?;
+    Ok((steps.tallies, large_objects.loss()))
+}
+
+impl UndoOptions {
+    /// Fails if these options and `options` together would select all that the WAL holds, or what undo cannot reverse.
+    /// [`Decoder::undo`] asks this too; asking first saves opening the inputs.
+    ///
+    /// # Errors
+    /// [`Error::Usage`].
+    pub fn check(&self, options: &crate::Options) -> Result<(), Error> {
+        if self.operations.iter().any(|operation| matches!(operation, Operation::Truncate | Operation::Ddl)) {
+            return Err(Error::Usage(
+                "undo takes --op insert, update or delete; the rows of a truncated or dropped table count as deleted"
+                    .into(),
+            ));
+        }
+        let has_range = options.from.is_some() || options.to.is_some();
+        if has_range || !options.xids.is_empty() || !options.tables.is_empty() || !self.operations.is_empty() {
+            return Ok(());
+        }
+        Err(Error::Usage(
+            "say what to undo, with --xid, --table, --from, --to or --op; `walrow log` lists the xids".into(),
+        ))
+    }
+}

@@ -1,0 +1,114 @@
+//! The script around its steps: what it says of itself, what it sets up, and what it checks at the end.
+//!
+//! The procedures in sql/ pin `search_path` for themselves. The steps run under the session's own, as the user's checks
+//! and triggers expect.
+
+use std::io::{self, Write};
+
+use super::UndoOptions;
+use super::steps::Tally;
+use super::target::Target;
+use crate::format::sql::TRIGGERS;
+use crate::format::sql::syntax::{PIN_MONEY, join, preamble, quoted, sql};
+use crate::run::Loss;
+use crate::types::Session;
+
+pub(super) struct Script<'a> {
+    pub options: &'a UndoOptions,
+    pub session: &'a Session,
+    pub targets: &'a [Target],
+    pub tallies: &'a [Tally],
+    /// Whether the selection may leave out a part of a transaction.
+    pub is_partial: bool,
+}
+
+fn line(text: impl AsRef<[u8]>, out: &mut dyn Write) -> io::Result<()> {
+    out.write_all(text.as_ref()).and_then(|()| out.write_all(b"\n"))
+}
+
+/// A message may hold a name with a line break, and text that the script's encoding lacks.
+fn comment(label: &str, text: &str, out: &mut dyn Write) -> io::Result<()> {
+    let safe = |char: char| if char == ' ' || char.is_ascii_graphic() { char } else { '?' };
+    writeln!(out, "-- {label}: {}", text.chars().map(safe).collect::<String>())
+}
+
+impl Script<'_> {
+    fn rows(&self) -> u64 {
+        self.tallies.iter().map(|tally| tally.deleted + tally.updated + tally.inserted).sum()
+    }
+
+    pub fn summary(&self, losses: &[Loss], notes: &[String], out: &mut dyn Write) -> io::Result<()> {
+        line(
+            "-- Written by walrow undo. Read it, then run it with psql -X -f. It is one transaction, which will:",
+            out,
+        )?;
+        for (target, &Tally { deleted, updated, inserted, .. }) in self.targets.iter().zip(self.tallies) {
+            let verbs = [("delete", deleted, "from"), ("restore", updated, "in"), ("put back", inserted, "into")];
+            for (verb, count, preposition) in verbs.into_iter().filter(|(_, count, _)| *count > 0) {
+                let rows = if count == 1 { "row" } else { "rows" };
+                line(sql!(format!("--   {verb} {count} {rows} {preposition} "), target.table.name), out)?;
+            }
+        }
+        if self.rows() == 0 {
+            line("--   change nothing, since the selected changes leave every row as it was", out)?;
+        }
+        losses.iter().try_for_each(|loss| comment("INCOMPLETE", &loss.to_string(), out))?;
+        notes.iter().try_for_each(|note| comment("Note", note, out))?;
+        line("", out)
+    }
+
+    pub fn begin(&self, out: &mut dyn Write) -> io::Result<()> {
+        let UndoOptions { skip_conflicts, keep_triggers, .. } = *self.options;
+        preamble(self.session).try_for_each(|text| line(text, out))?;
+        line(include_str!("sql/begin.sql"), out)?;
+        line(sql!("CALL pg_temp.expect_database(", quoted(&self.session.database_name), ");"), out)?;
+        if self.targets.iter().any(|target| target.table.has_money()) {
+            line(PIN_MONEY, out)?;
+        }
+        let add_table = |(Target { table, .. }, tally): (&Target, &Tally)| {
+            let updated =
+                join(tally.updated_columns.iter().map(|&at| quoted(&table.columns[at].attribute.attname)), ", ");
+            let others = format!(", inserts => {}, deletes => {}", tally.inserted > 0, tally.deleted > 0);
+            sql!("CALL pg_temp.add_table(", table.regclass, others, ", updates => ARRAY[", updated, "]::name[]);")
+        };
+        self.targets.iter().zip(self.tallies).try_for_each(|table| line(add_table(table), out))?;
+        let parts = [
+            ("", true),
+            (include_str!("sql/skip.sql"), skip_conflicts),
+            (include_str!("sql/attempt.sql"), skip_conflicts && !keep_triggers),
+            (include_str!("sql/keep_triggers.sql"), keep_triggers),
+            (TRIGGERS, !keep_triggers),
+            (include_str!("sql/triggers_off.sql"), !keep_triggers),
+            (include_str!("sql/foreign_keys.sql"), true),
+            (include_str!("sql/not_valid.sql"), true),
+        ];
+        parts.into_iter().filter(|(_, is_needed)| *is_needed).try_for_each(|(text, _)| line(text, out))?;
+        writeln!(out, "CALL pg_temp.note_foreign_keys(keeps_triggers => {keep_triggers});")?;
+        writeln!(out, "CALL pg_temp.lift_not_valid(keeps_triggers => {keep_triggers});")?;
+        line("\n-- ========== The changes, newest first ==========", out)
+    }
+
+    pub fn end(&self, out: &mut dyn Write) -> io::Result<()> {
+        let UndoOptions { skip_conflicts, keep_triggers, .. } = *self.options;
+        line("\n-- ========== The end of the changes ==========\n", out)?;
+        if keep_triggers {
+            writeln!(out, "CALL pg_temp.finish(skips => {skip_conflicts});\nSET CONSTRAINTS ALL IMMEDIATE;")?;
+        }
+        line("CALL pg_temp.restore_not_valid();", out)?;
+        writeln!(out, "CALL pg_temp.check_foreign_keys(is_partial => {});", self.is_partial)?;
+        if !keep_triggers {
+            line("CALL pg_temp.triggers_on();\n", out)?;
+            line(include_str!("sql/deferrable.sql"), out)?;
+        }
+        line(include_str!("sql/sequences.sql"), out)?;
+        let rows = self.rows();
+        let counts = if skip_conflicts {
+            let skipped = "pg_catalog.current_setting('walrow.skipped')::bigint";
+            writeln!(out, r"SELECT {rows} - {skipped} AS changed, {skipped} AS skipped \gset")?;
+            ":changed. Rows skipped: :skipped".to_owned()
+        } else {
+            rows.to_string()
+        };
+        writeln!(out, "COMMIT;\n\\echo The undo is committed. Rows changed: {counts}")
+    }
+}

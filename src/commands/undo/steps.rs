@@ -1,0 +1,178 @@
+//! The middle of the script: a step for each run, and the check that it found its rows.
+
+use std::io::{self, Write};
+
+use super::UndoOptions;
+use super::record::Commit;
+use super::schedule::{Run, Shape, Verb};
+use super::statement::{RowStatement, Statement};
+use super::target::Target;
+use crate::base::Map;
+use crate::commands::operation::local_time;
+use crate::format::sql::syntax::{dollar_quoted, quoted, sql};
+
+/// Staging costs about as much as this many statements that each find their row by its key.
+const WORTH_STAGING: u64 = 16;
+
+/// What the steps do to one table.
+#[derive(Clone, Default)]
+pub(super) struct Tally {
+    pub deleted: u64,
+    pub updated: u64,
+    pub inserted: u64,
+    pub updated_columns: std::collections::BTreeSet<usize>,
+}
+
+pub(super) struct Steps<'a, W> {
+    options: &'a UndoOptions,
+    targets: &'a [Target],
+    /// By target.
+    pub tallies: Vec<Tally>,
+    /// The staging tables, by their columns. Runs share them, since every table holds locks until COMMIT.
+    staging: Map<Vec<u8>, String>,
+    staged_rows: u64,
+    transaction: Option<Commit>,
+    out: W,
+}
+
+impl<'a, W: Write> Steps<'a, W> {
+    pub fn new(options: &'a UndoOptions, targets: &'a [Target], out: W) -> Self {
+        let tallies = vec![Tally::default(); targets.len()];
+        Self { options, targets, tallies, staging: Map::default(), staged_rows: 0, transaction: None, out }
+    }
+
+    fn line(&mut self, text: impl AsRef<[u8]>) -> io::Result<()> {
+        self.out.write_all(text.as_ref()).and_then(|()| self.out.write_all(b"\n"))
+    }
+
+    /// Says whose changes the next steps reverse.
+    pub fn transaction(&mut self, commit: Commit) -> io::Result<()> {
+        if self.transaction.replace(commit) == Some(commit) {
+            return Ok(());
+        }
+        writeln!(
+            self.out,
+            "\n-- Transaction {}, committed {} at LSN {}",
+            commit.xid,
+            local_time(commit.time),
+            commit.lsn
+        )
+    }
+
+    pub fn run(&mut self, shape: &Shape, run: &Run) -> io::Result<()> {
+        let UndoOptions { skip_conflicts, keep_triggers, .. } = *self.options;
+        let (target, tally) = (&self.targets[shape.target], &mut self.tallies[shape.target]);
+        match shape.verb {
+            Verb::Delete => tally.deleted += run.count,
+            Verb::Insert => tally.inserted += run.count,
+            Verb::Update => {
+                tally.updated += run.count;
+                tally.updated_columns.extend(&shape.restored);
+            }
+        }
+        let (statement, is_insert) = (Statement { target, shape }, shape.verb == Verb::Insert);
+        let is_many = run.count >= if is_insert || statement.has_index() { WORTH_STAGING } else { 2 };
+        // COPY refuses a table whose policies apply.
+        let can_copy = is_insert && !shape.restored.is_empty() && !target.has_row_security;
+        if is_many && can_copy && !skip_conflicts && !keep_triggers {
+            self.line(sql!("\nCOPY ", target.table.with_columns(&shape.restored), " FROM stdin;"))?;
+            run.rows().try_for_each(|row| self.copy_row(row))?;
+            return self.line(r"\.");
+        }
+        match statement.staging_columns().filter(|_| is_many && !(keep_triggers && statement.replaces())) {
+            Some(columns) => self.staged(statement, columns, run),
+            None => run.rows().try_for_each(|row| self.one_row(statement, statement.for_row(row))),
+        }
+    }
+
+    fn copy_row(&mut self, row: &[u8]) -> io::Result<()> {
+        self.line(row.strip_suffix(b"\t").unwrap_or(row))
+    }
+
+    fn one_row(&mut self, statement: Statement<'_>, row: RowStatement) -> io::Result<()> {
+        let RowStatement { text, name, is_rewritten } = row;
+        if self.options.keep_triggers {
+            self.attempt(statement, &text, &sql!("SELECT ", name, ", ", is_rewritten), "")
+        } else if self.options.skip_conflicts {
+            self.line(sql!("CALL pg_temp.attempt(", dollar_quoted(&text), ", ", name, ");"))
+        } else if statement.shape.verb == Verb::Insert {
+            self.line(sql!(text, ";"))
+        } else {
+            self.line(sql!(text, ";\nCALL pg_temp.expect(1, :ROW_COUNT, ", name, ");"))
+        }
+    }
+
+    /// A step for sql/keep_triggers.sql.
+    fn attempt(&mut self, statement: Statement<'_>, text: &[u8], probe: &[u8], staged: &str) -> io::Result<()> {
+        let table = if statement.shape.verb == Verb::Insert { &b"NULL"[..] } else { &statement.target.table.regclass };
+        self.line(sql!(
+            "CALL pg_temp.attempt(",
+            dollar_quoted(text),
+            ", ",
+            table,
+            ",\n  ",
+            dollar_quoted(probe),
+            staged,
+            ");"
+        ))
+    }
+
+    fn staged(&mut self, statement: Statement<'_>, columns: Vec<u8>, run: &Run) -> io::Result<()> {
+        let first = self.staged_rows + 1;
+        let (staging, Statement { target, shape }) = (self.stage(columns, run)?, statement);
+        if self.options.keep_triggers {
+            let (name, is_rewritten) = (statement.name_of_record(), statement.is_record_rewritten());
+            let probe = sql!("SELECT ", name, ", ", is_rewritten, " FROM staged AS r");
+            let rows = format!(", '{staging}', {first}, {}", self.staged_rows);
+            self.attempt(statement, &statement.for_all(b"staged"), &probe, &rows)
+        } else if self.options.skip_conflicts {
+            let can_collide = shape.is_ordered(target) || shape.verb == Verb::Insert;
+            self.line(row_by_row(statement, &staging, "skip(", can_collide))
+        } else if shape.is_ordered(target) || statement.replaces() {
+            self.line(row_by_row(statement, &staging, "expect(1, 0, ", false))
+        } else {
+            let check = format!(";\nCALL pg_temp.expect({}, :ROW_COUNT, ", run.count);
+            self.line(sql!(statement.for_all(staging.as_bytes()), check, quoted(&target.table.name), ");"))
+        }
+    }
+
+    /// Copies a run into a temporary table, and returns its name.
+    fn stage(&mut self, columns: Vec<u8>, run: &Run) -> io::Result<String> {
+        let known = self.staging.get(&columns).cloned();
+        let name = known.clone().unwrap_or_else(|| format!("pg_temp.walrow_rows{}", self.staging.len() + 1));
+        // With triggers on, the rows of a step that has to wait stay, and are looked up by their numbers.
+        self.line(match (known, self.options.keep_triggers) {
+            (None, keeps) => {
+                let n = if keeps { "n bigint PRIMARY KEY, " } else { "n bigint, " };
+                sql!("\nCREATE TEMP TABLE ", name, " (", n, columns, ") ON COMMIT DROP;")
+            }
+            (Some(_), true) => sql!("\nCALL pg_temp.empty('", name, "');"),
+            (Some(_), false) => sql!("\nTRUNCATE ", name, ";"),
+        })?;
+        self.line(format!("COPY {name} FROM stdin;"))?;
+        for row in run.rows() {
+            self.staged_rows += 1;
+            self.out.write_all(itoa::Buffer::new().format(self.staged_rows).as_bytes())?;
+            self.out.write_all(b"\t")?;
+            self.copy_row(row)?;
+        }
+        self.line(format!("\\.\nANALYZE {name};"))?;
+        self.staging.insert(columns, name.clone());
+        Ok(name)
+    }
+}
+
+/// A block that finds all the rows at once, and then changes them in order. `missing` begins the call for one that is
+/// not there.
+fn row_by_row(statement: Statement<'_>, staging: &str, missing: &str, skips_collisions: bool) -> Vec<u8> {
+    let what = statement.name_of_record();
+    let mut body = sql!(statement.for_record(), ";\n  IF NOT FOUND THEN CALL pg_temp.", missing, what, "); END IF;");
+    if skips_collisions {
+        let handler = "\n  EXCEPTION WHEN unique_violation OR exclusion_violation THEN CALL pg_temp.skip(";
+        body = sql!("BEGIN ", body, handler, what, ", SQLERRM); END;");
+    }
+    let head = "\n#variable_conflict use_variable\nDECLARE r record;\nBEGIN FOR r IN ";
+    let block =
+        sql!(head, statement.matches(staging.as_bytes()), "\n  ORDER BY s.n\nLOOP\n  ", body, "\nEND LOOP; END ");
+    sql!("DO ", dollar_quoted(&block), ";")
+}

@@ -1,0 +1,71 @@
+//! Shows batches to a caller's function, in order, instead of printing them.
+
+use super::{Batch, Boundary, Consumer, RowReader, Step};
+use crate::base::Xid;
+use crate::catalog::{Relation, View};
+use crate::format::{Format, Needs, Output, Printed};
+use crate::rows::{Event, Prepared, PrintError, RowChange, Table, Transaction};
+use crate::run::Error;
+
+type Visit<'a> =
+    &'a mut (dyn FnMut(&Transaction, Event<'_>) -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send);
+
+pub(crate) struct Visitor<'a> {
+    visit: Visit<'a>,
+    boundary: Boundary,
+}
+
+impl<'a> Visitor<'a> {
+    pub fn new(visit: Visit<'a>) -> Self {
+        Self { visit, boundary: Boundary::default() }
+    }
+}
+
+impl Consumer for Visitor<'_> {
+    fn take(&mut self, mut batch: Batch) -> Result<Option<Batch>, Error> {
+        let mut work = std::mem::take(&mut batch.work);
+        let mut reader = RowReader::new(&batch, &mut work);
+        for (transaction, step) in batch.steps() {
+            if let Step::Rows(rows) = step {
+                reader.read(transaction, rows, &mut work, |_, change, _| {
+                    (self.visit)(transaction, Event::Row(change)).map_err(Error::Visitor)
+                })?;
+            } else if let Some(event) = step.event(&batch) {
+                (self.visit)(transaction, event).map_err(Error::Visitor)?;
+                self.boundary.pass(transaction, event);
+            }
+        }
+        reader.finish(&mut work);
+        batch.work = work;
+        Ok(Some(batch))
+    }
+
+    fn finish_one(&mut self) -> Result<Option<Batch>, Error> {
+        Ok(None)
+    }
+
+    fn unfinished(&self) -> Option<Xid> {
+        self.boundary.unfinished
+    }
+}
+
+/// Asks the engine for every kind of event, and prints none.
+pub(crate) struct Everything;
+
+impl Format for Everything {
+    fn needs(&self) -> Needs {
+        Needs { messages: true, schema_changes: true, ..Needs::default() }
+    }
+
+    fn prepare(&self, _: &Relation, _: &View<'_>) -> Result<Prepared, PrintError> {
+        Ok(Box::new(()))
+    }
+
+    fn row(&self, _: &Transaction, _: &Table, _: &RowChange<'_>, _: &mut Output) -> Printed {
+        Ok(())
+    }
+
+    fn event(&mut self, _: &Transaction, _: Event<'_>, _: &mut Output) -> Printed {
+        Ok(())
+    }
+}

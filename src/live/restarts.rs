@@ -1,0 +1,80 @@
+//! Moves the restart point up behind the decoder, a checkpoint at a time.
+//!
+//! A redo point becomes one in two steps. Once every open transaction began after it, the catalog is exported. Once
+//! every open transaction began after that, the two together are enough for all that follows.
+//!
+//! PostgreSQL's counterpart: `LogicalIncreaseRestartDecodingForSlot`.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::base::Lsn;
+use crate::decode::stream::Stream;
+use crate::run::Error;
+use crate::state::Restart;
+use crate::wal::WalLevel;
+
+/// How many are kept for a consumer that is slow to acknowledge.
+const MAX_KEPT: usize = 4;
+
+pub(super) struct Restarts {
+    /// Oldest first, and never empty.
+    valid: VecDeque<Arc<Restart>>,
+    exported: Option<Restart>,
+    redo_points: VecDeque<(Lsn, WalLevel)>,
+    /// The last export, and the catalog's generation then.
+    catalog: (Option<u64>, Arc<[u8]>),
+}
+
+impl Restarts {
+    pub fn new(first: Arc<Restart>) -> Self {
+        let catalog = (None, Arc::clone(&first.catalog));
+        Self { valid: [first].into(), exported: None, redo_points: VecDeque::new(), catalog }
+    }
+
+    pub fn note_checkpoint(&mut self, redo: Lsn, level: WalLevel) {
+        if self.valid.back().is_some_and(|last| last.redo < redo) {
+            self.redo_points.push_back((redo, level));
+        }
+    }
+
+    /// `stream` has seen all records before `position`, and its oldest open transaction began at `horizon`.
+    pub fn advance(&mut self, stream: &Stream<'_>, position: Lsn, horizon: Lsn) -> Result<(), Error> {
+        if self.exported.is_none()
+            && let Some((redo, level)) =
+                std::iter::from_fn(|| self.redo_points.pop_front_if(|(redo, _)| *redo <= horizon)).last()
+        {
+            let generation = Some(stream.catalog.generation());
+            if self.catalog.0 != generation {
+                let seed = stream.catalog.export(position, stream.plan.geometry, stream.plan.timeline);
+                self.catalog = (generation, seed.to_bytes().map_err(Error::Output)?.into());
+            }
+            self.exported = Some(Restart {
+                redo,
+                level,
+                first_change: position,
+                valid_from: Lsn::MAX,
+                whole_from: stream.plan.whole_from,
+                incomplete: stream.plan.incomplete.iter().copied().collect(),
+                catalog: Arc::clone(&self.catalog.1),
+            });
+        }
+        if let Some(restart) = self.exported.take_if(|restart| restart.first_change <= horizon) {
+            self.valid.truncate(MAX_KEPT - 1);
+            self.valid.push_back(Arc::new(Restart { valid_from: position, ..restart }));
+        }
+        Ok(())
+    }
+
+    /// The latest that serves `position`, or else the oldest.
+    pub fn at(&self, position: Lsn) -> &Arc<Restart> {
+        self.valid.iter().rfind(|restart| restart.valid_from <= position).unwrap_or(&self.valid[0])
+    }
+
+    /// Forgets those that no position from this one on needs.
+    pub fn release(&mut self, position: Lsn) {
+        while self.valid.get(1).is_some_and(|next| next.valid_from <= position) {
+            self.valid.pop_front();
+        }
+    }
+}

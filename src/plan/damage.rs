@@ -1,0 +1,88 @@
+//! Decoding around damage. Each sound stretch of the log is decoded as if it were all the WAL at hand, so the usual
+//! rules say which transactions are whole and which tables can be trusted.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::base::{Lsn, Pool};
+use crate::run::{Error, Loss, Options, Report};
+use crate::source::Source;
+use crate::wal::{Feed, PAGE_SIZE, Reader, WalError};
+
+/// Records that are all sound, and what ends them if the log does not.
+struct Stretch {
+    span: Range<Lsn>,
+    damage: Option<String>,
+}
+
+fn stretches(source: &mut Source, pool: &Pool, range: Range<Lsn>) -> Result<Vec<Stretch>, WalError> {
+    let page_after = |lsn: Lsn| Lsn((lsn.0 + 1).next_multiple_of(PAGE_SIZE as u64));
+    let (mut stretches, mut next) = (Vec::new(), Some(source.geometry().segment_start(range.start)));
+    while let Some(start) = next.take().filter(|&start| start < range.end) {
+        let mut reader = Reader::new(source, pool, start, range.end, Arc::new(|_| false));
+        let (failure, end) = (reader.next().err(), reader.position());
+        let damage = match failure {
+            // Reading can only start at a page, and that must be one after the damage.
+            Some(WalError::Damaged { file, fault, resumes, .. }) => {
+                next = Some(page_after(end).max(Lsn(page_after(resumes).0 - PAGE_SIZE as u64)));
+                Some(format!("{file}: {fault}"))
+            }
+            Some(WalError::Missing { segment, lsn, .. }) => {
+                next = source.segment_from(lsn);
+                Some(format!("segment {segment} is missing"))
+            }
+            Some(WalError::Io { file, lsn, source: error }) => {
+                next = source.segment_from(source.geometry().segment_end(lsn));
+                Some(format!("{file}: {error}"))
+            }
+            Some(error) => return Err(error),
+            None => match reader.require(range.end) {
+                Err(WalError::EndsEarly { file, fault, .. }) if range.end < Lsn::MAX => {
+                    Some(format!("{file}: {fault}"))
+                }
+                _ => None,
+            },
+        };
+        stretches.push(Stretch { span: start..if damage.is_some() { end } else { range.end }, damage });
+    }
+    Ok(stretches)
+}
+
+/// Calls `decode` with the options for each sound stretch of the range.
+pub(crate) fn run(
+    source: &mut Source,
+    pool: &Pool,
+    options: &Options,
+    mut decode: impl FnMut(&mut Source, &Options) -> Result<Report, Error>,
+) -> Result<Report, Error> {
+    let mut total = Report::default();
+    source.reads_past_holes = true;
+    let (given, to) = super::bounds(source, pool, options, &mut total.losses)?;
+    let from = given.or(source.segment_from(Lsn(0))).unwrap_or_default();
+    let stretches = stretches(source, pool, from..to)?;
+    (total.from, total.to) = (from, from);
+    for (index, Stretch { span, damage }) in stretches.iter().enumerate() {
+        let is_first = index == 0;
+        let part = Options {
+            from: if is_first { given } else { Some(span.start.max(from)) }.map(Into::into),
+            to: (span.end < Lsn::MAX).then_some(span.end.into()),
+            sound_from: if is_first { Lsn(0) } else { span.start },
+            ..options.clone()
+        };
+        if span.start.max(from) < span.end {
+            match decode(source, &part) {
+                Ok(report) => total.append(report, is_first),
+                Err(Error::NoStartingPoint { segment, lsn }) => {
+                    let cause = format!("from segment {segment} on, no checkpoint shows which transactions are whole");
+                    total.losses.push(Loss::Damage { from: lsn, to: (span.end < Lsn::MAX).then_some(span.end), cause });
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let resumes = stretches.get(index + 1).map(|next| next.span.start);
+        if let Some(cause) = damage.clone().filter(|_| resumes.is_none_or(|resumes| resumes > from)) {
+            total.losses.push(Loss::Damage { from: span.end.max(from), to: resumes, cause });
+        }
+    }
+    Ok(total)
+}

@@ -1,0 +1,429 @@
+//! The first pass: from a start checkpoint to the seed, it collects the catalog's changes, and finds where the transactions
+//! that are open at the start of the range began.
+//!
+//! Within the range it looks only at transaction records and the catalogs' pages, and it stops as soon as it can.
+
+use std::ops::{ControlFlow, Range};
+use std::sync::Arc;
+
+use super::known_commit::Finder;
+use super::{Foresight, Purpose, StartCheckpoint};
+use crate::base::{Lsn, Major, Map, Oid, Pool, Xid};
+use crate::catalog::{Collector, Files, Findings, Opaque, Seed};
+use crate::run::observer::Progress;
+use crate::run::{Error, Options, Phase};
+use crate::source::Source;
+use crate::wal::{
+    Body, Checkpoint, ChunkProcessor, Content, Operation, Outcome, Reader, Record, Rmgr, Verdict, WalError, WalLevel,
+};
+
+pub(super) struct Scope {
+    pub start_point: StartCheckpoint,
+    pub from: Lsn,
+    pub to: Lsn,
+    pub purpose: Purpose,
+}
+
+/// A transaction that began before the range.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Span {
+    pub xid: Xid,
+    /// Its first record; `None` if it may have had some before the start checkpoint.
+    first: Option<Lsn>,
+    commit: Lsn,
+    end: Lsn,
+}
+
+pub(super) struct Prescan {
+    pub findings: Findings,
+    pub foresight: Foresight,
+    /// Those that will be printed.
+    needed: Vec<Span>,
+    /// Those that changed the catalog.
+    altering: Vec<Span>,
+    checkpoints: Vec<Checkpoint>,
+    pub first_change: Lsn,
+    pub level: WalLevel,
+    /// Where the WAL gave out, if that was before the seed.
+    pub gap: Option<Lsn>,
+    /// Whether WAL that ends before the seed can be on the way to it, though the seed is of a later timeline.
+    pub leads_to_seed: bool,
+    /// No older transaction was open at the start checkpoint, as far as the log shows.
+    pub oldest_xid: Xid,
+    /// Whether the seed is hasty, and may reflect a commit that is not in the log yet.
+    pub may_lack_commit: bool,
+}
+
+struct Scanner<'a> {
+    scope: &'a Scope,
+    /// The scope's, or the end of the WAL that was given once that is known.
+    to: Lsn,
+    options: &'a Options,
+    seed: &'a Seed,
+    collector: Collector<'a>,
+    finder: Finder,
+    /// The first record of each xid that began before the range and has not ended.
+    open: Map<Xid, Lsn>,
+    /// Whether `open` also has those with no record since the start checkpoint.
+    is_listed: bool,
+    needed: Vec<Span>,
+    altering: Vec<Span>,
+    checkpoints: Vec<Checkpoint>,
+    first_change: Lsn,
+    level: Option<WalLevel>,
+    oldest_xid: Xid,
+    /// For a hasty seed, how many ids from the start checkpoint's on have ended both for it and in the log.
+    ended: u64,
+}
+
+/// Everything before the range, and then only what bears on the catalog or on a transaction's end.
+struct PrescanFilter {
+    files: Files,
+    major: Major,
+    from: Lsn,
+    /// The start checkpoint's.
+    next_xid: Xid,
+    /// The seed's.
+    since: Lsn,
+}
+
+impl ChunkProcessor for PrescanFilter {
+    /// The records between the first commit and the last, if all only end transactions that began after the start checkpoint,
+    /// within the range and before the seed.
+    type Digest = Range<usize>;
+
+    fn digest<'a>(&self, records: impl Iterator<Item = Record<'a>>, routine: &mut Range<usize>) {
+        *routine = 0..0;
+        for (index, record) in records.enumerate() {
+            let is_within = self.from <= record.lsn && record.end < self.since;
+            if !(is_within && record.is_plain_outcome() && !record.xid().precedes(self.next_xid)) {
+                *routine = 0..0;
+                return;
+            }
+            if record.is_plain_commit() {
+                *routine = if routine.start == 0 { index + 1..index } else { routine.start..index };
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn keeps(&self, record: Record<'_>) -> bool {
+        match record.rmgr() {
+            rmgr if record.lsn < self.from => !rmgr.is_index() || rmgr == Rmgr::GENERIC,
+            Rmgr::HEAP | Rmgr::HEAP2 => record.first_file(self.major).is_some_and(|file| self.files.is_watched(file)),
+            Rmgr::XLOG => record.first_file(self.major).is_none_or(|file| self.files.is_watched(file)),
+            Rmgr::XACT => record.is_outcome() || !record.xid().is_normal(),
+            rmgr => [Rmgr::SMGR, Rmgr::RELMAP, Rmgr::STANDBY, Rmgr::LOGICALMSG].contains(&rmgr),
+        }
+    }
+}
+
+impl Prescan {
+    pub fn run(source: &mut Source, pool: &Pool, seed: &Seed, options: &Options, scope: &Scope) -> Result<Self, Error> {
+        let Scope { start_point, from, to, purpose } = *scope;
+        let mut collector = Collector::new(seed, if purpose == Purpose::History { Lsn::MAX } else { from });
+        let is_for_stream = matches!(purpose, Purpose::Decode | Purpose::Recover);
+        if is_for_stream {
+            collector.keep_journal(to, options.memory / 4);
+        }
+        let mut scanner = Scanner {
+            scope,
+            to,
+            options,
+            seed,
+            collector,
+            finder: Finder::new(start_point.lsn, if is_for_stream { options.memory / 16 } else { 0 }),
+            open: Map::default(),
+            is_listed: false,
+            needed: Vec::new(),
+            altering: Vec::new(),
+            checkpoints: Vec::new(),
+            first_change: from,
+            level: start_point.level,
+            oldest_xid: start_point.next_xid,
+            ended: 0,
+        };
+        let until = to.max(seed.since);
+        let mut progress = Progress::new(options, Phase::Planning, start_point.lsn..until.min(source.upper_bound()));
+        let filter = Arc::new(PrescanFilter {
+            files: seed.files.clone(),
+            major: seed.major,
+            from,
+            next_xid: start_point.next_xid,
+            since: seed.since,
+        });
+        let mut reader = Reader::processing(source, pool, start_point.lsn, until, Arc::clone(&filter));
+        let mut gap = scanner.read(&mut reader, &mut progress)?;
+        reader.require(if to == Lsn::MAX { from } else { to })?;
+        if purpose == Purpose::Inspect {
+            scanner.show_open();
+        }
+
+        let is_unbroken = gap.is_none();
+        // The server may still have the rest. It serves the catalog only: the range ends with the WAL that was given.
+        let history = source.history().clone();
+        let mut leads_to_seed = gap.is_some() && seed.timeline > history.timeline;
+        if let Some(end) = gap
+            && let Some(onward) = source.onward()
+            && onward.history().holds(seed.timeline, seed.lsn)
+        {
+            leads_to_seed = onward.history().fork(&history) >= Some(end);
+            if leads_to_seed {
+                scanner.to = to.min(end);
+                gap = scanner.read(&mut Reader::processing(onward, pool, end, seed.since, filter), &mut progress)?;
+            }
+        }
+
+        // Across a gap, the rows that may be too new are in doubt anyway.
+        let may_lack_commit = seed.may_see_unflushed && gap.is_none() && !scanner.has_seen_all_end();
+        if let Purpose::Follow(level) = purpose {
+            scanner.level.get_or_insert(level);
+            scanner.expect_open();
+        }
+        let Scanner { collector, finder, needed, altering, checkpoints, first_change, level, oldest_xid, .. } = scanner;
+        // Decoding as for `replica` is right at either level.
+        let level = level.unwrap_or(WalLevel::Replica);
+        let (findings, journal) = collector.finish();
+        // What was read past a break need not be what the stream will find there.
+        let foresight =
+            if is_unbroken { Foresight { journal, known_commit: finder.found } } else { Foresight::default() };
+        Ok(Self {
+            findings,
+            foresight,
+            needed,
+            altering,
+            checkpoints,
+            first_change,
+            level,
+            gap,
+            leads_to_seed,
+            oldest_xid,
+            may_lack_commit,
+        })
+    }
+
+    pub fn incomplete(&self) -> impl Iterator<Item = &Span> {
+        self.needed.iter().filter(|span| span.first.is_none())
+    }
+
+    pub fn awaited(&self) -> Option<Xid> {
+        self.incomplete().find(|span| span.commit == Lsn::MAX).map(|span| span.xid)
+    }
+
+    pub fn opaque_to_rewind(&self) -> Option<Opaque> {
+        self.findings.opaque_in_seed.filter(|opaque| opaque.commit >= self.first_change)
+    }
+
+    pub fn opaque_to_follow(&self) -> Option<Opaque> {
+        self.findings.opaque_after_seed.filter(|spot| spot.is_partial || spot.commit < self.first_change)
+    }
+
+    /// The oldest transaction that matters, and that began before the start checkpoint.
+    pub fn too_early(&self) -> Option<Xid> {
+        let altering = self
+            .altering
+            .iter()
+            .filter(|span| span.first.is_none() && span.commit >= self.first_change)
+            .map(|span| span.xid);
+        let unreadable = self.findings.opaque_after_seed.filter(|spot| spot.is_partial).map(|spot| spot.xid);
+        self.incomplete()
+            .map(|span| span.xid)
+            .chain(altering)
+            .chain(unreadable)
+            .reduce(|a, b| if a.precedes(b) { a } else { b })
+    }
+
+    /// A later start than `from`, for which the catalog has to be rewound less far.
+    pub fn past_opaque(&self, from: Lsn) -> Option<Lsn> {
+        let opaque = self.opaque_to_rewind()?;
+        let straddling = self.needed.iter().filter(|span| span.first.is_some_and(|first| first < opaque.end));
+        straddling.map(|span| span.end).chain([opaque.end]).max().filter(|&later| later > from)
+    }
+
+    /// The first start from `from` on that leaves no transaction out, and has none that began before `known`.
+    pub fn past_incomplete(&mut self, from: Lsn, known: Lsn) -> Lsn {
+        let is_early = |span: &mut Span| span.first.is_none_or(|first| first < known);
+        self.needed.extract_if(.., is_early).map(|span| span.end).fold(from, Lsn::max)
+    }
+
+    /// The latest place that decoding can read from, and the first xid that is whole from there.
+    pub fn starting_point(&self, start_point: &StartCheckpoint) -> (Lsn, Xid) {
+        let altering = self.altering.iter().filter(|span| span.commit >= self.first_change);
+        let limit = altering.map(|span| span.first.unwrap_or_default()).fold(self.first_change, Lsn::min);
+        // Without full-page writes, every page that was read may be needed.
+        let suits = |checkpoint: &&Checkpoint| {
+            checkpoint.full_page_writes && (start_point.lsn..=limit).contains(&checkpoint.redo)
+        };
+        self.checkpoints
+            .iter()
+            .rfind(suits)
+            .map_or((start_point.lsn, start_point.next_xid), |checkpoint| (checkpoint.redo, checkpoint.next_xid))
+    }
+}
+
+impl Scanner<'_> {
+    /// Returns where the WAL gave out, if that leaves a gap before the seed.
+    fn read(
+        &mut self,
+        reader: &mut Reader<'_, PrescanFilter>,
+        progress: &mut Progress<'_>,
+    ) -> Result<Option<Lsn>, WalError> {
+        let mut step = || {
+            let is_idle = self.open.is_empty() && self.level.is_some() && self.collector.is_idle();
+            if is_idle && !self.seed.may_see_unflushed && self.first_change < self.seed.since {
+                reader.take_digested(|routine, ahead| {
+                    if routine.start != ahead.start || routine.start >= routine.end.min(ahead.end) {
+                        return Ok::<_, WalError>(0);
+                    }
+                    self.finder.lose_track();
+                    Ok(routine.end.min(ahead.end) - routine.start)
+                })?;
+            }
+            reader.show_next(|record, body, content| {
+                progress.at(record.lsn);
+                self.collector.observe(record, body, content);
+                self.finder.observe(record, content, |outcome| {
+                    (self.scope.from..self.scope.to).contains(&record.lsn)
+                        && (outcome.database, body.origin.0) == (self.seed.database, 0)
+                        && self.options.wants_xid(outcome.xid)
+                });
+                Ok(self.observe(record, body, content))
+            })
+        };
+        let read = loop {
+            match step() {
+                Ok(ControlFlow::Continue(())) => {}
+                ended => break ended.map(drop),
+            }
+        };
+        // Past the range, the log is read only for the catalog's sake.
+        let is_cut_short =
+            match read {
+                Err(
+                    WalError::Missing { .. } | WalError::Damaged { .. } | WalError::Io { .. } | WalError::Source(_),
+                ) if reader.position() >= self.to => true,
+                read => read.map(|()| false)?,
+            };
+        let since = self.seed.since;
+        let falls_short = reader.position() < since && (is_cut_short || reader.require(since).is_err());
+        Ok((falls_short && self.first_change < since).then(|| reader.position()))
+    }
+
+    #[inline]
+    fn observe(&mut self, record: Record<'_>, body: &Body<'_>, content: &Content<'_>) -> ControlFlow<()> {
+        let is_lead_in = record.lsn < self.scope.from;
+        if is_lead_in {
+            // A top-level transaction begins with its first subtransaction, even if that one is rolled back.
+            let top = if let Content::Assignment { top, .. } = content { *top } else { body.top_xid };
+            for xid in [record.xid(), top].into_iter().filter(|xid| xid.is_normal()) {
+                self.open.entry(xid).or_insert(record.lsn);
+            }
+        }
+        match content {
+            Content::Outcome(outcome) => self.outcome(record, outcome),
+            Content::RunningXacts(running) => {
+                self.open.retain(|xid, _| !xid.precedes(running.oldest_running));
+                if !std::mem::replace(&mut self.is_listed, true) {
+                    let older = running.xids.iter().filter(|xid| xid.precedes(self.scope.start_point.next_xid));
+                    self.open.extend(older.map(|xid| (xid, self.scope.start_point.lsn)));
+                }
+                self.note_xid(running.oldest_running);
+            }
+            Content::Checkpoint(checkpoint) if checkpoint.redo <= self.scope.from => self.checkpoints.push(*checkpoint),
+            // What came before the change is unknown unless it has shown itself.
+            Content::WalLevel(level) if self.level.is_none() || is_lead_in && *level != WalLevel::Logical => {
+                self.level = Some(WalLevel::Replica)
+            }
+            Content::Heap(heap)
+                if self.level.is_none()
+                    && matches!(heap.operation, Operation::Insert(insert) if insert.flags.is_logical()) =>
+            {
+                self.level = Some(WalLevel::Logical);
+            }
+            _ => {}
+        }
+        let has_catalog = self.first_change >= self.seed.since || record.end >= self.seed.since;
+        if has_catalog && !is_lead_in && self.is_listed && self.open.is_empty() && self.level.is_some() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    }
+
+    /// Takes it that every transaction that is still open will commit within the range.
+    fn expect_open(&mut self) {
+        let start_point = self.scope.start_point;
+        // No list of running transactions comes with a shutdown's checkpoint, though prepared ones outlast it.
+        let unlisted = self.seed.unsettled().filter(|xid| !self.is_listed && xid.precedes(start_point.next_xid));
+        for (xid, first) in self.open.drain().chain(unlisted.map(|xid| (xid, start_point.lsn))) {
+            let first = Some(first).filter(|_| !xid.precedes(start_point.next_xid));
+            self.first_change = self.first_change.min(first.unwrap_or(Lsn::MAX));
+            self.needed.push(Span { xid, first, commit: Lsn::MAX, end: Lsn::MAX });
+        }
+    }
+
+    /// For a caller that shows records: the catalog has to reach back to the first of each open transaction, though it
+    /// does not matter whether that one is whole.
+    fn show_open(&mut self) {
+        for (&xid, &first) in &self.open {
+            self.first_change = self.first_change.min(first);
+            let first = (!xid.precedes(self.scope.start_point.next_xid)).then_some(first);
+            self.needed.push(Span { xid, first, commit: Lsn::MAX, end: Lsn(0) });
+        }
+    }
+
+    /// Whether every transaction that had ended for the seed has done so in the log.
+    fn has_seen_all_end(&self) -> bool {
+        let first_new = self.scope.start_point.next_xid;
+        self.is_listed
+            && self.ended == self.seed.ended_from(first_new)
+            && self.open.keys().all(|&xid| !xid.precedes(first_new) || !self.seed.has_ended(xid))
+    }
+
+    fn note_xid(&mut self, xid: Xid) {
+        if xid.is_normal() && xid.precedes(self.oldest_xid) {
+            self.oldest_xid = xid;
+        }
+    }
+
+    #[inline]
+    fn outcome(&mut self, record: Record<'_>, outcome: &Outcome<'_>) {
+        let is_partial = outcome.xid.precedes(self.scope.start_point.next_xid);
+        if self.seed.may_see_unflushed && outcome.verdict != Verdict::Prepare {
+            let counts = |&xid: &Xid| !xid.precedes(self.scope.start_point.next_xid) && self.seed.has_ended(xid);
+            self.ended += outcome.xids().filter(counts).count() as u64;
+        }
+        let first = if self.open.is_empty() {
+            None
+        } else {
+            outcome.xids().filter_map(|xid| self.open.get(&xid).copied()).min()
+        };
+        let began_earlier = is_partial || first.is_some();
+        let span = Span { xid: outcome.xid, first: first.filter(|_| !is_partial), commit: record.lsn, end: record.end };
+        if first.is_some() && outcome.verdict != Verdict::Prepare {
+            outcome.xids().for_each(|xid| _ = self.open.remove(&xid));
+        }
+        if outcome.verdict.commits() {
+            if self.collector.commit(record, outcome, is_partial) && began_earlier {
+                self.altering.push(span);
+            }
+            if self.level.is_none() && outcome.verdict == Verdict::Commit && outcome.invalidations.is_empty() {
+                self.level = Some(if outcome.database == Oid::INVALID { WalLevel::Replica } else { WalLevel::Logical });
+            }
+        } else if outcome.verdict != Verdict::Prepare {
+            self.collector.abort(outcome);
+        }
+        if !began_earlier {
+            return;
+        }
+        self.note_xid(outcome.xid);
+        let is_printed = outcome.verdict.commits() || self.options.two_phase && outcome.verdict != Verdict::Abort;
+        let is_ours =
+            [Oid::INVALID, self.seed.database].contains(&outcome.database) && self.options.wants_xid(outcome.xid);
+        let is_inspected = self.scope.purpose == Purpose::Inspect && record.lsn >= self.scope.from;
+        if is_ours && (is_inspected || is_printed && (self.scope.from..self.to).contains(&record.lsn)) {
+            self.first_change = self.first_change.min(span.first.unwrap_or(Lsn::MAX));
+            self.needed.push(span);
+        }
+    }
+}

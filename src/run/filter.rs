@@ -1,0 +1,178 @@
+//! Which tables were asked for.
+
+use std::cell::Cell;
+use std::fmt;
+use std::str::FromStr;
+
+use crate::base::{Map, Oid};
+use crate::catalog::rows::{Class, Namespace};
+use crate::catalog::{Seed, View};
+use crate::types::Session;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Token {
+    Char(char),
+    /// `?`
+    One,
+    /// `*`
+    Any,
+}
+
+/// A table's name as psql takes it: `orders`, `sales.*` or `"Odd Schema"."Orders"`.
+///
+/// Outside double quotes, letters are folded to lower case, and `*` and `?` are wildcards. With no schema, it matches
+/// in every one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TablePattern {
+    text: String,
+    schema: Vec<Token>,
+    table: Vec<Token>,
+}
+
+impl FromStr for TablePattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (mut schema, mut table, mut is_quoted) = (None, Vec::new(), false);
+        let mut chars = text.trim().chars().peekable();
+        while let Some(char) = chars.next() {
+            match char {
+                '"' if is_quoted && chars.next_if_eq(&'"').is_some() => table.push(Token::Char('"')),
+                '"' => is_quoted = !is_quoted,
+                _ if is_quoted => table.push(Token::Char(char)),
+                '.' if schema.is_some() => return Err("it has more than one dot; write TABLE or SCHEMA.TABLE".into()),
+                '.' => schema = Some(std::mem::take(&mut table)),
+                '*' => table.push(Token::Any),
+                '?' => table.push(Token::One),
+                _ => table.push(Token::Char(char.to_ascii_lowercase())),
+            }
+        }
+        let schema = schema.unwrap_or_else(|| vec![Token::Any]);
+        if is_quoted || schema.is_empty() || table.is_empty() {
+            return Err("a name is empty or a quote is not closed; write TABLE or SCHEMA.TABLE".into());
+        }
+        Ok(Self { text: text.to_owned(), schema, table })
+    }
+}
+
+impl TablePattern {
+    /// Digits outside quotes cannot be a name.
+    pub(crate) fn file_number(&self) -> Option<Oid> {
+        self.text.trim().parse().ok().map(Oid)
+    }
+}
+
+impl fmt::Display for TablePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+fn matches(pattern: &[Token], name: &str) -> bool {
+    // Only the last `*` ever needs another try.
+    let (mut tokens, mut rest, mut retry) = (pattern, name.chars(), None);
+    loop {
+        let mut after = rest.clone();
+        match (tokens.split_first(), after.next()) {
+            (None, None) => return true,
+            (Some((Token::Any, later)), _) => (tokens, retry) = (later, Some((later, rest.clone()))),
+            (Some((token, later)), Some(char)) if [Token::One, Token::Char(char)].contains(token) => {
+                (tokens, rest) = (later, after)
+            }
+            _ => {
+                let Some((later, from)) = &mut retry else { return false };
+                if from.next().is_none() {
+                    return false;
+                }
+                (tokens, rest) = (*later, from.clone());
+            }
+        }
+    }
+}
+
+pub(crate) struct TableFilter {
+    /// Each with whether it has matched a table.
+    patterns: Vec<(TablePattern, Cell<bool>)>,
+    /// The tables that match by their names in the seed.
+    pub now: Vec<Oid>,
+}
+
+impl TableFilter {
+    pub fn new(patterns: &[TablePattern], seed: &Seed, session: &Session) -> Self {
+        let mut filter = Self {
+            patterns: patterns.iter().map(|pattern| (pattern.clone(), Cell::new(false))).collect(),
+            now: Vec::new(),
+        };
+        if filter.is_active() {
+            let schemas: Map<_, _> = seed.rows::<Namespace>().map(|schema| (schema.oid, &schema.nspname)).collect();
+            let matches = |class: &&Class| {
+                schemas.get(&class.relnamespace).is_some_and(|schema| filter.matches(schema, class, session))
+            };
+            filter.now = seed.rows::<Class>().filter(matches).map(|class| class.oid).collect();
+            filter.now.sort_unstable();
+        }
+        filter
+    }
+
+    pub fn is_active(&self) -> bool {
+        !self.patterns.is_empty()
+    }
+
+    fn matches(&self, schema: &[u8], class: &Class, session: &Session) -> bool {
+        let utf8 = |name: &[u8]| {
+            let mut name = name.to_vec();
+            // A name with no UTF-8 form can still be matched by wildcards.
+            let _ = session.to_utf8(&mut name, 0);
+            String::from_utf8_lossy(&name).into_owned()
+        };
+        if !b"rpm".contains(&class.relkind) {
+            return false;
+        }
+        let (schema, table) = (utf8(schema), utf8(&class.relname));
+        let matching = self
+            .patterns
+            .iter()
+            .filter(|(pattern, _)| matches(&pattern.schema, &schema) && matches(&pattern.table, &table));
+        matching.map(|(_, has_matched)| has_matched.set(true)).count() > 0
+    }
+
+    pub fn selects<'a>(&self, class: &'a Class, view: &View<'a>, session: &Session) -> bool {
+        let is_named = |class: &Class| {
+            view.schema_name(class.relnamespace).is_some_and(|schema| self.matches(schema, class, session))
+                || self.now.binary_search(&class.oid).is_ok()
+        };
+        !self.is_active() || is_named(class) || view.ancestors_until_detached(class).into_iter().any(is_named)
+    }
+
+    /// A pattern that matches no table in the seed, none of those met so far, and none in `view`.
+    pub fn unmatched(&self, view: &View<'_>, session: &Session) -> Option<&TablePattern> {
+        let find = || self.patterns.iter().find(|(_, has_matched)| !has_matched.get()).map(|(pattern, _)| pattern);
+        find()?;
+        view.all::<Class>().for_each(|class| _ = self.selects(class, view, session));
+        find()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_as_in_psql() {
+        for (pattern, schema, table, expected) in [
+            ("Orders", "any", "orders", true),
+            ("Orders", "any", "Orders", false),
+            (r#""Odd.Schema"."A""b""#, "Odd.Schema", "A\"b", true),
+            ("sales.*_20??", "sales", "a_1_2026", true),
+            ("sales.*_20??", "sales", "a_202", false),
+            (r#""*""#, "public", "t", false),
+            ("caf?", "public", "café", true),
+        ] {
+            let parsed: TablePattern = pattern.parse().unwrap();
+            assert_eq!(matches(&parsed.schema, schema) && matches(&parsed.table, table), expected, "{pattern}");
+        }
+        for pattern in ["", "a.b.c", "\"open", ".t"] {
+            assert!(pattern.parse::<TablePattern>().is_err(), "{pattern}");
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Opens the WAL and the catalog that the options name, and checks that they belong together.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use super::{Error, Options};
+use crate::base::{Lsn, Major, Pool};
+use crate::catalog::{CatalogError, Fetched, Seed};
+use crate::pgwire::ConnInfo;
+use crate::source::{DataDir, Request, Source};
+use crate::types::{Encoding, Session};
+use crate::wal::Feed;
+
+pub(crate) struct Inputs {
+    pub source: Source,
+    pub seed: Seed,
+    pub session: Arc<Session>,
+}
+
+/// The rows that are on their way to a seed.
+pub(crate) struct LateRows(Option<JoinHandle<Result<Fetched, CatalogError>>>);
+
+impl LateRows {
+    pub fn complete(&mut self, seed: &mut Seed) -> Result<(), Error> {
+        if let Some(fetching) = self.0.take() {
+            seed.complete(fetching.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        }
+        Ok(())
+    }
+}
+
+impl Inputs {
+    pub fn open(options: &Options) -> Result<Self, Error> {
+        Self::with_seed(options, seed(options)?)
+    }
+
+    /// The same, but that a server sends most of the seed's rows while the caller plans, and the seed may be hasty.
+    pub fn open_early(options: &Options) -> Result<(Self, LateRows), Error> {
+        // Salvage and the way back to a fork copy or change the seed's rows as they plan.
+        let Some(server) = seed_server(options).filter(|_| !options.skip_damage && !options.diverged) else {
+            return Ok((Self::open(options)?, LateRows(None)));
+        };
+        let (mut seed, rows) = Seed::outline_from_server(&server)?;
+        let fetching = thread::Builder::new().name("walrow catalog".into()).spawn(|| rows.fetch());
+        let mut late_rows = LateRows(Some(fetching.map_err(Error::Thread)?));
+        if options.threads() == 1 {
+            late_rows.complete(&mut seed)?;
+        }
+        Ok((Self::with_seed(options, seed)?, late_rows))
+    }
+
+    /// For a caller that shows no rows, and can bear a table's name from a commit that is not on disk yet.
+    pub fn open_for_names(options: &Options) -> Result<Self, Error> {
+        let (mut inputs, mut late_rows) = Self::open_early(options)?;
+        late_rows.complete(&mut inputs.seed)?;
+        inputs.seed.may_see_unflushed = false;
+        Ok(inputs)
+    }
+
+    /// The seed comes first, so that the WAL that is listed reaches it.
+    fn with_seed(options: &Options, seed: Seed) -> Result<Self, Error> {
+        let source = source_of(options, Some(seed.major))?;
+        check_cluster(&source, &seed)?;
+        let session = session(&seed, options)?;
+        Ok(Self { source, seed, session })
+    }
+}
+
+pub(crate) fn session(seed: &Seed, options: &Options) -> Result<Arc<Session>, Error> {
+    let encoding = seed.database_row().and_then(|database| Encoding::from_id(database.encoding));
+    let encoding = encoding.ok_or_else(|| CatalogError::Unreadable {
+        origin: seed.origin.clone(),
+        what: "the database's encoding is unknown",
+    })?;
+    let mut session = Session::new(seed.major, encoding, &options.settings, &options.printers)?;
+    session.database = seed.database;
+    session.database_name = seed.database_row().map(|database| database.datname.to_vec()).unwrap_or_default();
+    Ok(Arc::new(session))
+}
+
+pub(crate) fn source(options: &Options) -> Result<Source, Error> {
+    source_of(options, None)
+}
+
+pub(crate) fn source_of(options: &Options, major: Option<Major>) -> Result<Source, Error> {
+    options.check_places()?;
+    let own = options.pgdata.as_deref().filter(|_| options.wal.is_empty()).map(DataDir::wal).transpose()?;
+    let wal = own.map_or_else(|| options.wal.clone(), |own| vec![own]);
+    if wal.is_empty() && options.diverged {
+        return Err(Error::Usage("--diverged needs the old primary's WAL: name its pg_wal folder".into()));
+    }
+    if wal.is_empty() && options.server.is_none() {
+        return Err(Error::Usage(
+            "no WAL was given: name the pg_wal folder, an archive or segment files, or a server with -d".into(),
+        ));
+    }
+    let (server, timeline, diverged) = (options.server.as_ref(), options.timeline, options.diverged);
+    Ok(Source::open(&Request { places: &wal, server, timeline, diverged, major, ..files(options) })?)
+}
+
+/// The WAL files that were named, on their newest timeline.
+pub(crate) fn files(options: &Options) -> Request<'_> {
+    let (temp_dir, s3_endpoint) = (&options.temp_dir, options.s3_endpoint.as_deref());
+    Request {
+        places: &options.wal,
+        server: None,
+        timeline: None,
+        diverged: false,
+        major: None,
+        is_hurried: false,
+        temp_dir,
+        s3_endpoint,
+    }
+}
+
+/// The server that the seed is to come from.
+fn seed_server(options: &Options) -> Option<ConnInfo> {
+    let server = options.server.as_ref().filter(|_| options.catalog.is_none() && options.pgdata.is_none())?;
+    Some(server.with_database(options.database.as_deref()))
+}
+
+pub(crate) fn seed(options: &Options) -> Result<Seed, Error> {
+    options.check_places()?;
+    let seed = match (&options.catalog, &options.pgdata, seed_server(options)) {
+        (Some(path), ..) => Seed::load(path)?,
+        (None, Some(path), _) => {
+            Seed::from_pgdata(path, options.database.as_deref(), &files(options), &Pool::new(options.threads()))?
+        }
+        (None, None, Some(server)) => Seed::from_server(&server)?,
+        (None, None, None) => {
+            return Err(Error::Usage(
+                "no catalog was given: name a server with -d, a data directory with --pgdata, or a saved catalog with --catalog".into(),
+            ));
+        }
+    };
+    match (&options.database, seed.database_row()) {
+        (Some(wanted), Some(found)) if wanted.as_bytes() != &*found.datname => Err(CatalogError::OtherDatabase {
+            found: found.datname.to_string(),
+            wanted: wanted.clone(),
+            origin: seed.origin,
+        }
+        .into()),
+        _ => Ok(seed),
+    }
+}
+
+pub(crate) fn check_cluster(source: &Source, seed: &Seed) -> Result<(), CatalogError> {
+    let geometry = source.geometry();
+    if (geometry.system_id, geometry.major) == (seed.system_id, seed.major) {
+        return Ok(());
+    }
+    let lsn = source.segment_from(Lsn(0)).unwrap_or_default();
+    Err(CatalogError::OtherCluster {
+        segment: source.segment_name(lsn),
+        lsn,
+        wal_major: geometry.major,
+        wal_id: geometry.system_id,
+        origin: seed.origin.clone(),
+        major: seed.major,
+        id: seed.system_id,
+    })
+}

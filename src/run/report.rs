@@ -1,0 +1,237 @@
+//! What a finished run says about itself.
+
+use std::fmt;
+
+use crate::base::{Lsn, Map, Oid, Timestamp, Xid};
+use crate::reorder::Counters;
+
+/// The result of a run that reached its end.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// Where the range starts.
+    pub from: Lsn,
+    /// Where it ends: a run from here neither repeats nor misses a transaction.
+    pub to: Lsn,
+    /// What was asked for and could not be given. The command exits with status 3 unless this is empty.
+    pub losses: Vec<Loss>,
+    /// What a plugin format left out because its plugin does, and the user may not expect. The observer has been
+    /// told of each.
+    pub warnings: Vec<String>,
+    /// Counters.
+    pub stats: Stats,
+    /// The times of the range's first and last commits, in any database.
+    pub(crate) commit_times: Option<[Timestamp; 2]>,
+    /// From here on, old rows can be had from page images.
+    pub(crate) images_from: Option<Lsn>,
+    /// The other databases that the range's transactions wrote to, each with their number.
+    pub(crate) elsewhere: Vec<(String, u64)>,
+    /// Of those of [`Options::xids`](super::Options::xids) that were seen.
+    pub(crate) fates: Map<Xid, Fate>,
+}
+
+/// What became of a transaction that was asked for by its id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Fate {
+    InRange,
+    Earlier(Lsn),
+    Aborted(Lsn),
+    Open,
+    PartOf(Xid),
+    InDatabase(String),
+}
+
+/// Where the WAL at hand ends.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WalEnd {
+    /// The end of the last whole record.
+    pub lsn: Lsn,
+    /// The time of the last commit, in any database.
+    pub last_commit: Option<Timestamp>,
+    /// How far the server is known to have written, which is `lsn` if it has no more.
+    pub server: Option<Lsn>,
+}
+
+impl fmt::Display for WalEnd {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the WAL at hand ends at LSN {}", self.lsn)?;
+        self.last_commit.iter().try_for_each(|time| write!(f, ", and its last commit is at {time}"))?;
+        match self.server {
+            Some(lsn) if lsn > self.lsn => write!(f, "; the server has more, up to LSN {lsn}, so name its pg_wal too"),
+            Some(_) => f.write_str("; the server has no more"),
+            None => f.write_str("; no server could be asked whether it has more"),
+        }
+    }
+}
+
+impl Report {
+    /// Adds the report of a later range.
+    pub(crate) fn append(&mut self, later: Self, is_first: bool) {
+        let (before, after) = (self.stats, later.stats);
+        self.stats = Stats {
+            wal_bytes: before.wal_bytes + after.wal_bytes,
+            rows: before.rows + after.rows,
+            buffer: before.buffer.plus(after.buffer),
+            ..after
+        };
+        (self.from, self.to) = (if is_first { later.from } else { self.from }, later.to);
+        self.losses.extend(later.losses);
+        self.elsewhere.extend(later.elsewhere);
+        self.fates.retain(|xid, fate| *fate == Fate::InRange || !later.fates.contains_key(xid));
+        later.fates.into_iter().for_each(|(xid, fate)| _ = self.fates.entry(xid).or_insert(fate));
+        self.images_from = self.images_from.or(later.images_from);
+        if let Some(times) = later.commit_times {
+            self.commit_times.get_or_insert(times)[1] = times[1];
+        }
+    }
+}
+
+/// Counters of a run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The bytes of WAL that were decoded, with the lead-in.
+    pub wal_bytes: u64,
+    /// The rows that were passed to the format.
+    pub rows: u64,
+    /// What the reorder buffer did.
+    pub buffer: Counters,
+    /// The oldest transaction that is open at the end, and its first record that was read.
+    pub oldest_open: Option<(Xid, Lsn)>,
+    /// The WAL from here on is enough to go on from the end.
+    pub restart_lsn: Lsn,
+}
+
+/// Something that the output lacks.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text describes its fields")]
+pub enum Loss {
+    /// A transaction began before the WAL at hand, and is left out.
+    #[non_exhaustive]
+    Incomplete { xid: Xid, commit: Lsn },
+    /// A stretch of the WAL is damaged or missing, up to the end if `to` is `None`.
+    #[non_exhaustive]
+    Damage { from: Lsn, to: Option<Lsn>, cause: String },
+    /// The range was to start at a time before the WAL at hand.
+    #[non_exhaustive]
+    BeforeWal { wanted: Timestamp },
+    /// The range was to start or end at a time after the WAL at hand, and the server may have more.
+    #[non_exhaustive]
+    AfterWal { wanted: Timestamp, end: WalEnd },
+    /// A file has the name of the next segment, and no WAL can be had from it.
+    #[non_exhaustive]
+    LastSegment { file: String, cause: &'static str, end: WalEnd },
+    /// A transaction that was asked for by its id is not one of the database's that commit in the range.
+    #[non_exhaustive]
+    NoSuchTransaction { xid: Xid, cause: String },
+    /// A table logged changes in another way than heap does.
+    #[non_exhaustive]
+    AccessMethod { table: String },
+    /// An extension wrote records of its own, which may hold rows.
+    #[non_exhaustive]
+    ResourceManager { id: u8 },
+    /// The server ran with `wal_level=minimal`, which leaves some rows out of the log.
+    #[non_exhaustive]
+    MinimalWal { lsn: Lsn },
+    /// Changes to a file that no table in the catalog has are left out.
+    #[non_exhaustive]
+    UnknownFile { file: Oid, rows: u64 },
+    /// Changes are left out because the new row could not be rebuilt.
+    #[non_exhaustive]
+    Rows { table: String, count: u64 },
+    /// Updates or deletes lack their old row.
+    #[non_exhaustive]
+    OldRows { table: String, count: u64 },
+    /// Rows lack values.
+    #[non_exhaustive]
+    Values { table: String, count: u64 },
+    /// The rows that a TRUNCATE or DROP removed are left out.
+    #[non_exhaustive]
+    VanishedRows { table: String, lsn: Lsn },
+    /// Undo leaves these changes as they are.
+    #[non_exhaustive]
+    NotUndone { table: String, count: u64, reason: String },
+    /// Undo found nothing to reverse, in one transaction that was asked for or in all of the selection.
+    #[non_exhaustive]
+    NothingToUndo { xid: Option<Xid>, from: Lsn, to: Lsn },
+    /// Values of a type with an unknown output function are printed as marked hex.
+    #[non_exhaustive]
+    UnknownType { name: String, oid: Oid },
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const NO_IMAGE: &str = "their pages have no image in the WAL at hand; supply the WAL from the checkpoint before, or a base backup with --backup";
+        match self {
+            Self::Incomplete { xid, commit } => write!(
+                f,
+                "transaction {xid}, which committed at LSN {commit}, is left out: it may have begun in WAL that is not at hand; supply earlier segments"
+            ),
+            Self::Damage { from, to, cause } => {
+                let to = to.map_or_else(|| "the end".into(), |to| to.to_string());
+                write!(f, "whatever was committed from LSN {from} to {to} is lost: {cause}")
+            }
+            Self::BeforeWal { wanted } => {
+                write!(
+                    f,
+                    "the WAL at hand does not go back to {wanted}: what was committed before its start is left out; supply earlier segments"
+                )
+            }
+            Self::AfterWal { wanted, end } => {
+                write!(f, "whatever was committed up to {wanted} may not all be there: {end}")
+            }
+            Self::LastSegment { file, cause, end } => {
+                write!(f, "{file} should hold the next segment, but {cause}; fetch it again. Without it, {end}")
+            }
+            Self::NoSuchTransaction { xid, cause } => write!(f, "--xid {xid} matches nothing: {cause}"),
+            Self::AccessMethod { table } => write!(
+                f,
+                "changes to {table} are left out: its access method does not log them as heap does; choose other tables with --table"
+            ),
+            Self::ResourceManager { id } => write!(
+                f,
+                "the records of resource manager {id} are left out, and they may hold rows: only the extension that wrote them \
+                 can read them; pg_get_wal_resource_managers() names it"
+            ),
+            Self::MinimalWal { lsn } => write!(
+                f,
+                "from LSN {lsn} the server ran with wal_level=minimal, which does not log the rows of new or truncated tables"
+            ),
+            Self::UnknownFile { file, rows } => {
+                write!(f, "{rows} changes to file {file} are left out: no table in the catalog has that file")
+            }
+            Self::Rows { table, count } => write!(f, "{count} changes to {table} are left out: {NO_IMAGE}"),
+            Self::OldRows { table, count } => write!(f, "{count} changes to {table} lack their old row: {NO_IMAGE}"),
+            Self::Values { table, count } => {
+                write!(
+                    f,
+                    "{count} values in rows of {table} are not in the WAL at hand, and are marked as missing; name a base backup with --backup"
+                )
+            }
+            Self::VanishedRows { table, lsn } => write!(
+                f,
+                "the rows that {table} held when it was truncated or dropped at LSN {lsn} are not in the WAL; \
+                 name a base backup from before that with --backup"
+            ),
+            Self::NotUndone { table, count, reason } => {
+                write!(f, "{count} changes to {table} are not undone: {reason}")
+            }
+            Self::NothingToUndo { xid, from, to } => {
+                let place = xid.map_or_else(|| "the selection".into(), |xid| format!("transaction {xid}"));
+                write!(
+                    f,
+                    "there is nothing to undo in {place}: it matches no change to a row that was committed from LSN \
+                     {from} to {to}; `walrow log` lists what was"
+                )
+            }
+            Self::UnknownType { name, oid } => {
+                write!(
+                    f,
+                    "type {name} (OID {oid}) has an output function that walrow does not know: its values are printed as marked hex"
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Damaged records and pages.
+
+use super::{Page, Pages};
+use crate::base::fuzz::fuzz;
+use crate::base::{Lsn, Malformed};
+use crate::wal::samples::{FIXTURE, MAJOR, SHOP, parse};
+use crate::wal::{BLOCK_SIZE, Content};
+
+fn apply(pages: &mut Pages, bytes: &[u8]) -> Result<(), Malformed> {
+    let (record, body, content) = parse(bytes, Lsn(1), MAJOR)?;
+    match content {
+        Content::Heap(heap) => pages.apply(record.lsn, record.xid(), &body, &heap),
+        _ => pages.take_images(record.lsn, &body),
+    }
+}
+
+#[test]
+fn a_damaged_record_is_applied_to_the_pages_of_its_time_or_refused() {
+    let (mut samples, mut states) = (Vec::new(), Vec::new());
+    for log in [&*FIXTURE, &*SHOP] {
+        let mut pages = Pages::default();
+        for bytes in &log.records {
+            if let Ok((_, _, Content::Heap(heap))) = parse(bytes, Lsn(1), MAJOR) {
+                let mut before = pages.clone();
+                before.retain(|file, _| file == heap.file);
+                samples.push(bytes);
+                states.push(before);
+            }
+            apply(&mut pages, bytes).unwrap();
+        }
+    }
+    fuzz(&samples, 20_000, |index, bytes| {
+        let mut pages = states[index].clone();
+        let is_applied = apply(&mut pages, bytes).is_ok();
+        assert!(pages.iter().flat_map(|(.., page)| page.tuples()).all(|stored| stored.len() >= super::header::SIZE));
+        is_applied
+    });
+}
+
+/// The heap pages of which the fixture has images.
+fn heap_pages() -> Vec<[u8; BLOCK_SIZE]> {
+    let bodies = FIXTURE.records.iter().map(|bytes| parse(bytes, Lsn(1), MAJOR).unwrap().1);
+    let images = bodies.flat_map(|body| body.blocks()).filter(|block| block.fork == 0).filter_map(|block| block.image);
+    let pages = images.map(|image| {
+        let mut page = [0; BLOCK_SIZE];
+        image.restore(&mut page).unwrap();
+        page
+    });
+    pages.filter(|page| page[16..18] == [0x00, 0x20]).collect()
+}
+
+#[test]
+fn a_damaged_page_from_a_file_is_read_or_marked() {
+    let pages = heap_pages();
+    // All that is parsed is in the header and the line pointers.
+    let heads: Vec<_> = pages.iter().map(|page| &page[..200]).collect();
+    fuzz(&heads, 3000, |index, head| {
+        let (mut bytes, mut page, mut spilled) = (pages[index], Page::default(), Vec::new());
+        bytes[..head.len()].copy_from_slice(head);
+        page.load(0, &bytes, false);
+        page.write(&mut spilled);
+        assert!(Page::read(&spilled).unwrap().tuples().eq(page.tuples()));
+        page.loaded != Lsn::MAX
+    });
+}
+
+#[test]
+fn a_page_whose_tuples_overlap_has_none() {
+    let (mut bytes, mut page) = (heap_pages()[0], Page::default());
+    bytes[12..14].copy_from_slice(&8000_u16.to_le_bytes());
+    bytes[24..8000].as_chunks_mut().0.fill((8000 << 17 | 1_u32 << 15).to_le_bytes());
+    page.load(0, &bytes, false);
+    assert_eq!((page.loaded, page.tuples().count()), (Lsn::MAX, 0));
+}

@@ -1,0 +1,26 @@
+//! What a reader's caller has done to the records on the pool's threads, while they are still in the cache.
+
+use super::Record;
+
+/// Chooses the records that the caller will see. All are checked either way.
+pub(crate) trait ChunkProcessor: Send + Sync + 'static {
+    /// What is worked out from a chunk's records, so that the caller need not look at each.
+    type Digest: Default + Send;
+
+    fn keeps(&self, record: Record<'_>) -> bool;
+
+    /// Replaces `digest` with that of the records that were kept of one chunk.
+    fn digest<'a>(&self, _records: impl Iterator<Item = Record<'a>>, _digest: &mut Self::Digest) {}
+}
+
+/// A choice alone.
+pub(crate) type RecordFilter = dyn Fn(Record<'_>) -> bool + Send + Sync;
+
+impl ChunkProcessor for RecordFilter {
+    type Digest = ();
+
+    #[inline]
+    fn keeps(&self, record: Record<'_>) -> bool {
+        self(record)
+    }
+}
