@@ -26,6 +26,8 @@ mod rows;
 
 mod expr;
 
+mod output;
+
 mod format;
 
 mod run;
@@ -44,20 +46,23 @@ mod sink;
 
 mod commands;
 
-pub use base::{Choice, Lsn, Major, Oid, Timeline, Timestamp, Xid};
+pub use base::{Choice, Lsn, Major, Oid, SpillError, Timeline, Timestamp, Xid};
 pub use catalog::{CatalogError, Column, Relation};
 pub use commands::{
     Decoder, Follower, Grouping, Hex, InspectOptions, Inspection, LogOptions, Operation, PageName, Server, SlotInfo,
     Slots, Status, UndoOptions, inspect, save_catalog, split,
 };
-pub use format::{FormatName, FormatOptions, Framing, OptionError};
+pub use format::{FormatName, FormatOptions, OptionError};
+pub use output::Framing;
 pub use pgwire::{ConnInfo, ConnectionError};
-pub use reorder::{Counters, SpillError};
+pub use reorder::Counters;
 pub use rows::{
     Action, Datum, Event, Message, Origin, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Transaction,
     Truncate, Value,
 };
-pub use run::{Bound, Error, Loss, Notice, Observer, Options, Phase, Report, Stats, TablePattern, WalEnd};
+pub use run::{
+    Bound, Error, Loss, Notice, Observer, Options, Phase, Report, Shortcut, ShortcutCounts, Stats, TablePattern, WalEnd,
+};
 pub use sink::{Sink, SinkUrl};
 pub use source::SourceError;
 pub use types::{Printers, SettingError, Settings};

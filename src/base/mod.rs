@@ -8,6 +8,7 @@ pub(crate) mod fuzz;
 mod numbers;
 mod pglz;
 mod pool;
+mod spill_error;
 mod vec_writer;
 mod xid_set;
 
@@ -17,6 +18,7 @@ pub(crate) use compression::Compression;
 pub(crate) use cursor::{Cursor, Malformed};
 pub use numbers::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
 pub(crate) use pool::{Pool, Task, drop_elsewhere, with_deep_stack};
+pub use spill_error::SpillError;
 pub(crate) use vec_writer::{Out, VecWriter};
 pub(crate) use xid_set::XidSet;
 

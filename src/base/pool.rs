@@ -94,6 +94,16 @@ impl Pool {
         Task(receiver)
     }
 
+    /// The same, but that a job which `is_small` is done at once, since waking another thread would take longer.
+    pub fn spawn_unless<T: Send + 'static>(&self, is_small: bool, job: impl FnOnce() -> T + Send + 'static) -> Task<T> {
+        if !is_small {
+            return self.spawn(job);
+        }
+        let (sender, receiver) = sync_channel(1);
+        drop(sender.send(job()));
+        Task(receiver)
+    }
+
     /// Runs queued jobs until `task` is done.
     pub fn wait<T>(&self, task: Task<T>) -> T {
         loop {

@@ -67,14 +67,14 @@ impl Edit {
     }
 
     #[inline]
-    pub fn note_touched(&self, touched: &mut Vec<Touched>) {
+    pub fn note_touched(&self, lsn: Lsn, touched: &mut Vec<(Lsn, Touched)>) {
         let (oid, is_of_table) = match *self {
             Self::Row { key: Key { group: Group(_, oid), .. }, ref row, is_of_table, is_moved } => {
                 match row {
                     Some(Row::Class(class)) if is_moved => {
-                        touched.push(Touched::File { table: oid, file: class.relfilenode })
+                        touched.push((lsn, Touched::File { table: oid, file: class.relfilenode }))
                     }
-                    _ if is_moved => touched.push(Touched::Schema(oid)),
+                    _ if is_moved => touched.push((lsn, Touched::Schema(oid))),
                     _ => {}
                 }
                 (oid, is_of_table)
@@ -82,8 +82,8 @@ impl Edit {
             Self::Unneeded(oid) => (oid, true),
             Self::Inplace(_) | Self::Unreadable => return,
         };
-        if is_of_table && touched.last() != Some(&Touched::Relation(oid)) {
-            touched.push(Touched::Relation(oid));
+        if is_of_table && touched.last() != Some(&(lsn, Touched::Relation(oid))) {
+            touched.push((lsn, Touched::Relation(oid)));
         }
     }
 }
@@ -106,8 +106,9 @@ impl Journal {
     /// About what an edit takes in memory, with its row.
     pub(super) const EDIT_SIZE: usize = 160;
 
-    /// Drops the edits of records that will not be read again.
-    pub fn start_at(&mut self, lsn: Lsn) {
+    /// Drops the edits of records that will not be read again, and returns how many are left.
+    pub fn start_at(&mut self, lsn: Lsn) -> usize {
         self.edits.drain(..self.edits.partition_point(|logged| logged.lsn < lsn));
+        self.edits.len()
     }
 }

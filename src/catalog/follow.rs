@@ -65,17 +65,18 @@ impl Catalog {
     /// Starts with the rows as of `start`. The records shown to it begin at a redo point before that, and before the
     /// first record of each transaction that changes the catalog and commits from `start` on.
     pub fn new(seed: Seed, start: Lsn) -> Self {
-        let journal = Journal { edits: VecDeque::new(), until: Lsn(0), tracker: Tracker::new(&seed) };
-        Self::with_journal(seed, start, journal)
+        Self::with_journal(seed, start, None)
     }
 
-    /// The same, for records that a first pass has been through.
-    pub fn with_journal(seed: Seed, start: Lsn, Journal { edits, until, tracker }: Journal) -> Self {
+    /// The same, for records that a first pass may have been through.
+    pub fn with_journal(seed: Seed, start: Lsn, journal: Option<Journal>) -> Self {
+        let empty = || Journal { edits: VecDeque::new(), until: Lsn(0), tracker: Tracker::new(&seed) };
+        let Journal { edits, until, tracker } = journal.unwrap_or_else(empty);
         let (store, unreadable) = (SharedStore::new(seed, start), Set::default());
         Self { store, tracker, journal: edits, journaled_until: until, start, unreadable, has_open_writes: false }
     }
 
-    /// For the records before this, [`Self::catch_up`] does as well as [`Self::observe`].
+    /// The records before this need not be shown to [`Self::observe`].
     pub fn journaled_until(&self) -> Lsn {
         self.journaled_until
     }
@@ -109,25 +110,15 @@ impl Catalog {
         self.is_settled().then(|| self.store.0.edits.load(Relaxed))
     }
 
-    /// `owner` is the record's top-level transaction, as far as that is known.
+    /// Learns what a record changes. [`Self::catch_up`] then makes that so.
     #[inline]
-    pub fn observe(
-        &mut self,
-        record: Record<'_>,
-        body: &Body<'_>,
-        content: &Content<'_>,
-        owner: Xid,
-        touched: &mut Vec<Touched>,
-    ) -> Result<(), Malformed> {
+    pub fn observe(&mut self, record: Record<'_>, body: &Body<'_>, content: &Content<'_>) -> Result<(), Malformed> {
         let (lsn, xid) = (record.lsn, record.xid());
         if lsn >= self.journaled_until {
             self.tracker.observe(record, body, content, &mut |write| {
                 self.journal.extend(Edit::of(&write)?.map(|edit| Logged { lsn, xid, edit }));
                 Ok(())
             })?;
-        }
-        if self.has_edits_before(record.end) {
-            self.apply(record.end, owner, |edit| edit.note_touched(touched));
         }
         Ok(())
     }
@@ -138,19 +129,20 @@ impl Catalog {
         self.journal.front().is_some_and(|logged| logged.lsn < lsn)
     }
 
-    /// Passes over the records before `lsn`, which are all `owner`'s.
+    /// Applies the records before `lsn`, which are all of the top-level transaction `owner` as far as that is known,
+    /// and adds to `touched` what each may have redefined.
     #[inline]
-    pub fn catch_up(&mut self, lsn: Lsn, owner: Xid) {
+    pub fn catch_up(&mut self, lsn: Lsn, owner: Xid, touched: &mut Vec<(Lsn, Touched)>) {
         if self.has_edits_before(lsn) {
-            self.apply(lsn, owner, |_| {});
+            self.apply(lsn, owner, touched);
         }
     }
 
     #[inline(never)]
-    fn apply(&mut self, before: Lsn, owner: Xid, mut each: impl FnMut(&Edit)) {
+    fn apply(&mut self, before: Lsn, owner: Xid, touched: &mut Vec<(Lsn, Touched)>) {
         let mut store = self.store.write();
         while let Some(Logged { lsn, xid, edit }) = self.journal.pop_front_if(|logged| logged.lsn < before) {
-            each(&edit);
+            edit.note_touched(lsn, touched);
             match edit {
                 Edit::Row { key, row, .. } => store.write(key, row, lsn, xid, owner),
                 Edit::Inplace(row) if lsn >= self.start => {

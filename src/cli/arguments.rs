@@ -7,7 +7,8 @@ use std::str::FromStr;
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use walrow::{
-    Bound, Choice, ConnInfo, Error, FormatName, FormatOptions, Framing, Lsn, Options, TablePattern, Timeline, Xid,
+    Bound, Choice, ConnInfo, Error, FormatName, FormatOptions, Framing, Lsn, Options, Shortcut, TablePattern, Timeline,
+    Xid,
 };
 
 use super::size;
@@ -164,11 +165,18 @@ pub struct Resources {
     /// Print counters on stderr at the end
     #[arg(long)]
     pub stats: bool,
+    /// Do without a way to save work, or with no name without all; the output is the same
+    #[arg(long, value_name = "NAME", value_parser = choice::<Shortcut>(), ignore_case = true, value_delimiter = ',')]
+    #[arg(num_args = 0..=1, require_equals = true, hide_short_help = true)]
+    no_shortcut: Option<Vec<Shortcut>>,
 }
 
 impl Resources {
     pub fn apply(&self, options: &mut Options) {
         options.memory = self.memory;
+        if let Some(named) = &self.no_shortcut {
+            options.no_shortcuts = if named.is_empty() { Shortcut::ALL.into() } else { named.clone() };
+        }
         self.temp_dir.iter().for_each(|folder| options.temp_dir.clone_from(folder));
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use walrow::{Notice, Observer, Options, Phase, Report};
+use walrow::{Choice, Notice, Observer, Options, Phase, Report, Shortcut};
 
 /// Writes a message. There is nobody to tell if that fails.
 pub fn say(kind: &str, message: impl Display) {
@@ -90,7 +90,8 @@ pub fn print_stats(report: &Report) {
         ("oldest_open_xid", &oldest),
         ("restart_lsn", &stats.restart_lsn),
     ];
-    for (name, value) in lines {
+    let shortcuts = Shortcut::ALL.iter().map(|&one| (one.name(), &stats.shortcuts[one] as &dyn Display));
+    for (name, value) in lines.into_iter().chain(shortcuts) {
         let _ = writeln!(io::stderr(), "{name:<16}{value}");
     }
 }

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::base::{Pool, with_deep_stack};
-use crate::decode::batch::{Consumer, Counter, Everything, Pipeline, Tally, Visitor};
-use crate::decode::stream::Stream;
-use crate::format::{Format, FormatOptions};
+use crate::decode::{Consumer, Counter, Job, Pipeline, Tally, Visitor, decode_range};
+use crate::format::FormatOptions;
+use crate::output::{Destination, Format, Printer, Request};
 use crate::plan::{self, Plan, Present, Purpose, damage};
 use crate::rows::{Event, Transaction};
 use crate::run::inputs::{self, Inputs, LateRows};
-use crate::run::{Error, Options, Report};
+use crate::run::{Error, Options, Report, Shortcut};
 use crate::source::Source;
 use crate::types::Session;
 
@@ -51,10 +51,9 @@ impl Decoder {
     /// transaction unless the error is [`Error::Unfinished`] or [`Error::Output`].
     pub fn write(mut self, format: &FormatOptions, mut out: impl Write + Send) -> Result<Report, Error> {
         self.inputs.session = format.session(&self.inputs.session)?;
-        let (shared, ordered) = (format.build(&self.inputs.session)?.into(), format.build(&self.inputs.session)?);
-        let pool = Pool::new(self.options.threads());
-        let mut pipeline = Pipeline::new(&pool, Arc::clone(&shared), ordered, format.framing, &mut out);
-        self.run(&pool, shared, &mut pipeline)
+        let Format { request, encoder, writer } = format.build(&self.inputs.session)?;
+        let (pool, out): (_, &mut dyn Destination) = (Pool::new(self.options.threads()), &mut out);
+        self.run(&pool, request, &mut Pipeline::new(&pool, encoder, Printer::new(writer, format.layout(), out)))
     }
 
     /// Calls `visit` with each event of the range's transactions, in order and on one thread.
@@ -66,7 +65,11 @@ impl Decoder {
         mut visit: impl FnMut(&Transaction, Event<'_>) -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send,
     ) -> Result<Report, Error> {
         let pool = Pool::new(self.options.threads());
-        self.run(&pool, Arc::new(Everything), &mut Visitor::new(&mut visit))
+        self.run(
+            &pool,
+            Request { messages: true, schema_changes: true, ..Request::default() },
+            &mut Visitor::new(&mut visit),
+        )
     }
 
     pub(crate) fn options(&self) -> &Options {
@@ -77,25 +80,25 @@ impl Decoder {
         &self.inputs.session
     }
 
-    /// Tells `tally` how many rows each transaction changed, in the tables that `format` prepares.
-    pub(crate) fn count(mut self, format: Arc<dyn Format>, tally: &mut dyn Tally) -> Result<Report, Error> {
+    /// Tells `tally` how many rows each transaction changed.
+    pub(crate) fn count(mut self, request: Request, tally: &mut dyn Tally) -> Result<Report, Error> {
         (self.options.old_rows, self.options.two_phase) = (false, false);
         let pool = Pool::new(self.options.threads());
-        self.run(&pool, format, &mut Counter(tally))
+        self.run(&pool, Request { counts_only: true, ..request }, &mut Counter(tally))
     }
 
     pub(super) fn run(
         self,
         pool: &Pool,
-        format: Arc<dyn Format>,
-        consumer: &mut dyn Consumer,
+        request: Request,
+        consumer: &mut (dyn Consumer + Send),
     ) -> Result<Report, Error> {
         let Self { mut options, inputs: Inputs { mut source, mut seed, session }, mut late_rows } = self;
-        options.two_phase |= format.needs().two_phase;
-        let purpose = if format.needs().from_first_checkpoint { Purpose::Recover } else { Purpose::Decode };
+        options.two_phase |= request.two_phase;
+        let purpose = if request.from_first_checkpoint { Purpose::Recover } else { Purpose::Decode };
         let mut stream = |plan, source: &mut Source, seed, options: &Options| {
-            Stream::new(plan, Some(source), seed, Arc::clone(&session), Arc::clone(&format), options, consumer)?
-                .run(source, pool)
+            let (request, session) = (request.clone(), Arc::clone(&session));
+            decode_range(Job { options, request, session, pool, consumer }, source, plan, seed)
         };
         let present = Present::of(&seed, &options);
         let decode = |source: &mut Source| {
@@ -108,7 +111,10 @@ impl Decoder {
             let planned = Plan::try_make(source, pool, &mut seed, &options, purpose);
             late_rows.complete(&mut seed)?;
             let plan = match planned {
-                Ok(Some(plan)) => plan,
+                Ok(Some(mut plan)) => {
+                    plan.foresight.shortcuts.add(Shortcut::EarlySeed, late_rows.is_early.into());
+                    plan
+                }
                 Err(error) if !seed.may_see_unflushed => return Err(error),
                 // A bound may lie in the WAL that was not on disk yet.
                 Ok(None) | Err(_) => {

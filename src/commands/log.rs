@@ -11,11 +11,11 @@ use super::operation::local_time;
 use super::spool::Spool;
 use crate::base::{Lsn, Map, Oid};
 use crate::catalog::{Relation, View};
-use crate::decode::batch::Tally;
+use crate::decode::Tally;
 use crate::format::clock::Clock;
 use crate::format::sql::syntax::{identifier, qualified_name};
-use crate::format::{Format, Needs, Output, Printed};
-use crate::rows::{Event, Prepared, PrintError, RowChange, SchemaChangeKind, Table, Transaction};
+use crate::output::{Describe, Request};
+use crate::rows::{Event, Prepared, PrintError, SchemaChangeKind, Table, Transaction};
 use crate::run::{Error, Notice, Report};
 use crate::types::{Session, digits};
 
@@ -67,7 +67,9 @@ impl Decoder {
             spool: Spool::new(self.options()),
             largest: BinaryHeap::new(),
         };
-        let report = self.count(names, &mut list);
+        let request =
+            Request { schema_changes: true, from_first_checkpoint: true, describe: Some(names), ..Request::default() };
+        let report = self.count(request, &mut list);
         let mut buffered = io::BufWriter::new(&mut out);
         if let Ok(report) = &report {
             list.heading(report, &mut buffered).map_err(Error::Output)?;
@@ -89,11 +91,7 @@ struct Names {
     json: bool,
 }
 
-impl Format for Names {
-    fn needs(&self) -> Needs {
-        Needs { schema_changes: true, counts_only: true, from_first_checkpoint: true, ..Needs::default() }
-    }
-
+impl Describe for Names {
     fn prepare(&self, relation: &Relation, _: &View<'_>) -> Result<Prepared, PrintError> {
         let mut name = Vec::new();
         if self.json {
@@ -107,14 +105,6 @@ impl Format for Names {
             let _ = self.session.to_utf8(&mut name, 0);
         }
         Ok(Box::new(name))
-    }
-
-    fn row(&self, _: &Transaction, _: &Table, _: &RowChange<'_>, _: &mut Output) -> Printed {
-        Ok(())
-    }
-
-    fn event(&mut self, _: &Transaction, _: Event<'_>, _: &mut Output) -> Printed {
-        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use tempfile::SpooledTempFile;
 
-use crate::reorder::SpillError;
+use crate::base::SpillError;
 use crate::run::{Error, Options};
 
 const BLOCK: usize = 128 << 10;

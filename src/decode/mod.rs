@@ -1,7 +1,46 @@
-//! Records in, ordered batches out.
+//! Records in, ordered batches out. docs/architecture.md follows a row through these files.
+//!
+//! ```text
+//! reader ─> storage: redo ─> intake ─> dispatch ─> transactions ─> replay ─> batcher ─> pipeline ─> destination
+//! └───────── every core ────────────┘ └──────────────── one thread ─────────────────┘ └ every core ┘
+//! ```
+//!
+//! The [`Driver`] moves the records along, for a range and for a live log alike.
+//!
+//! PostgreSQL's counterpart: replication/logical/decode.c.
 
-pub(crate) mod batch;
-pub(crate) mod page_store;
-pub(crate) mod replay;
-pub(crate) mod stream;
-pub(crate) mod tables;
+mod batch;
+mod batcher;
+mod count;
+mod definitions;
+mod dispatch;
+mod driver;
+mod eager;
+mod earlier;
+mod intake;
+mod left_out;
+mod notes;
+mod omissions;
+mod pipeline;
+mod plain_entries;
+mod range;
+mod replay;
+mod row_reader;
+mod rules;
+mod runs;
+mod scope;
+mod shortfalls;
+mod stored;
+mod tables;
+mod transactions;
+mod truncate;
+mod tuples;
+mod visit;
+
+pub(crate) use batch::{Batch, Consumer};
+pub(crate) use count::{Counter, Tally};
+pub(crate) use driver::{Driver, Job, RecordReader};
+pub(crate) use pipeline::Pipeline;
+pub(crate) use range::decode_range;
+pub(crate) use tables::is_logged;
+pub(crate) use visit::Visitor;

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use crate::run::filter::TableFilter;
-
+use super::scope::Scope;
 use crate::base::{Lsn, Oid, Set, Xid};
 use crate::catalog::rows::{Class, Database};
 use crate::catalog::{Cache, Moment, Relation, SharedStore, View};
-use crate::format::Format;
+use crate::output::Request;
 use crate::rows::Table;
-use crate::run::{Error, Options};
+use crate::run::Error;
+use crate::run::filter::TableFilter;
 use crate::types::Session;
 use crate::wal::Locator;
 
 /// The catalogs that initdb makes have lower OIDs, and until they are rewritten lower file numbers.
-pub(crate) const FIRST_UNPINNED: Oid = Oid(12_000);
+pub(super) const FIRST_UNPINNED: Oid = Oid(12_000);
 
-pub(crate) enum Target {
+pub(super) enum Target {
     Table {
         table: Arc<Table>,
         /// It rests on catalog rows that may be newer than the change.
@@ -28,7 +28,7 @@ pub(crate) enum Target {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Key {
+pub(super) enum Key {
     File {
         tablespace: Oid,
         number: Oid,
@@ -38,26 +38,20 @@ pub(crate) enum Key {
     Unfiltered(Oid),
 }
 
-pub(crate) struct Tables {
+pub(super) struct Tables {
     pub store: SharedStore,
     pub session: Arc<Session>,
     pub filter: TableFilter,
-    pub format: Arc<dyn Format>,
     pub database: Oid,
+    request: Request,
     old_rows: bool,
     cache: Cache<Key, Target>,
 }
 
 impl Tables {
-    pub fn new(
-        store: SharedStore,
-        session: Arc<Session>,
-        format: Arc<dyn Format>,
-        filter: TableFilter,
-        database: Oid,
-        options: &Options,
-    ) -> Self {
-        Self { store, session, filter, format, database, old_rows: options.old_rows, cache: Cache::default() }
+    pub fn new(scope: &Scope<'_>, store: SharedStore, session: Arc<Session>, filter: TableFilter) -> Self {
+        let (database, request, old_rows) = (scope.database, scope.request.clone(), scope.options.old_rows);
+        Self { store, session, filter, database, request, old_rows, cache: Cache::default() }
     }
 
     pub fn clear(&mut self) {
@@ -73,7 +67,7 @@ impl Tables {
     }
 
     /// The files of the tables that the filter leaves out at `lsn` and ever after, given those that will be `moved`.
-    pub fn left_out(&self, moved: &Set<Oid>, lsn: Lsn) -> Vec<Locator> {
+    pub fn left_out(&self, moved: &Set<Oid>, lsn: Lsn) -> Set<Locator> {
         let store = self.store.read();
         let view = View::new(&store, Xid::INVALID, lsn);
         let is_left_out = |class: &&Class| {
@@ -91,13 +85,13 @@ impl Tables {
     /// `lsn` is that of the change, for messages.
     #[inline]
     pub fn get(&mut self, key: Key, moment: &Moment, lsn: Lsn) -> Result<&Target, Error> {
-        let Self { store, session, filter, format, database, old_rows, cache } = self;
+        let Self { store, session, filter, request, database, old_rows, cache } = self;
         let target = cache.get(key, store, moment, |view| {
             let is_printed = |class| {
                 is_logged(class)
-                    && (class.relrewrite == Oid::INVALID || format.needs().rewrites)
+                    && (class.relrewrite == Oid::INVALID || request.rewrites)
                     && (matches!(key, Key::Unfiltered(_)) || filter.selects(class, view, session))
-                    || Class::LARGE_OBJECTS.contains(&class.oid) && format.needs().large_objects
+                    || Class::LARGE_OBJECTS.contains(&class.oid) && request.large_objects
             };
             let class = match key {
                 Key::File { tablespace, number } => view.class_in(Locator { tablespace, database: *database, number }),
@@ -112,17 +106,10 @@ impl Tables {
                 }),
                 Some(class) if is_printed(class) => {
                     let build = || {
-                        let mut relation = Relation::new(class, view, session)?;
-                        if *old_rows {
-                            relation.assume_full_identity();
-                        }
+                        let relation = Relation::new(class, view, session)?;
                         // Only the layout and the names have to be sure: publications are assumed.
                         let is_doubtful = view.met_doubt();
-                        let has_unknown_type =
-                            relation.columns.iter().any(|column| column.data_type.unknown_type().is_some());
-                        let prepared = format.prepare(&relation, view)?;
-                        let reports_missing_values = format.needs().reports_missing_values;
-                        let table = Arc::new(Table { relation, prepared, has_unknown_type, reports_missing_values });
+                        let table = Arc::new(request.table(relation, *old_rows, view)?);
                         Ok::<_, crate::rows::PrintError>(Target::Table { table, is_doubtful })
                     };
                     build().map_err(|error| Error::in_table(lsn, &class.relname, error))
@@ -140,7 +127,7 @@ pub(crate) fn is_logged(class: &Class) -> bool {
 }
 
 /// The file of a table or a TOAST table.
-pub(crate) fn file_of(relation: Oid, database: Oid, view: &View<'_>) -> Option<Locator> {
+pub(super) fn file_of(relation: Oid, database: Oid, view: &View<'_>) -> Option<Locator> {
     let class = view.get::<Class>(relation)?;
     let tablespace = match class.reltablespace {
         Oid::INVALID => view.get::<Database>(database)?.dattablespace,

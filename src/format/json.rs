@@ -7,28 +7,22 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::clock::Clock;
 use super::label::Label;
-use super::record::{self, Position, Topics};
-use super::{EncodedRows, Format, FormatOptions, Needs, OptionError, Output, Printed, Warnings, integer};
+use super::topics::{self, Topics};
+use super::{FormatOptions, OptionError, integer};
 use crate::base::{Lsn, Out, Timestamp, VecWriter, Xid};
 use crate::catalog::{Relation, View};
+use crate::output::{Describe, Encoder, Format, Origins, Output, Position, Printed, Request, Route, Warnings, Writer};
 use crate::rows::{
     Action, Event, Prepared, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Table, Transaction, Value,
 };
 use crate::types::{Context, Session, digits, escape, type_name};
-use crate::wal::OriginId;
 
-pub(super) struct Json {
+struct Json {
     session: Arc<Session>,
-    needs: Needs,
     include_transactions: bool,
-    only_local: bool,
-    is_keyed: bool,
     topics: Topics,
     warnings: Warnings,
 }
-
-/// A line's topic, and where in the output its key is.
-type Route<'a> = (&'a str, Range<usize>);
 
 struct Names {
     topic: String,
@@ -42,47 +36,37 @@ struct Names {
     has_warned: AtomicBool,
 }
 
-impl Json {
-    pub fn new(options: &FormatOptions, session: Arc<Session>) -> Result<Self, OptionError> {
-        let needs = Needs { messages: true, schema_changes: true, ..Needs::default() };
-        let (is_keyed, topics) = (options.is_keyed, Topics::default());
-        let mut this = Self {
-            session,
-            needs,
-            include_transactions: false,
-            only_local: false,
-            is_keyed,
-            topics,
-            warnings: Warnings::default(),
-        };
-        for option in options.iter() {
-            let setting =
-                match option.name {
-                    "include-transactions" => &mut this.include_transactions,
-                    "include-messages" => &mut this.needs.messages,
-                    "include-schema-changes" => &mut this.needs.schema_changes,
-                    "only-local" => &mut this.only_local,
-                    "topic.prefix" => {
-                        this.topics = Topics::new(option)?;
-                        continue;
-                    }
-                    "stream-changes" if is_keyed => return Err(option.invalid("Kafka takes only committed changes")),
-                    "stream-changes" => &mut this.needs.streaming,
-                    _ => return Err(option.unknown(
-                        "include-transactions, include-messages, include-schema-changes, only-local, stream-changes, topic.prefix",
-                    )),
-                };
-            *setting = option.boolean(true)?;
+pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Format, OptionError> {
+    let mut request = Request { messages: true, schema_changes: true, ..Request::default() };
+    let warnings = request.warnings.clone();
+    let mut json = Json { session, include_transactions: false, topics: Topics::default(), warnings };
+    for option in options.iter() {
+        match option.name {
+            "include-transactions" => json.include_transactions = option.boolean(true)?,
+            "include-messages" => request.messages = option.boolean(true)?,
+            "include-schema-changes" => request.schema_changes = option.boolean(true)?,
+            "only-local" => request.skipped_origins = Origins::all_if(option.boolean(true)?),
+            "topic.prefix" => json.topics = Topics::new(option)?,
+            "stream-changes" if options.is_routed => return Err(option.invalid("Kafka takes only committed changes")),
+            "stream-changes" => request.streaming = option.boolean(true)?,
+            _ => {
+                return Err(option.unknown(
+                    "include-transactions, include-messages, include-schema-changes, only-local, stream-changes, topic.prefix",
+                ));
+            }
         }
-        Ok(this)
     }
+    let json = Arc::new(json);
+    Ok(Format::new(request, Arc::clone(&json), json))
+}
 
+impl Json {
     fn text(&self, label: &str, text: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(label.as_bytes());
         self.session.json_string(text, out);
     }
 
-    /// Says which transaction a line is of, and where in it, and closes the object.
+    /// Says which transaction a line is of, and where in it, and closes the object. `key` is a part of the line.
     #[inline]
     fn finish(
         &self,
@@ -90,7 +74,7 @@ impl Json {
         xid: Xid,
         lsn: Lsn,
         index: u32,
-        (topic, key): Route<'_>,
+        (address, key): (&str, Range<usize>),
         out: &mut Output,
     ) -> Printed {
         let line = &mut out.bytes;
@@ -110,12 +94,10 @@ impl Json {
         writer.put(&position.0);
         writer.put(br#""}"#);
         drop(writer);
-        if self.is_keyed {
-            record::end_value(line);
+        out.end_with(Route { address, position, part: 0 }, |line| {
             line.extend_from_within(key);
-            record::end_key(topic, position, 0, line);
-        }
-        out.end()
+            Ok(())
+        })
     }
 
     fn warn_of_unidentified(&self, change: &RowChange<'_>, names: &Names) {
@@ -242,15 +224,7 @@ fn name_list(columns: &[Label], indexes: impl Iterator<Item = usize>, out: &mut 
     out.push(b']');
 }
 
-impl Format for Json {
-    fn needs(&self) -> Needs {
-        self.needs
-    }
-
-    fn skips_origin(&self, origin: OriginId) -> bool {
-        self.only_local && origin.0 != 0
-    }
-
+impl Describe for Json {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
         let table = [
             br#","schema":"#,
@@ -293,7 +267,7 @@ impl Format for Json {
         };
         self.text(r#","replica_identity":"#, identity.as_bytes(), &mut definition);
         Ok(Box::new(Names {
-            topic: record::address(
+            topic: topics::address(
                 &self.topics.of_table(relation, &self.session),
                 [relation.schema(), relation.name()],
             ),
@@ -303,7 +277,9 @@ impl Format for Json {
             has_warned: AtomicBool::new(false),
         }))
     }
+}
 
+impl Encoder for Json {
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
         let (names, line) = (table.prepared::<Names>(), out.begin(change.lsn));
         VecWriter::new(line).extend_from_slice(match change.action {
@@ -343,15 +319,9 @@ impl Format for Json {
         }
         self.finish(transaction, change.xid, change.lsn, change.index, (&names.topic, key), out)
     }
+}
 
-    fn warnings(&self) -> Option<&Warnings> {
-        Some(&self.warnings)
-    }
-
-    fn follows_freely(&mut self, _: &Transaction, _: &EncodedRows<'_>) -> bool {
-        true
-    }
-
+impl Writer for Arc<Json> {
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
         let (xid, end) = (transaction.xid, transaction.end_lsn);
         let (operation, xid, lsn) = match event {

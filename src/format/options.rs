@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::Framing;
 use crate::base::choice;
+use crate::output::{Framing, Layout};
 
 choice! {
     /// An output format.
@@ -35,8 +35,8 @@ pub struct FormatOptions {
     pub options: Vec<(String, Option<String>)>,
     /// How messages are set apart.
     pub framing: Framing,
-    /// Whether messages carry a topic, a key and a position, as `record` describes.
-    pub(crate) is_keyed: bool,
+    /// Whether messages carry a topic, a key and a position.
+    pub(crate) is_routed: bool,
 }
 
 impl FormatOptions {
@@ -52,6 +52,10 @@ impl FormatOptions {
             option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value.to_owned())));
         self.options.push((name.to_owned(), value));
         self
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        Layout { framing: self.framing, is_routed: self.is_routed }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = PluginOption<'_>> {

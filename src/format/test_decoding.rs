@@ -3,21 +3,24 @@
 use std::sync::Arc;
 
 use super::label::Label;
-use super::{EncodedRows, Format, FormatOptions, Needs, OptionError, Output, Printed, integer};
+use super::{FormatOptions, OptionError, integer};
 use crate::base::{Lsn, Oid, Out, Set, VecWriter, Xid};
 use crate::catalog::rows::Class;
 use crate::catalog::{Column, Relation, View};
+use crate::output::{Describe, EncodedRows, Encoder, Format, Origins, Output, Printed, Request, Writer};
 use crate::rows::{Datum, Event, Message, Prepared, PrintError, Row, RowChange, Table, Transaction, Truncate, Value};
 use crate::types::{Context, Form, Session, boolean_word, digits, escape, type_name};
-use crate::wal::OriginId;
 
-pub(super) struct TestDecoding {
+struct TestDecoding {
     session: Arc<Session>,
-    needs: Needs,
     include_xids: bool,
     include_timestamp: bool,
     skip_empty: bool,
-    only_local: bool,
+}
+
+/// Writes the lines around the rows.
+struct Lines {
+    plugin: Arc<TestDecoding>,
     /// Whether the current transaction or streamed block has had its opening line.
     is_opened: bool,
     /// The streamed transactions of which a block had one.
@@ -92,32 +95,32 @@ impl Literal {
     }
 }
 
-impl TestDecoding {
-    pub fn new(options: &FormatOptions, session: Arc<Session>) -> Result<Self, OptionError> {
-        let needs = Needs { messages: true, ..Needs::default() };
-        let (include_timestamp, skip_empty, only_local, is_opened, streamed) = Default::default();
-        let mut this =
-            Self { session, needs, include_xids: true, include_timestamp, skip_empty, only_local, is_opened, streamed };
-        for option in options.iter() {
-            match option.name {
-                "include-xids" => this.include_xids = option.boolean(true)?,
-                "include-timestamp" => this.include_timestamp = option.boolean(true)?,
-                "skip-empty-xacts" => this.skip_empty = option.boolean(true)?,
-                "only-local" => this.only_local = option.boolean(true)?,
-                // The plugin ignores these three when they have no value.
-                "include-rewrites" => this.needs.rewrites = option.boolean(this.needs.rewrites)?,
-                "stream-changes" => this.needs.streaming = option.boolean(this.needs.streaming)?,
-                "force-binary" => _ = option.boolean(false)?,
-                _ => {
-                    return Err(option.unknown(
-                        "include-xids, include-timestamp, skip-empty-xacts, only-local, include-rewrites, stream-changes, force-binary",
-                    ));
-                }
+pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Format, OptionError> {
+    let skips_prepare = |gid: &[u8]| memchr::memmem::find(gid, b"_nodecode").is_some();
+    let mut request = Request { messages: true, skips_prepare: Some(skips_prepare), ..Request::default() };
+    let mut plugin = TestDecoding { session, include_xids: true, include_timestamp: false, skip_empty: false };
+    for option in options.iter() {
+        match option.name {
+            "include-xids" => plugin.include_xids = option.boolean(true)?,
+            "include-timestamp" => plugin.include_timestamp = option.boolean(true)?,
+            "skip-empty-xacts" => plugin.skip_empty = option.boolean(true)?,
+            "only-local" => request.skipped_origins = Origins::all_if(option.boolean(true)?),
+            // The plugin ignores these three when they have no value.
+            "include-rewrites" => request.rewrites = option.boolean(request.rewrites)?,
+            "stream-changes" => request.streaming = option.boolean(request.streaming)?,
+            "force-binary" => _ = option.boolean(false)?,
+            _ => {
+                return Err(option.unknown(
+                    "include-xids, include-timestamp, skip-empty-xacts, only-local, include-rewrites, stream-changes, force-binary",
+                ));
             }
         }
-        Ok(this)
     }
+    let plugin = Arc::new(plugin);
+    Ok(Format::new(request, Arc::clone(&plugin), Lines { plugin, is_opened: false, streamed: Set::default() }))
+}
 
+impl TestDecoding {
     fn qualified_name(&self, schema: &[u8], name: &[u8], out: &mut Vec<u8>) {
         self.session.quote_identifier(schema, out);
         out.push(b'.');
@@ -175,19 +178,6 @@ impl TestDecoding {
         out.end()
     }
 
-    /// Prints the opening line, unless that has been done.
-    #[inline(always)]
-    fn open(&mut self, transaction: &Transaction, lsn: Lsn, out: &mut Output) -> Printed {
-        if std::mem::replace(&mut self.is_opened, true) {
-            Ok(())
-        } else if transaction.is_streamed {
-            self.streamed.insert(transaction.xid);
-            self.line(lsn, "opening a streamed block for transaction", (" TXN ", transaction.xid), None, out)
-        } else {
-            self.line(lsn, "BEGIN", (" ", transaction.xid), None, out)
-        }
-    }
-
     fn truncate(&self, truncate: &Truncate, out: &mut Vec<u8>) {
         for (index, relation) in truncate.relations().enumerate() {
             out.extend_from_slice(if index == 0 { b"table " } else { b", " });
@@ -240,19 +230,7 @@ fn old_columns(names: &Names, old: Row<'_>, has_new: bool, out: &mut Vec<u8>) ->
     Ok(())
 }
 
-impl Format for TestDecoding {
-    fn needs(&self) -> Needs {
-        self.needs
-    }
-
-    fn skips_origin(&self, origin: OriginId) -> bool {
-        self.only_local && origin.0 != 0
-    }
-
-    fn skips_prepare(&self, gid: &[u8]) -> bool {
-        memchr::memmem::find(gid, b"_nodecode").is_some()
-    }
-
+impl Describe for TestDecoding {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
         let rewritten =
             Some(relation.class.relrewrite).filter(|&oid| oid != Oid::INVALID).and_then(|oid| view.get::<Class>(oid));
@@ -274,7 +252,9 @@ impl Format for TestDecoding {
         }
         Ok(Box::new(Names { headings, columns }))
     }
+}
 
+impl Encoder for TestDecoding {
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
         if transaction.is_streamed {
             return self.streamed_line(change.lsn, "streaming change for", transaction, out);
@@ -292,18 +272,31 @@ impl Format for TestDecoding {
         drop(line);
         out.end()
     }
+}
 
+impl Lines {
+    /// Prints the opening line, unless that has been done.
+    #[inline(always)]
+    fn open(&mut self, transaction: &Transaction, lsn: Lsn, out: &mut Output) -> Printed {
+        if std::mem::replace(&mut self.is_opened, true) {
+            Ok(())
+        } else if transaction.is_streamed {
+            self.streamed.insert(transaction.xid);
+            self.plugin.line(lsn, "opening a streamed block for transaction", (" TXN ", transaction.xid), None, out)
+        } else {
+            self.plugin.line(lsn, "BEGIN", (" ", transaction.xid), None, out)
+        }
+    }
+}
+
+impl Writer for Lines {
     fn before_rows<'a>(
         &mut self,
         transaction: &Transaction,
-        run: &EncodedRows<'a>,
+        rows: &EncodedRows<'a>,
         out: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
-        self.open(transaction, Lsn(0), out).map(|()| run.bytes)
-    }
-
-    fn follows_freely(&mut self, _: &Transaction, _: &EncodedRows<'_>) -> bool {
-        true
+        self.open(transaction, Lsn(0), out).map(|()| rows.bytes)
     }
 
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
@@ -313,50 +306,50 @@ impl Format for TestDecoding {
             Event::Begin | Event::BeginPrepare | Event::StreamStart { .. } => {
                 self.is_opened = false;
                 let lsn = if let Event::StreamStart { lsn, .. } = event { lsn } else { transaction.begin_lsn };
-                if self.skip_empty { Ok(()) } else { self.open(transaction, lsn, out) }
+                if self.plugin.skip_empty { Ok(()) } else { self.open(transaction, lsn, out) }
             }
             Event::Truncate(truncate) => {
                 self.open(transaction, Lsn(0), out)?;
                 if transaction.is_streamed {
-                    return self.streamed_line(truncate.lsn, "streaming truncate for", transaction, out);
+                    return self.plugin.streamed_line(truncate.lsn, "streaming truncate for", transaction, out);
                 }
-                self.truncate(truncate, out.begin(truncate.lsn));
+                self.plugin.truncate(truncate, out.begin(truncate.lsn));
                 out.end()
             }
             Event::Message(content) => {
                 // Before 17, a message does not count against skip-empty-xacts.
-                if content.transactional && self.session.major().since(17) {
+                if content.transactional && self.plugin.session.major().since(17) {
                     self.open(transaction, Lsn(0), out)?;
                 }
                 message(content, transaction.is_streamed, out.begin(content.lsn));
                 out.end()
             }
-            Event::Commit if self.is_opened => self.line(end, "COMMIT", (" ", xid), ends, out),
-            Event::Prepare if self.is_opened => self.two_phase_line("PREPARE TRANSACTION ", transaction, out),
-            Event::CommitPrepared => self.two_phase_line("COMMIT PREPARED ", transaction, out),
-            Event::RollbackPrepared { .. } => self.two_phase_line("ROLLBACK PREPARED ", transaction, out),
+            Event::Commit if self.is_opened => self.plugin.line(end, "COMMIT", (" ", xid), ends, out),
+            Event::Prepare if self.is_opened => self.plugin.two_phase_line("PREPARE TRANSACTION ", transaction, out),
+            Event::CommitPrepared => self.plugin.two_phase_line("COMMIT PREPARED ", transaction, out),
+            Event::RollbackPrepared { .. } => self.plugin.two_phase_line("ROLLBACK PREPARED ", transaction, out),
             Event::StreamStop { lsn } if self.is_opened => {
-                self.line(lsn, "closing a streamed block for transaction", (" TXN ", xid), None, out)
+                self.plugin.line(lsn, "closing a streamed block for transaction", (" TXN ", xid), None, out)
             }
             Event::StreamAbort { xid: aborted } => {
                 let is_shown =
                     if aborted == xid { was_streamed(&mut self.streamed) } else { self.streamed.contains(&xid) };
                 if is_shown {
-                    self.line(end, "aborting streamed (sub)transaction", (" TXN ", aborted), None, out)
+                    self.plugin.line(end, "aborting streamed (sub)transaction", (" TXN ", aborted), None, out)
                 } else {
                     Ok(())
                 }
             }
             Event::StreamCommit if was_streamed(&mut self.streamed) => {
-                self.line(end, "committing streamed transaction", (" TXN ", xid), ends, out)
+                self.plugin.line(end, "committing streamed transaction", (" TXN ", xid), ends, out)
             }
             Event::StreamPrepare if was_streamed(&mut self.streamed) => {
-                let text = if self.include_xids {
+                let text = if self.plugin.include_xids {
                     "preparing streamed transaction TXN "
                 } else {
                     "preparing streamed transaction "
                 };
-                self.two_phase_line(text, transaction, out)
+                self.plugin.two_phase_line(text, transaction, out)
             }
             _ => Ok(()),
         }

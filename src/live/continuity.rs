@@ -3,31 +3,30 @@
 //! Timelines do not always tell: a server that is restored, or a standby that is started as a primary, writes other
 //! records at the same LSNs under the same number.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::base::{Lsn, Timestamp};
+use crate::base::{Lsn, Major, Malformed, Timestamp};
 use crate::state::Delivered;
-use crate::wal::{Content, Record};
+use crate::wal::{Content, Records};
 
 pub(super) struct ContinuityCheck {
-    /// The last record that ended a transaction, and its time.
-    last: Option<(Range<Lsn>, Timestamp)>,
     /// The end and the time of a record that has to come.
     expected: Option<(Lsn, Timestamp)>,
 }
 
 impl ContinuityCheck {
     /// For a run that starts reading at `redo`.
-    pub fn new(delivered: &[Delivered], redo: Lsn) -> Self {
+    pub fn new(delivered: &VecDeque<Delivered>, redo: Lsn) -> Self {
         let last = delivered.iter().rfind(|one| one.time != Timestamp(0)).filter(|one| one.end > redo);
-        Self { last: None, expected: last.map(|one| (one.end, one.time)) }
+        Self { expected: last.map(|one| (one.end, one.time)) }
     }
 
-    /// Where a new connection is to start so as to show the last commit again, unless that is before `floor`.
-    pub fn summon(&mut self, floor: Lsn) -> Option<Lsn> {
-        let (record, time) =
-            self.last.as_ref().filter(|(record, _)| self.expected.is_none() && record.start >= floor)?;
-        self.expected = Some((record.end, *time));
+    /// Where a new connection is to start so as to show again the `last` record that ended a transaction, unless that
+    /// is before `floor`.
+    pub fn summon(&mut self, last: Option<(Range<Lsn>, Timestamp)>, floor: Lsn) -> Option<Lsn> {
+        let (record, time) = last.filter(|(record, _)| self.expected.is_none() && record.start >= floor)?;
+        self.expected = Some((record.end, time));
         Some(record.start)
     }
 
@@ -36,17 +35,13 @@ impl ContinuityCheck {
         self.expected.take_if(|(end, _)| *end <= read);
     }
 
-    /// False if this record is in the place of the one that was expected.
-    #[inline]
-    pub fn observe(&mut self, record: Record<'_>, content: &Content<'_>) -> bool {
-        let time = match content {
-            Content::Outcome(outcome) => Some(outcome.origin.map_or(outcome.time, |(_, time)| time)),
-            _ => None,
-        };
-        if let Some(time) = time {
-            self.last = Some((record.lsn..record.end, time));
-        }
-        let expected = self.expected.take_if(|(end, _)| *end <= record.end);
-        expected.is_none_or(|(end, then)| (end, Some(then)) == (record.end, time))
+    /// Fails with the LSN of a record that is in the place of the one that was expected.
+    pub fn observe(&mut self, records: &Records, major: Major) -> Result<(), Lsn> {
+        let Some((end, time)) = self.expected.take_if(|(end, _)| *end <= records.span().end) else { return Ok(()) };
+        let Some(record) = records.iter().find(|record| record.end >= end) else { return Ok(()) };
+        let is_it = record.parsed::<_, Malformed>(major, |_, content| {
+            Ok(matches!(content, Content::Outcome(it) if it.origin.map_or(it.time, |(_, time)| time) == time))
+        });
+        if record.end == end && is_it == Ok(true) { Ok(()) } else { Err(record.lsn) }
     }
 }

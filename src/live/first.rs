@@ -81,7 +81,7 @@ impl LiveDecoder<'_> {
         for pattern in unmatched {
             options.notify(&Notice::Warning(format!("--table {pattern} matches no table yet")));
         }
-        seed.rewind(plan.first_change, plan.timeline);
+        seed.rewind(plan.first_change, source.history().timeline);
         let restart = Restart {
             redo: plan.read_from,
             level: plan.level,

@@ -16,36 +16,24 @@ mod restarts;
 mod run;
 mod supply;
 
-use std::io::Write;
-use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::time::Duration;
+use std::cell::RefCell;
 
-use crate::state::SlotState;
 pub(crate) use first::Start;
-use outlet::{Outlet, Shared};
-pub(crate) use pause::Pause;
+use outlet::Outlet;
+pub(crate) use pause::{Pause, Recipient};
 pub(crate) use physical_slot::{PhysicalSlot, is_slot_name};
 use run::{End, Following};
 
 use crate::base::{Lsn, Major, Pool, with_deep_stack};
 use crate::catalog::Seed;
-use crate::decode::batch::Pipeline;
-use crate::decode::stream::Stream;
-use crate::format::{Format, FormatOptions};
+use crate::decode::{Driver, Job, Pipeline};
+use crate::format::FormatOptions;
+use crate::output::{Format, Printer};
 use crate::plan::{Foresight, Plan};
 use crate::run::{Error, Options, inputs};
 use crate::source::{Hub, Request, Source, SourceError};
+use crate::state::SlotState;
 use crate::wal::Geometry;
-
-/// Takes the output, and decides how long it goes on.
-pub(crate) trait Recipient: Write + Send {
-    /// Called between transactions, with all output so far written and flushed: whenever the decoder has caught up,
-    /// every few megabytes of WAL until then, and while the server is away.
-    ///
-    /// To go on, it says how long the decoder may wait for WAL before it calls again.
-    fn pause(&mut self, pause: &mut Pause<'_, '_>) -> Result<ControlFlow<(), Duration>, Error>;
-}
 
 /// Of the options, `from` and `two_phase_at` are not used: the slot state has them. `wal` is where to look for what
 /// the server no longer has.
@@ -80,40 +68,40 @@ impl LiveDecoder<'_> {
         Ok(self.format.build(&self.format.session(&session)?).map(drop)?)
     }
 
-    fn run_on_one_branch(&self, mut mark: SlotState, pool: &Pool, recipient: &mut dyn Recipient) -> Result<End, Error> {
-        let seed = seed_of(&mark)?;
+    fn run_on_one_branch(
+        &self,
+        mut start: SlotState,
+        pool: &Pool,
+        recipient: &mut dyn Recipient,
+    ) -> Result<End, Error> {
+        let seed = seed_of(&start)?;
         let session = self.format.session(&inputs::session(&seed, self.options)?)?;
-        let (format, mut ordered): (Arc<dyn Format>, _) =
-            (self.format.build(&session)?.into(), self.format.build(&session)?);
-        ordered.recall(&mark.format_memory);
-        let two_phase = self.options.two_phase || format.needs().two_phase;
-        mark.two_phase_at = two_phase.then(|| mark.two_phase_at.unwrap_or(mark.position));
-        let options = Options { two_phase, two_phase_at: mark.two_phase_at, ..self.options.clone() };
+        let Format { request, encoder, mut writer } = self.format.build(&session)?;
+        writer.recall(&start.format_memory);
+        let two_phase = self.options.two_phase || request.two_phase;
+        start.two_phase_at = two_phase.then(|| start.two_phase_at.unwrap_or(start.position));
+        let options = Options { two_phase, two_phase_at: start.two_phase_at, ..self.options.clone() };
         let plan = Plan {
             foresight: Foresight::default(),
-            // The size of segments is filled in by the first that supplies WAL.
-            geometry: Geometry { major: seed.major, system_id: seed.system_id, segment_size: 16 << 20 },
-            timeline: mark.timeline(),
-            from: mark.position,
+            from: start.position,
             to: Lsn::MAX,
-            read_from: mark.restart.redo,
-            whole_from: mark.restart.whole_from,
-            first_change: mark.restart.first_change,
-            level: mark.restart.level,
-            incomplete: mark.restart.incomplete.iter().copied().collect(),
+            read_from: start.restart.redo,
+            whole_from: start.restart.whole_from,
+            first_change: start.restart.first_change,
+            level: start.restart.level,
+            incomplete: start.restart.incomplete.iter().copied().collect(),
             awaited: None,
             images_from: None,
             losses: Vec::new(),
         };
-        let recipient = Shared::new(recipient as &mut dyn Recipient);
-        let mut writer = &recipient;
-        let pipeline = Pipeline::new(pool, Arc::clone(&format), ordered, self.format.framing, &mut writer);
-        let outlet = Shared::new(Outlet { pipeline, delivered: std::mem::take(&mut mark.delivered) });
-        let mut consumer = &outlet;
-        let mut stream = Stream::new(plan, None, seed, session, format, &options, &mut consumer)?;
-        stream.replay.tables.filter.now.clone_from(&mark.selected);
-        let mut pause = |pause: &mut Pause<'_, '_>| recipient.get().pause(pause);
-        Following::new(stream, &outlet, &mut pause, mark).follow(self, pool)
+        // The size of segments is filled in by the first that supplies WAL.
+        let geometry = Geometry { major: seed.major, system_id: seed.system_id, segment_size: 16 << 20 };
+        let pipeline = Pipeline::new(pool, encoder, Printer::new(writer, self.format.layout(), recipient));
+        let outlet = RefCell::new(Outlet { pipeline, delivered: std::mem::take(&mut start.delivered) });
+        let consumer = &mut &outlet;
+        let mut driver = Driver::new(Job { options: &options, request, session, pool, consumer }, plan, seed);
+        driver.select(&start.selected);
+        Following::new(driver, &outlet, &options, geometry, start).follow(self)
     }
 
     /// The WAL files that were named, on their newest timeline.

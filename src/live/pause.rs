@@ -1,32 +1,27 @@
 //! What a recipient learns between transactions, and the slot states that it can take there.
 
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::outlet::{Outlet, Shared};
 use super::restarts::Restarts;
 use crate::base::{Lsn, Timeline, Timestamp};
-use crate::decode::stream::Stream;
-use crate::run::{Loss, Stats};
+use crate::output::{Destination, Writer};
+use crate::run::{Error, Loss, Stats};
 use crate::state::{Delivered, SlotState};
 
-/// What slot states take from the output so far.
-pub(super) trait Written {
-    fn format_memory(&self) -> Vec<u8>;
-    fn delivered(&self) -> Vec<Delivered>;
-}
-
-impl Written for Shared<Outlet<'_>> {
-    fn format_memory(&self) -> Vec<u8> {
-        self.get().pipeline.format().memory()
-    }
-
-    fn delivered(&self) -> Vec<Delivered> {
-        self.get().delivered.iter().copied().collect()
-    }
+/// Takes the output, and decides how long it goes on.
+pub(crate) trait Recipient: Destination {
+    /// Called between transactions, with all output so far written and flushed: whenever the decoder has caught up,
+    /// every few megabytes of WAL until then, and while the server is away.
+    ///
+    /// To go on, it says how long the decoder may wait for WAL before it calls again.
+    fn pause(&mut self, pause: &mut Pause<'_>) -> Result<ControlFlow<(), Duration>, Error>;
 }
 
 /// Where a run stands.
-pub(crate) struct Pause<'a, 'b> {
+pub(crate) struct Pause<'a> {
     /// Every transaction whose commit record starts before this has been written.
     pub position: Lsn,
     /// The end of the server's log when it last spoke; `None` while there is no stream from it.
@@ -42,41 +37,42 @@ pub(crate) struct Pause<'a, 'b> {
     pub stats: Stats,
     /// What the output has come to lack since the last pause.
     pub losses: Vec<Loss>,
-    pub(super) stream: &'a Stream<'b>,
-    pub(super) past: &'a mut Past<'b>,
+    pub(super) is_partly_streamed: bool,
+    pub(super) writer: &'a dyn Writer,
+    pub(super) delivered: &'a VecDeque<Delivered>,
+    pub(super) past: &'a mut Past,
 }
 
 /// What slot states are made of.
-pub(super) struct Past<'a> {
+pub(super) struct Past {
     pub start: SlotState,
     pub restarts: Restarts,
-    pub written: &'a dyn Written,
 }
 
-impl Past<'_> {
-    pub fn slot_state(&self, position: Lsn) -> SlotState {
+impl Past {
+    pub fn slot_state(&self, position: Lsn, delivered: &VecDeque<Delivered>) -> SlotState {
         let mut slot_state =
             SlotState { position, restart: Arc::clone(self.restarts.at(position)), ..self.start.clone() };
-        slot_state.delivered = self.written.delivered().into_iter().filter(|one| one.end <= position).collect();
+        slot_state.delivered = delivered.iter().filter(|one| one.end <= position).copied().collect();
         slot_state.format_memory.clear();
         slot_state
     }
 }
 
-impl Pause<'_, '_> {
+impl Pause<'_> {
     /// The slot state for a consumer that has safely stored all before `acknowledged`, and will start afresh from there.
     /// No later call may name an earlier position. It is kept between the run's start and [`Self::position`].
     pub fn state_at(&mut self, acknowledged: Lsn) -> SlotState {
         let position = acknowledged.min(self.position).max(self.past.start.position);
         self.past.restarts.release(position);
-        self.past.slot_state(position)
+        self.past.slot_state(position, self.delivered)
     }
 
     /// The slot state from which a run writes the very bytes that this one will. There is none while a transaction is
     /// partly streamed.
     pub fn exact_state(&mut self) -> Option<SlotState> {
-        let is_whole = !self.stream.buffer.open().any(|(_, open)| open.is_streamed && open.prepared.is_none());
-        is_whole.then(|| SlotState { format_memory: self.past.written.format_memory(), ..self.state_at(self.position) })
+        (!self.is_partly_streamed)
+            .then(|| SlotState { format_memory: self.writer.memory(), ..self.state_at(self.position) })
     }
 
     pub fn timeline(&self) -> Timeline {

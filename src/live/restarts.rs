@@ -8,11 +8,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::base::Lsn;
-use crate::decode::stream::Stream;
+use crate::base::{Lsn, Timeline};
+use crate::decode::Driver;
 use crate::run::Error;
 use crate::state::Restart;
-use crate::wal::WalLevel;
+use crate::wal::{Geometry, WalLevel};
 
 /// How many are kept for a consumer that is slow to acknowledge.
 const MAX_KEPT: usize = 4;
@@ -38,24 +38,31 @@ impl Restarts {
         }
     }
 
-    /// `stream` has seen all records before `position`, and its oldest open transaction began at `horizon`.
-    pub fn advance(&mut self, stream: &Stream<'_>, position: Lsn, horizon: Lsn) -> Result<(), Error> {
+    /// `driver` has seen all records before `position`, and its oldest open transaction began at `horizon`.
+    pub fn advance(
+        &mut self,
+        driver: &Driver<'_>,
+        (geometry, timeline): (Geometry, Timeline),
+        position: Lsn,
+        horizon: Lsn,
+    ) -> Result<(), Error> {
         if self.exported.is_none()
             && let Some((redo, level)) =
                 std::iter::from_fn(|| self.redo_points.pop_front_if(|(redo, _)| *redo <= horizon)).last()
         {
-            let generation = Some(stream.catalog.generation());
+            let generation = Some(driver.catalog().generation());
             if self.catalog.0 != generation {
-                let seed = stream.catalog.export(position, stream.plan.geometry, stream.plan.timeline);
+                let seed = driver.catalog().export(position, geometry, timeline);
                 self.catalog = (generation, seed.to_bytes().map_err(Error::Output)?.into());
             }
+            let (whole_from, incomplete) = driver.wholeness();
             self.exported = Some(Restart {
                 redo,
                 level,
                 first_change: position,
                 valid_from: Lsn::MAX,
-                whole_from: stream.plan.whole_from,
-                incomplete: stream.plan.incomplete.iter().copied().collect(),
+                whole_from,
+                incomplete,
                 catalog: Arc::clone(&self.catalog.1),
             });
         }

@@ -1,20 +1,21 @@
-//! One stream, fed by one reader after another, with a pause for its recipient now and then.
+//! One driver, fed by one reader after another, with a pause for its recipient now and then.
 
+use std::cell::RefCell;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::continuity::ContinuityCheck;
-use super::outlet::REMEMBERED;
-use super::pause::{Past, Pause, Written};
+use super::outlet::{Outlet, REMEMBERED};
+use super::pause::{Past, Pause};
 use super::restarts::Restarts;
-use crate::base::{Lsn, Timestamp};
+use crate::base::{Lsn, Major, Malformed, Timestamp};
 use crate::catalog::CatalogError;
-use crate::decode::stream::Stream;
-use crate::run::{Bound, Error, Notice};
+use crate::decode::{Driver, RecordReader};
+use crate::run::{Bound, Error, Notice, Options};
 use crate::source::History;
 use crate::state::{Delivered, SlotState};
-use crate::wal::{Content, Failure, Geometry, Reader, WalError};
+use crate::wal::{Content, Geometry, Record, WalError};
 
 /// The WAL between pauses while there is more at hand. Each empties the pipeline.
 const STRIDE: u64 = 4 << 20;
@@ -28,7 +29,7 @@ pub(super) enum End {
 /// What ends a run from within.
 pub(super) enum Exit {
     Ended(End),
-    /// The WAL cannot be read, but the stream is sound up to there.
+    /// The WAL cannot be read, but the driver is sound up to there.
     Unread(WalError),
     Failed(Error),
 }
@@ -45,12 +46,12 @@ impl From<Error> for Exit {
     }
 }
 
-type OnPause<'a> = &'a mut dyn FnMut(&mut Pause<'_, '_>) -> Result<ControlFlow<(), Duration>, Error>;
-
-pub(super) struct Following<'a> {
-    pub stream: Stream<'a>,
-    past: Past<'a>,
-    on_pause: OnPause<'a>,
+pub(super) struct Following<'a, 'o, 'r> {
+    pub driver: Driver<'a>,
+    outlet: &'a RefCell<Outlet<'o, 'r>>,
+    options: &'a Options,
+    pub geometry: Geometry,
+    past: Past,
     /// Every record that starts before this has been seen.
     pub read: Lsn,
     pub until: Lsn,
@@ -61,24 +62,31 @@ pub(super) struct Following<'a> {
     pub server_end: Option<Lsn>,
     pub is_caught_up: bool,
     pub connections: u64,
-    time: Option<Timestamp>,
     pub continuity: ContinuityCheck,
 }
 
-impl<'a> Following<'a> {
-    pub fn new(stream: Stream<'a>, written: &'a dyn Written, on_pause: OnPause<'a>, start: SlotState) -> Self {
-        let (until, until_time) = match stream.options.to {
+impl<'a, 'o, 'r> Following<'a, 'o, 'r> {
+    pub fn new(
+        driver: Driver<'a>,
+        outlet: &'a RefCell<Outlet<'o, 'r>>,
+        options: &'a Options,
+        geometry: Geometry,
+        start: SlotState,
+    ) -> Self {
+        let (until, until_time) = match options.to {
             Some(Bound::Lsn(lsn)) => (lsn, Timestamp(i64::MAX)),
             Some(Bound::Time(time)) => (Lsn::MAX, time),
             None => (Lsn::MAX, Timestamp(i64::MAX)),
         };
-        let continuity = ContinuityCheck::new(&written.delivered(), start.restart.redo);
+        let continuity = ContinuityCheck::new(&outlet.borrow().delivered, start.restart.redo);
         let (read, restarts) = (start.restart.redo, Restarts::new(Arc::clone(&start.restart)));
         Self {
-            stream,
+            driver,
+            outlet,
+            options,
+            geometry,
             continuity,
-            past: Past { start, restarts, written },
-            on_pause,
+            past: Past { start, restarts },
             read,
             until,
             until_time,
@@ -87,7 +95,6 @@ impl<'a> Following<'a> {
             server_end: None,
             is_caught_up: false,
             connections: 0,
-            time: None,
         }
     }
 
@@ -100,44 +107,33 @@ impl<'a> Following<'a> {
     }
 
     /// Takes all that the reader has for now, which was made to stop at `limit`.
-    pub fn take(&mut self, reader: &mut Reader<'_>, limit: Lsn) -> Result<(), Exit> {
-        let taken = reader.for_each::<Exit>(|record, body, content| {
-            if !self.continuity.observe(record, content) {
-                return Err(Failure::other(Error::Rewritten { lsn: record.lsn }));
-            }
-            match content {
-                _ if record.lsn < self.read => return Ok(ControlFlow::Continue(())),
-                Content::Outcome(outcome) if outcome.verdict.commits() => {
-                    if outcome.time >= self.until_time {
-                        self.read = record.lsn;
-                        return Err(Failure::other(self.finish()));
-                    }
-                    self.time = Some(outcome.time);
+    pub fn take(&mut self, reader: &mut RecordReader<'_>, limit: Lsn) -> Result<(), Exit> {
+        let (major, until_time, mut too_late) = (self.geometry.major, self.until_time, None);
+        let taken = loop {
+            let taken = self.driver.advance(reader, self.next_pause, |records| {
+                self.continuity.observe(records, major).map_err(|lsn| Error::Rewritten { lsn })?;
+                records.narrow(self.read..Lsn::MAX);
+                if until_time < Timestamp(i64::MAX) {
+                    too_late =
+                        records.iter().find(|&record| commits_from(record, major, until_time)).map(|record| record.lsn);
+                    records.narrow(Lsn(0)..too_late.unwrap_or(Lsn::MAX));
                 }
-                Content::Checkpoint(checkpoint) => {
-                    self.time = self.time.max(Some(checkpoint.time));
-                    self.past.restarts.note_checkpoint(checkpoint.redo, self.stream.level);
-                    // Even a short run should move the restart point.
-                    self.next_pause = record.lsn;
-                }
-                _ => {}
+                Ok(too_late.is_none())
+            });
+            self.read = self.read.max(self.driver.position());
+            match taken {
+                Ok(true) => self.pause()?,
+                Ok(false) => break Ok(()),
+                Err(Error::Wal(error)) if !matches!(error, WalError::Malformed { .. }) => break Err(error.into()),
+                Err(error) => return Err(error.into()),
             }
-            self.stream.record(record, body, content).map_err(|failure| match failure {
-                Failure::Malformed(what) => Failure::Malformed(what),
-                Failure::Other(error) => Failure::other(*error),
-            })?;
-            self.read = record.end;
-            if record.end >= self.next_pause {
-                self.pause().map_err(Failure::other)?;
-            }
-            Ok(ControlFlow::Continue(()))
-        });
-        match taken {
-            Err(Exit::Unread(error @ WalError::Malformed { .. })) => return Err(Exit::Failed(error.into())),
-            Ok(()) | Err(Exit::Unread(_)) => self.read = self.read.max(reader.position().min(limit)),
-            Err(exit) => return Err(exit),
+        };
+        self.read = too_late.unwrap_or(self.read.max(reader.position().min(limit)));
+        if too_late.is_some() || self.geometry.record_start(self.read) >= self.until {
+            Err(self.finish())
+        } else {
+            taken
         }
-        if self.stream.plan.geometry.record_start(self.read) >= self.until { Err(self.finish()) } else { taken }
     }
 
     pub fn pause(&mut self) -> Result<(), Exit> {
@@ -154,42 +150,47 @@ impl<'a> Following<'a> {
     }
 
     fn report(&mut self, is_last: bool) -> Result<ControlFlow<(), Duration>, Error> {
-        self.stream.replay.drain()?;
+        self.driver.drain()?;
         self.next_pause = Lsn(self.read.0.saturating_add(STRIDE));
-        let (position, stats) = (self.position(), self.stream.stats(self.read));
+        let (position, stats) = (self.position(), self.driver.stats(self.read));
+        for (redo, level) in self.driver.landmarks().redo_points.drain(..) {
+            self.past.restarts.note_checkpoint(redo, level);
+        }
         if self.read >= self.past.start.restart.valid_from {
             let horizon = stats.oldest_open.map_or(self.read, |(_, first)| first);
-            self.past.restarts.advance(&self.stream, self.read, horizon)?;
+            self.past.restarts.advance(
+                &self.driver,
+                (self.geometry, self.past.start.history.timeline),
+                self.read,
+                horizon,
+            )?;
         }
-
-        let mut losses = std::mem::take(&mut self.stream.plan.losses);
-        losses.extend(self.stream.replay.losses());
-        let is_caught_up = std::mem::take(&mut self.is_caught_up);
-        let Self { server_end, connections, time, .. } = *self;
-        let (stream, past) = (&self.stream, &mut self.past);
-        (self.on_pause)(&mut Pause {
+        let Outlet { pipeline, delivered } = &mut *self.outlet.borrow_mut();
+        pipeline.printer.destination.pause(&mut Pause {
             position,
-            server_end,
-            is_caught_up,
-            connections,
-            time,
+            server_end: self.server_end,
+            is_caught_up: std::mem::take(&mut self.is_caught_up),
+            connections: self.connections,
+            time: self.driver.landmarks().time,
             is_last,
             stats,
-            losses,
-            stream,
-            past,
+            losses: self.driver.losses(),
+            is_partly_streamed: self.driver.is_partly_streamed(),
+            writer: &*pipeline.printer.writer,
+            delivered,
+            past: &mut self.past,
         })
     }
 
     pub fn check_cluster(&mut self, geometry: Geometry, holder: &str) -> Result<(), Error> {
-        let Geometry { major, system_id: id, .. } = self.stream.plan.geometry;
+        let Geometry { major, system_id: id, .. } = self.geometry;
         if (geometry.major, geometry.system_id) != (major, id) {
-            let segment = format!("{} of {holder}", geometry.segment_name(self.stream.plan.timeline, self.read));
+            let segment = format!("{} of {holder}", geometry.segment_name(self.history().timeline, self.read));
             let (lsn, origin) = (self.read, "the saved state".into());
             let (wal_major, wal_id) = (geometry.major, geometry.system_id);
             return Err(CatalogError::OtherCluster { segment, lsn, wal_major, wal_id, origin, major, id }.into());
         }
-        self.stream.plan.geometry = geometry;
+        self.geometry = geometry;
         Ok(())
     }
 
@@ -201,28 +202,32 @@ impl<'a> Following<'a> {
             return Ok(false);
         }
         if history.timeline != own.timeline {
-            self.stream.options.notify(&Notice::Timeline(history.timeline, fork));
+            self.options.notify(&Notice::Timeline(history.timeline, fork));
         }
         if fork >= position {
-            (self.stream.plan.timeline, self.past.start.history) = (history.timeline, history.clone());
+            self.past.start.history = history.clone();
             return Ok(true);
         }
         self.pause()?;
-        let lacking: Vec<_> = self.past.written.delivered().into_iter().filter(|one| one.end > fork).collect();
+        let lacking: Vec<_> = self.outlet.borrow().delivered.iter().copied().filter(|one| one.end > fork).collect();
         if !lacking.is_empty() {
             let commits = describe(&lacking);
             return Err(Error::Diverged { old: timeline, new: history.timeline, fork, commits }.into());
         }
-        // A promotion aborts all that is open and not prepared.
-        let open = self.stream.buffer.open().filter(|(_, open)| open.prepared.is_none());
-        for txn in open.map(|(txn, _)| txn).collect::<Vec<_>>() {
-            self.stream.abandon(txn)?;
-        }
-        let format_memory = self.past.written.format_memory();
-        let mut slot_state = SlotState { history: history.clone(), format_memory, ..self.past.slot_state(fork) };
+        self.driver.abandon_open()?;
+        let Outlet { pipeline, delivered } = &*self.outlet.borrow();
+        let format_memory = pipeline.printer.writer.memory();
+        let mut slot_state =
+            SlotState { history: history.clone(), format_memory, ..self.past.slot_state(fork, delivered) };
         slot_state.two_phase_at = slot_state.two_phase_at.map(|at| at.min(fork));
         Err(Exit::Ended(End::Forked(Box::new(slot_state))))
     }
+}
+
+fn commits_from(record: Record<'_>, major: Major, time: Timestamp) -> bool {
+    let is_it =
+        |_: &_, content: &_| Ok(matches!(content, &Content::Outcome(it) if it.verdict.commits() && it.time >= time));
+    record.is_outcome() && record.parsed::<_, Malformed>(major, is_it) == Ok(true)
 }
 
 fn describe(lacking: &[Delivered]) -> String {

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use super::run::{End, Exit, Following};
 use super::{LiveDecoder, open_archive};
-use crate::base::{Lsn, Pool, Timestamp};
-use crate::decode::stream::Stream;
+use crate::base::{Lsn, Timestamp};
 use crate::pgwire::ConnectionError;
 use crate::run::{Error, Notice};
 use crate::source::{Ending, History, Live, Request, SourceError};
-use crate::wal::{Feed, Reader, WalError};
+use crate::wal::{Feed, WalError};
 
 const FIRST_DELAY: Duration = Duration::from_millis(50);
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
@@ -30,18 +29,18 @@ enum Setback {
     Away(String),
 }
 
-impl Following<'_> {
-    pub fn follow(mut self, decoder: &LiveDecoder<'_>, pool: &Pool) -> Result<End, Error> {
-        let Err(exit) = self.supply(decoder, pool);
+impl Following<'_, '_, '_> {
+    pub fn follow(mut self, decoder: &LiveDecoder<'_>) -> Result<End, Error> {
+        let Err(exit) = self.supply(decoder);
         let error = match exit {
             Exit::Ended(end) => return Ok(end),
             Exit::Unread(error) => error.into(),
             Exit::Failed(error) => error,
         };
-        self.stream.replay.finish(Err(error)).map(|()| End::Stopped)
+        self.driver.finish(Err(error)).map(|()| End::Stopped)
     }
 
-    fn supply(&mut self, decoder: &LiveDecoder<'_>, pool: &Pool) -> Result<Infallible, Exit> {
+    fn supply(&mut self, decoder: &LiveDecoder<'_>) -> Result<Infallible, Exit> {
         if self.position() >= self.until {
             return Err(self.finish());
         }
@@ -55,7 +54,7 @@ impl Following<'_> {
             let cause = match setback {
                 Setback::Moved => None,
                 Setback::Removed(history) => {
-                    self.read_archive(decoder, pool, Some(&history))?;
+                    self.read_archive(decoder, Some(&history))?;
                     if self.read == before && delay >= LONGEST_DELAY / 4 {
                         return Err(self.missing(decoder).into());
                     }
@@ -63,7 +62,7 @@ impl Following<'_> {
                 }
                 Setback::Away(cause) => {
                     // A server that is merely restarting is worth waiting for.
-                    match (delay >= LONGEST_DELAY / 4).then(|| self.read_archive(decoder, pool, None)) {
+                    match (delay >= LONGEST_DELAY / 4).then(|| self.read_archive(decoder, None)) {
                         // Either of the two may come back.
                         Some(Err(Exit::Unread(error))) => {
                             Some(format!("{cause}\nnor can the archive be read: {error}"))
@@ -105,7 +104,8 @@ impl Following<'_> {
         if end < self.read {
             return Ok(Setback::Away(format!("{} has WAL up to LSN {end}, and not yet {}", call.label, self.read)));
         }
-        let from = self.continuity.summon(call.identity.geometry.segment_start(self.read)).unwrap_or(self.read);
+        let last = self.driver.landmarks().last_outcome.clone();
+        let from = self.continuity.summon(last, call.identity.geometry.segment_start(self.read)).unwrap_or(self.read);
         match decoder.hub.stream(call, from) {
             Ok(live) => self.read_stream(decoder, &live, from),
             Err(error) => Ok(setback(error.into(), &history)),
@@ -113,10 +113,9 @@ impl Following<'_> {
     }
 
     fn read_stream(&mut self, decoder: &LiveDecoder<'_>, live: &Arc<Live>, from: Lsn) -> Result<Setback, Exit> {
-        // Near the end of the log, waking another thread takes longer than the work that it would do.
-        let (alone, mut feed) = (Pool::new(1), Arc::clone(live));
-        let mut reader = Reader::new(&mut feed, &alone, from, self.until, Stream::filter());
-        let (mut seen, mut is_told) = (Lsn(self.read.0.saturating_sub(1)), false);
+        let mut feed = Arc::clone(live);
+        let mut reader = self.driver.reader(&mut feed, from, self.until);
+        let (mut seen, mut is_announced) = (Lsn(self.read.0.saturating_sub(1)), false);
         loop {
             let is_late = Timestamp::now().0.saturating_sub(COMMIT_DELAY_MICROS) > self.until_time.0;
             let reach = match live.wait(seen, self.patience) {
@@ -125,11 +124,13 @@ impl Following<'_> {
             };
             let has_grown = reach.end > seen;
             if has_grown {
-                if (reach.end > self.read || reach.end >= reach.server_end) && !std::mem::replace(&mut is_told, true) {
+                if (reach.end > self.read || reach.end >= reach.server_end)
+                    && !std::mem::replace(&mut is_announced, true)
+                {
                     self.connections += 1;
                     decoder.options.notify(&Notice::Streams(self.read));
                 }
-                (seen, self.server_end) = (reach.end, is_told.then_some(reach.server_end));
+                (seen, self.server_end) = (reach.end, is_announced.then_some(reach.server_end));
                 reader.go_on();
                 match self.take(&mut reader, self.until) {
                     Err(Exit::Unread(WalError::Recycled { .. })) => return Ok(Setback::Moved),
@@ -141,7 +142,7 @@ impl Following<'_> {
                 return Err(self.finish());
             }
             if is_caught_up || !has_grown {
-                self.is_caught_up = is_caught_up && is_told;
+                self.is_caught_up = is_caught_up && is_announced;
                 self.pause()?;
                 let is_better = |other: Arc<Live>| !Arc::ptr_eq(&other, live) && other.history() == live.history();
                 if decoder.hub.find(self.read).is_some_and(is_better) {
@@ -152,10 +153,10 @@ impl Following<'_> {
     }
 
     /// With the server's history, it reads only what lies on that.
-    fn read_archive(&mut self, decoder: &LiveDecoder<'_>, pool: &Pool, server: Option<&History>) -> Result<(), Exit> {
+    fn read_archive(&mut self, decoder: &LiveDecoder<'_>, server: Option<&History>) -> Result<(), Exit> {
         // While the server is away, waiting for the archive would keep the run from noticing its return.
         let (timeline, is_hurried) = (server.map(|history| history.timeline), server.is_none());
-        let request = Request { timeline, is_hurried, ..decoder.archive(self.stream.plan.geometry.major) };
+        let request = Request { timeline, is_hurried, ..decoder.archive(self.geometry.major) };
         let Some(mut source) = open_archive(request).map_err(WalError::from)? else { return Ok(()) };
         let geometry = source.geometry();
         self.check_cluster(geometry, "the archive")?;
@@ -170,7 +171,8 @@ impl Following<'_> {
             return Ok(());
         }
         let before = self.read;
-        let taken = self.take(&mut Reader::new(&mut source, pool, self.read, limit, Stream::filter()), limit);
+        let mut reader = self.driver.reader(&mut source, self.read, limit);
+        let taken = self.take(&mut reader, limit);
         if self.read > before {
             decoder.options.notify(&Notice::ReadArchive(before, self.read));
         }
@@ -182,7 +184,7 @@ impl Following<'_> {
     }
 
     fn missing(&self, decoder: &LiveDecoder<'_>) -> Error {
-        let geometry = self.stream.plan.geometry;
+        let geometry = self.geometry;
         let segment = geometry.segment_name(self.history().timeline_of_segment(geometry, self.read), self.read);
         let places = decoder.options.wal.iter().map(|place| format!(", nor is it in {}", place.display())).collect();
         Error::Removed { segment, lsn: self.read, places }

@@ -111,6 +111,14 @@ impl StartCheckpoint {
     }
 }
 
+/// Where to read from so as to have the image of each page that is written from `lsn` on, if the WAL goes back so far.
+pub(crate) fn redo_point_before(source: &mut Source, pool: &Pool, lsn: Lsn) -> Result<Lsn, Error> {
+    match StartCheckpoint::at(source, pool, lsn, Lsn(0)) {
+        Err(Error::NoStartingPoint { lsn, .. }) => Ok(lsn),
+        checkpoint => Ok(checkpoint?.lsn),
+    }
+}
+
 /// Shows the checkpoints and lists of running transactions in `from..until`.
 fn scan(
     source: &mut Source,

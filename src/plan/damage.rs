@@ -57,7 +57,7 @@ pub(crate) fn run(
 ) -> Result<Report, Error> {
     let mut total = Report::default();
     source.reads_past_holes = true;
-    let (given, to) = super::bounds(source, pool, options, &mut total.losses)?;
+    let (given, to) = super::bounds::bounds(source, pool, options, &mut total.losses)?;
     let from = given.or(source.segment_from(Lsn(0))).unwrap_or_default();
     let stretches = stretches(source, pool, from..to)?;
     (total.from, total.to) = (from, from);

@@ -1,4 +1,4 @@
-//! The large transactions of which the prescan can tell the stream that nothing else is printed while they are written.
+//! The large transactions of which the prescan can tell that nothing else is printed while they are written.
 
 use std::collections::VecDeque;
 
@@ -27,7 +27,7 @@ pub(crate) struct Finder {
     pub found: VecDeque<KnownCommit>,
     /// The bytes that more may take.
     room: usize,
-    /// The last record at which the stream may print something, if that is known.
+    /// The last record at which something may be printed, if that is known.
     quiet_since: Option<Lsn>,
 }
 

@@ -6,19 +6,21 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
+use super::checkpoint::StartCheckpoint;
 use super::known_commit::Finder;
-use super::{Foresight, Purpose, StartCheckpoint};
+use super::result::{Foresight, Purpose};
 use crate::base::{Lsn, Major, Map, Oid, Pool, Xid};
 use crate::catalog::{Collector, Files, Findings, Opaque, Seed};
 use crate::run::observer::Progress;
-use crate::run::{Error, Options, Phase};
+use crate::run::{Error, Options, Phase, Shortcut, ShortcutCounts};
 use crate::source::Source;
 use crate::wal::{
-    Body, Checkpoint, ChunkProcessor, Content, Operation, Outcome, Reader, Record, Rmgr, Verdict, WalError, WalLevel,
+    Body, Checkpoint, ChunkProcessor, Content, Operation, Outcome, Piece, Reader, Record, Records, Rmgr, Verdict,
+    WalError, WalLevel,
 };
 
 pub(super) struct Scope {
-    pub start_point: StartCheckpoint,
+    pub start: StartCheckpoint,
     pub from: Lsn,
     pub to: Lsn,
     pub purpose: Purpose,
@@ -50,7 +52,7 @@ pub(super) struct Prescan {
     pub leads_to_seed: bool,
     /// No older transaction was open at the start checkpoint, as far as the log shows.
     pub oldest_xid: Xid,
-    /// Whether the seed is hasty, and may reflect a commit that is not in the log yet.
+    /// Whether the seed may reflect a commit that is not in the log yet.
     pub may_lack_commit: bool,
 }
 
@@ -72,8 +74,9 @@ struct Scanner<'a> {
     first_change: Lsn,
     level: Option<WalLevel>,
     oldest_xid: Xid,
-    /// For a hasty seed, how many ids from the start checkpoint's on have ended both for it and in the log.
+    /// If the seed may be ahead of the log, how many ids from the start checkpoint's on have ended both for it and in the log.
     ended: u64,
+    shortcuts: ShortcutCounts,
 }
 
 /// Everything before the range, and then only what bears on the catalog or on a transaction's end.
@@ -92,18 +95,20 @@ impl ChunkProcessor for PrescanFilter {
     /// within the range and before the seed.
     type Digest = Range<usize>;
 
-    fn digest<'a>(&self, records: impl Iterator<Item = Record<'a>>, routine: &mut Range<usize>) {
-        *routine = 0..0;
-        for (index, record) in records.enumerate() {
-            let is_within = self.from <= record.lsn && record.end < self.since;
-            if !(is_within && record.is_plain_outcome() && !record.xid().precedes(self.next_xid)) {
-                *routine = 0..0;
-                return;
-            }
-            if record.is_plain_commit() {
-                *routine = if routine.start == 0 { index + 1..index } else { routine.start..index };
+    fn digest(&self, records: &Records) -> Range<usize> {
+        let (span, mut routine) = (records.span(), 0..0);
+        for (index, record) in records.iter().enumerate() {
+            if span.start < self.from
+                || self.since <= span.end
+                || !record.is_plain_outcome()
+                || record.xid().precedes(self.next_xid)
+            {
+                return 0..0;
+            } else if record.is_plain_commit() {
+                routine = if routine.start == 0 { index + 1..index } else { routine.start..index };
             }
         }
+        routine
     }
 
     #[inline(always)]
@@ -120,10 +125,10 @@ impl ChunkProcessor for PrescanFilter {
 
 impl Prescan {
     pub fn run(source: &mut Source, pool: &Pool, seed: &Seed, options: &Options, scope: &Scope) -> Result<Self, Error> {
-        let Scope { start_point, from, to, purpose } = *scope;
+        let Scope { start, from, to, purpose } = *scope;
         let mut collector = Collector::new(seed, if purpose == Purpose::History { Lsn::MAX } else { from });
-        let is_for_stream = matches!(purpose, Purpose::Decode | Purpose::Recover);
-        if is_for_stream {
+        let takes = |shortcut| matches!(purpose, Purpose::Decode | Purpose::Recover) && options.takes(shortcut);
+        if takes(Shortcut::Journal) {
             collector.keep_journal(to, options.memory / 4);
         }
         let mut scanner = Scanner {
@@ -132,27 +137,28 @@ impl Prescan {
             options,
             seed,
             collector,
-            finder: Finder::new(start_point.lsn, if is_for_stream { options.memory / 16 } else { 0 }),
+            finder: Finder::new(start.lsn, if takes(Shortcut::EagerReplay) { options.memory / 16 } else { 0 }),
             open: Map::default(),
             is_listed: false,
             needed: Vec::new(),
             altering: Vec::new(),
             checkpoints: Vec::new(),
             first_change: from,
-            level: start_point.level,
-            oldest_xid: start_point.next_xid,
+            level: start.level,
+            oldest_xid: start.next_xid,
             ended: 0,
+            shortcuts: ShortcutCounts::default(),
         };
         let until = to.max(seed.since);
-        let mut progress = Progress::new(options, Phase::Planning, start_point.lsn..until.min(source.upper_bound()));
+        let mut progress = Progress::new(options, Phase::Planning, start.lsn..until.min(source.upper_bound()));
         let filter = Arc::new(PrescanFilter {
             files: seed.files.clone(),
             major: seed.major,
             from,
-            next_xid: start_point.next_xid,
+            next_xid: start.next_xid,
             since: seed.since,
         });
-        let mut reader = Reader::processing(source, pool, start_point.lsn, until, Arc::clone(&filter));
+        let mut reader = Reader::processing(source, pool, start.lsn, until, Arc::clone(&filter));
         let mut gap = scanner.read(&mut reader, &mut progress)?;
         reader.require(if to == Lsn::MAX { from } else { to })?;
         if purpose == Purpose::Inspect {
@@ -180,13 +186,27 @@ impl Prescan {
             scanner.level.get_or_insert(level);
             scanner.expect_open();
         }
-        let Scanner { collector, finder, needed, altering, checkpoints, first_change, level, oldest_xid, .. } = scanner;
+        let Scanner {
+            collector,
+            finder,
+            needed,
+            altering,
+            checkpoints,
+            first_change,
+            level,
+            oldest_xid,
+            shortcuts,
+            ..
+        } = scanner;
         // Decoding as for `replica` is right at either level.
         let level = level.unwrap_or(WalLevel::Replica);
         let (findings, journal) = collector.finish();
-        // What was read past a break need not be what the stream will find there.
-        let foresight =
-            if is_unbroken { Foresight { journal, known_commit: finder.found } } else { Foresight::default() };
+        // What was read past a break need not be what the second pass will find there.
+        let foresight = if is_unbroken {
+            Foresight { journal, known_commits: finder.found, shortcuts }
+        } else {
+            Foresight::default()
+        };
         Ok(Self {
             findings,
             foresight,
@@ -247,17 +267,16 @@ impl Prescan {
     }
 
     /// The latest place that decoding can read from, and the first xid that is whole from there.
-    pub fn starting_point(&self, start_point: &StartCheckpoint) -> (Lsn, Xid) {
+    pub fn starting_point(&self, start: &StartCheckpoint) -> (Lsn, Xid) {
         let altering = self.altering.iter().filter(|span| span.commit >= self.first_change);
         let limit = altering.map(|span| span.first.unwrap_or_default()).fold(self.first_change, Lsn::min);
         // Without full-page writes, every page that was read may be needed.
-        let suits = |checkpoint: &&Checkpoint| {
-            checkpoint.full_page_writes && (start_point.lsn..=limit).contains(&checkpoint.redo)
-        };
+        let suits =
+            |checkpoint: &&Checkpoint| checkpoint.full_page_writes && (start.lsn..=limit).contains(&checkpoint.redo);
         self.checkpoints
             .iter()
             .rfind(suits)
-            .map_or((start_point.lsn, start_point.next_xid), |checkpoint| (checkpoint.redo, checkpoint.next_xid))
+            .map_or((start.lsn, start.next_xid), |checkpoint| (checkpoint.redo, checkpoint.next_xid))
     }
 }
 
@@ -268,34 +287,7 @@ impl Scanner<'_> {
         reader: &mut Reader<'_, PrescanFilter>,
         progress: &mut Progress<'_>,
     ) -> Result<Option<Lsn>, WalError> {
-        let mut step = || {
-            let is_idle = self.open.is_empty() && self.level.is_some() && self.collector.is_idle();
-            if is_idle && !self.seed.may_see_unflushed && self.first_change < self.seed.since {
-                reader.take_digested(|routine, ahead| {
-                    if routine.start != ahead.start || routine.start >= routine.end.min(ahead.end) {
-                        return Ok::<_, WalError>(0);
-                    }
-                    self.finder.lose_track();
-                    Ok(routine.end.min(ahead.end) - routine.start)
-                })?;
-            }
-            reader.show_next(|record, body, content| {
-                progress.at(record.lsn);
-                self.collector.observe(record, body, content);
-                self.finder.observe(record, content, |outcome| {
-                    (self.scope.from..self.scope.to).contains(&record.lsn)
-                        && (outcome.database, body.origin.0) == (self.seed.database, 0)
-                        && self.options.wants_xid(outcome.xid)
-                });
-                Ok(self.observe(record, body, content))
-            })
-        };
-        let read = loop {
-            match step() {
-                Ok(ControlFlow::Continue(())) => {}
-                ended => break ended.map(drop),
-            }
-        };
+        let read = self.read_all(reader, progress);
         // Past the range, the log is read only for the catalog's sake.
         let is_cut_short =
             match read {
@@ -309,8 +301,40 @@ impl Scanner<'_> {
         Ok((falls_short && self.first_change < since).then(|| reader.position()))
     }
 
+    fn read_all(
+        &mut self,
+        reader: &mut Reader<'_, PrescanFilter>,
+        progress: &mut Progress<'_>,
+    ) -> Result<(), WalError> {
+        let may_skip = self.options.takes(Shortcut::RoutineCommits) && !self.seed.may_see_unflushed;
+        while let Some(Piece { records, digest }) = reader.next_piece()? {
+            progress.at(records.span().start);
+            let is_idle = self.open.is_empty() && self.level.is_some() && self.collector.is_idle();
+            let routine = digest.filter(|_| may_skip && is_idle && self.first_change < self.seed.since).unwrap_or(0..0);
+            for index in (0..routine.start).chain(routine.end.max(routine.start)..records.len()) {
+                if index == routine.end && !routine.is_empty() {
+                    self.finder.lose_track();
+                    self.shortcuts.add(Shortcut::RoutineCommits, routine.len());
+                }
+                let record = records.get(index);
+                let flow = record.parsed(self.seed.major, |body, content| Ok(self.observe(record, body, content)));
+                if flow.map_err(|what| reader.feed().malformed(record.lsn, what))?.is_break() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
     fn observe(&mut self, record: Record<'_>, body: &Body<'_>, content: &Content<'_>) -> ControlFlow<()> {
+        self.collector.observe(record, body, content);
+        self.finder.observe(record, content, |outcome| {
+            (self.scope.from..self.scope.to).contains(&record.lsn)
+                && [Oid::INVALID, self.seed.database].contains(&outcome.database)
+                && body.origin.0 == 0
+                && self.options.wants_xid(outcome.xid)
+        });
         let is_lead_in = record.lsn < self.scope.from;
         if is_lead_in {
             // A top-level transaction begins with its first subtransaction, even if that one is rolled back.
@@ -324,8 +348,8 @@ impl Scanner<'_> {
             Content::RunningXacts(running) => {
                 self.open.retain(|xid, _| !xid.precedes(running.oldest_running));
                 if !std::mem::replace(&mut self.is_listed, true) {
-                    let older = running.xids.iter().filter(|xid| xid.precedes(self.scope.start_point.next_xid));
-                    self.open.extend(older.map(|xid| (xid, self.scope.start_point.lsn)));
+                    let older = running.xids.iter().filter(|xid| xid.precedes(self.scope.start.next_xid));
+                    self.open.extend(older.map(|xid| (xid, self.scope.start.lsn)));
                 }
                 self.note_xid(running.oldest_running);
             }
@@ -352,11 +376,11 @@ impl Scanner<'_> {
 
     /// Takes it that every transaction that is still open will commit within the range.
     fn expect_open(&mut self) {
-        let start_point = self.scope.start_point;
+        let start = self.scope.start;
         // No list of running transactions comes with a shutdown's checkpoint, though prepared ones outlast it.
-        let unlisted = self.seed.unsettled().filter(|xid| !self.is_listed && xid.precedes(start_point.next_xid));
-        for (xid, first) in self.open.drain().chain(unlisted.map(|xid| (xid, start_point.lsn))) {
-            let first = Some(first).filter(|_| !xid.precedes(start_point.next_xid));
+        let unlisted = self.seed.unsettled().filter(|xid| !self.is_listed && xid.precedes(start.next_xid));
+        for (xid, first) in self.open.drain().chain(unlisted.map(|xid| (xid, start.lsn))) {
+            let first = Some(first).filter(|_| !xid.precedes(start.next_xid));
             self.first_change = self.first_change.min(first.unwrap_or(Lsn::MAX));
             self.needed.push(Span { xid, first, commit: Lsn::MAX, end: Lsn::MAX });
         }
@@ -367,14 +391,14 @@ impl Scanner<'_> {
     fn show_open(&mut self) {
         for (&xid, &first) in &self.open {
             self.first_change = self.first_change.min(first);
-            let first = (!xid.precedes(self.scope.start_point.next_xid)).then_some(first);
+            let first = (!xid.precedes(self.scope.start.next_xid)).then_some(first);
             self.needed.push(Span { xid, first, commit: Lsn::MAX, end: Lsn(0) });
         }
     }
 
     /// Whether every transaction that had ended for the seed has done so in the log.
     fn has_seen_all_end(&self) -> bool {
-        let first_new = self.scope.start_point.next_xid;
+        let first_new = self.scope.start.next_xid;
         self.is_listed
             && self.ended == self.seed.ended_from(first_new)
             && self.open.keys().all(|&xid| !xid.precedes(first_new) || !self.seed.has_ended(xid))
@@ -388,9 +412,9 @@ impl Scanner<'_> {
 
     #[inline]
     fn outcome(&mut self, record: Record<'_>, outcome: &Outcome<'_>) {
-        let is_partial = outcome.xid.precedes(self.scope.start_point.next_xid);
+        let is_partial = outcome.xid.precedes(self.scope.start.next_xid);
         if self.seed.may_see_unflushed && outcome.verdict != Verdict::Prepare {
-            let counts = |&xid: &Xid| !xid.precedes(self.scope.start_point.next_xid) && self.seed.has_ended(xid);
+            let counts = |&xid: &Xid| !xid.precedes(self.scope.start.next_xid) && self.seed.has_ended(xid);
             self.ended += outcome.xids().filter(counts).count() as u64;
         }
         let first = if self.open.is_empty() {

@@ -2,61 +2,37 @@
 
 use crate::base::{Cursor, Lsn, Oid, Out, VecWriter, Xid};
 use crate::tuple::Tuple;
+use crate::wal::{Invalidations, Locator};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Entry<'a> {
+    Row(RowEntry<'a>),
+    Marker(Marker<'a>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct RowEntry<'a> {
+    pub kind: RowKind,
+    pub flags: Flags,
+    /// Which of its record's rows this is.
+    pub index: u32,
+    pub lsn: Lsn,
+    /// The subtransaction.
+    pub xid: Xid,
+    pub file: Locator,
+    /// Tuples; empty for none.
+    pub new: &'a [u8],
+    pub old: &'a [u8],
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum EntryKind {
+pub(crate) enum RowKind {
     Insert,
     Update,
     Delete,
     /// Counts only once it is confirmed.
     SpeculativeInsert,
-    Confirm,
-    SuperDelete,
-    /// `new` is the array of OIDs.
-    Truncate,
-    /// `new` is the content and `old` the prefix. `file` holds the distance to the end of the record.
-    Message,
-    /// `new` is the array of messages.
-    Invalidations,
-    /// The definition of the table whose OID is in `file` may have changed.
-    TableTouched,
-    /// The same for a schema.
-    SchemaTouched,
-    /// The table whose OID is in `tablespace` was given this file. At `wal_level=replica`, a TRUNCATE shows only as this
-    FileAssigned,
-    /// or, if the file is new in the transaction, as this.
-    FileEmptied,
-    /// The relation whose OID is in `file` was locked exclusively.
-    Locked,
 }
-
-impl EntryKind {
-    /// Whether it has a file and tuples.
-    #[inline]
-    pub fn is_row(self) -> bool {
-        matches!(self, Self::Insert | Self::Update | Self::Delete | Self::SpeculativeInsert)
-    }
-}
-
-const KINDS: [EntryKind; 14] = {
-    use EntryKind::*;
-    [
-        Insert,
-        Update,
-        Delete,
-        SpeculativeInsert,
-        Confirm,
-        SuperDelete,
-        Truncate,
-        Message,
-        Invalidations,
-        TableTouched,
-        SchemaTouched,
-        FileAssigned,
-        FileEmptied,
-        Locked,
-    ]
-};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Flags(u8);
@@ -72,9 +48,7 @@ impl Flags {
     /// The record was not written for logical decoding, so it has no replica identity even if the table has one.
     pub const PHYSICAL: Self = Self(8);
     /// `old` was logged under REPLICA IDENTITY FULL.
-    pub const OLD_IS_WHOLE: Self = Self(64);
-    pub const CASCADE: Self = Self(16);
-    pub const RESTART_IDENTITY: Self = Self(32);
+    pub const OLD_IS_WHOLE: Self = Self(16);
 
     #[inline]
     pub fn with(self, flag: Self, is_set: bool) -> Self {
@@ -87,38 +61,106 @@ impl Flags {
     }
 }
 
+/// Anything but a row.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Entry<'a> {
-    pub kind: EntryKind,
-    pub flags: Flags,
-    /// Which of its record's rows this is.
-    pub index: u32,
+pub(crate) struct Marker<'a> {
     pub lsn: Lsn,
-    /// The subtransaction.
     pub xid: Xid,
-    pub tablespace: Oid,
-    pub file: Oid,
-    /// Tuples; empty for none.
-    pub new: &'a [u8],
-    pub old: &'a [u8],
+    pub database: Oid,
+    pub kind: MarkerKind<'a>,
 }
 
-impl<'a> Entry<'a> {
-    const HEADER: usize = 34;
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum MarkerKind<'a> {
+    /// The speculative insert stands,
+    Confirm,
+    /// or is taken back.
+    SuperDelete,
+    /// `relations` is an array of OIDs.
+    Truncate {
+        relations: &'a [u8],
+        cascade: bool,
+        restart_identity: bool,
+    },
+    /// `end` is that of the record.
+    Message {
+        end: Lsn,
+        prefix: &'a [u8],
+        content: &'a [u8],
+    },
+    Invalidations(Invalidations<'a>),
+    /// The table's definition may have changed.
+    TableTouched(Oid),
+    SchemaTouched(Oid),
+    /// The table was given a new file. If the log is not logical, a TRUNCATE shows only as this
+    FileAssigned {
+        table: Oid,
+        number: Oid,
+        is_logical: bool,
+    },
+    /// or, if the file is new in the transaction, as this.
+    FileEmptied {
+        tablespace: Oid,
+        number: Oid,
+        is_logical: bool,
+    },
+    /// The relation was locked exclusively.
+    Locked(Oid),
+}
 
-    #[inline]
-    pub fn new(kind: EntryKind, lsn: Lsn, xid: Xid) -> Self {
-        Self {
-            kind,
-            flags: Flags::NONE,
-            index: 0,
-            lsn,
-            xid,
-            tablespace: Oid::INVALID,
-            file: Oid::INVALID,
-            new: &[],
-            old: &[],
+/// What every entry is written as, before a payload in two parts.
+struct Header {
+    lsn: Lsn,
+    xid: Xid,
+    /// A marker keeps its own two numbers in the place of the tablespace and the file number.
+    file: Locator,
+    /// A row's index, unless the payload has two parts: then the length of the first.
+    extra: u32,
+    /// A [`RowKind`], or a higher number for a marker.
+    tag: u8,
+    flags: u8,
+}
+
+impl Header {
+    const SIZE: usize = 34;
+
+    #[inline(always)]
+    fn write(self, [first, second]: [&[u8]; 2], out: &mut Vec<u8>) {
+        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+        let words = [
+            pair((first.len() + second.len()) as u32, self.extra),
+            self.lsn.0,
+            pair(self.file.tablespace.0, self.file.number.0),
+            pair(self.file.database.0, self.xid.0),
+        ];
+        let out = &mut VecWriter::new(out);
+        for word in words {
+            out.put(&word.to_le_bytes());
         }
+        out.put(&[self.tag, self.flags]);
+        out.extend_from_slice(first);
+        if !second.is_empty() {
+            out.extend_from_slice(second);
+        }
+    }
+
+    /// With the payload, and what follows that.
+    #[inline(always)]
+    fn read(bytes: &[u8]) -> Option<(Self, &[u8], &[u8])> {
+        let (header, rest) = bytes.split_first_chunk::<{ Self::SIZE }>()?;
+        let mut data = Cursor::new(header);
+        let (len, extra, lsn) = (data.u32().ok()?, data.u32().ok()?, Lsn(data.u64().ok()?));
+        let (tablespace, number, database) = (Oid(data.u32().ok()?), Oid(data.u32().ok()?), Oid(data.u32().ok()?));
+        let (xid, [tag, flags]) = (Xid(data.u32().ok()?), data.array().ok()?);
+        let (payload, rest) = rest.split_at_checked(len as usize)?;
+        Some((Self { lsn, xid, file: Locator { tablespace, database, number }, extra, tag, flags }, payload, rest))
+    }
+}
+
+impl<'a> RowEntry<'a> {
+    #[inline]
+    pub fn new(kind: RowKind, lsn: Lsn, xid: Xid, file: Locator) -> Self {
+        Self { kind, flags: Flags::NONE, index: 0, lsn, xid, file, new: &[], old: &[] }
     }
 
     /// Whether the old row is from a page, and points to out-of-line values.
@@ -129,43 +171,33 @@ impl<'a> Entry<'a> {
 
     #[inline]
     pub fn size(&self) -> usize {
-        Self::HEADER + self.new.len() + self.old.len()
+        Header::SIZE + self.new.len() + self.old.len()
     }
 
     #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
-        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-        let words = [
-            pair(self.new.len() as u32, self.old.len() as u32),
-            self.lsn.0,
-            pair(self.tablespace.0, self.file.0),
-            pair(self.xid.0, self.index),
-        ];
-        let out = &mut VecWriter::new(out);
-        for word in words {
-            out.put(&word.to_le_bytes());
-        }
-        out.put(&[self.kind as u8, self.flags.0]);
-        out.extend_from_slice(self.new);
-        if !self.old.is_empty() {
-            out.extend_from_slice(self.old);
-        }
+        let &Self { kind, flags, index, lsn, xid, file, new, old } = self;
+        let extra = if kind == RowKind::Update { new.len() as u32 } else { index };
+        Header { lsn, xid, file, extra, tag: kind as u8, flags: flags.0 }.write([new, old], out);
     }
 
-    /// Takes the first entry off `bytes`; `None` if there is no whole one.
+    /// Takes the first entry off `bytes`, if it is a row.
     #[inline(always)]
     pub fn read(bytes: &mut &'a [u8]) -> Option<Self> {
-        let mut data = Cursor::new(bytes);
-        let mut header = Cursor::new(data.take(Self::HEADER).ok()?);
-        let (new_len, old_len, lsn) = (header.u32().ok()?, header.u32().ok()?, Lsn(header.u64().ok()?));
-        let (tablespace, file, xid) = (Oid(header.u32().ok()?), Oid(header.u32().ok()?), Xid(header.u32().ok()?));
-        let (index, [kind, flags]) = (header.u32().ok()?, header.array().ok()?);
-        let (kind, flags) = (*KINDS.get(usize::from(kind))?, Flags(flags));
-        let (new, old) = (data.take(new_len as usize).ok()?, data.take(old_len as usize).ok()?);
-        *bytes = data.rest();
-        Some(Self { kind, flags, index, lsn, xid, tablespace, file, new, old })
+        let (Header { lsn, xid, file, extra, tag, flags }, payload, rest) = Header::read(bytes)?;
+        let (kind, index, new_len) = match tag {
+            0 => (RowKind::Insert, extra, payload.len()),
+            1 => (RowKind::Update, 0, extra as usize),
+            2 => (RowKind::Delete, extra, 0),
+            3 => (RowKind::SpeculativeInsert, extra, payload.len()),
+            _ => return None,
+        };
+        let (new, old) = payload.split_at_checked(new_len)?;
+        *bytes = rest;
+        Some(Self { kind, flags: Flags(flags), index, lsn, xid, file, new, old })
     }
 
+    /// The rows that `bytes` begins with.
     #[inline]
     pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
         std::iter::from_fn(
@@ -175,10 +207,64 @@ impl<'a> Entry<'a> {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn each_kind_is_at_its_own_number() {
-        assert!(super::KINDS.iter().enumerate().all(|(number, kind)| *kind as usize == number));
+impl<'a> Marker<'a> {
+    pub fn write(&self, out: &mut Vec<u8>) {
+        use MarkerKind::*;
+        let (&Self { lsn, xid, database, kind }, none, empty) = (self, Oid::INVALID, &[][..]);
+        let (tag, [tablespace, number], flags, payload) = match kind {
+            Confirm => (4, [none; 2], 0, [empty; 2]),
+            SuperDelete => (5, [none; 2], 0, [empty; 2]),
+            Truncate { relations, cascade, restart_identity } => {
+                (6, [none; 2], u8::from(cascade) | u8::from(restart_identity) << 1, [relations, empty])
+            }
+            Message { end, prefix, content } => (7, [none, Oid((end.0 - lsn.0) as u32)], 0, [prefix, content]),
+            Invalidations(messages) => (8, [none; 2], 0, [messages.0, empty]),
+            TableTouched(oid) => (9, [none, oid], 0, [empty; 2]),
+            SchemaTouched(oid) => (10, [none, oid], 0, [empty; 2]),
+            FileAssigned { table, number, is_logical } => (11, [table, number], is_logical.into(), [empty; 2]),
+            FileEmptied { tablespace, number, is_logical } => (12, [tablespace, number], is_logical.into(), [empty; 2]),
+            Locked(oid) => (13, [none, oid], 0, [empty; 2]),
+        };
+        let (file, extra) = (Locator { tablespace, database, number }, payload[0].len() as u32);
+        Header { lsn, xid, file, extra, tag, flags }.write(payload, out);
+    }
+
+    fn read(bytes: &mut &'a [u8]) -> Option<Self> {
+        let (Header { lsn, xid, file, extra, tag, flags }, payload, rest) = Header::read(bytes)?;
+        let (Locator { tablespace, database, number }, is_logical) = (file, flags != 0);
+        let (first, second) = payload.split_at_checked(extra as usize)?;
+        let kind = match tag {
+            4 => MarkerKind::Confirm,
+            5 => MarkerKind::SuperDelete,
+            6 => MarkerKind::Truncate { relations: first, cascade: flags & 1 != 0, restart_identity: flags & 2 != 0 },
+            7 => MarkerKind::Message { end: Lsn(lsn.0 + u64::from(number.0)), prefix: first, content: second },
+            8 => MarkerKind::Invalidations(Invalidations(first)),
+            9 => MarkerKind::TableTouched(number),
+            10 => MarkerKind::SchemaTouched(number),
+            11 => MarkerKind::FileAssigned { table: tablespace, number, is_logical },
+            12 => MarkerKind::FileEmptied { tablespace, number, is_logical },
+            13 => MarkerKind::Locked(number),
+            _ => return None,
+        };
+        *bytes = rest;
+        Some(Self { lsn, xid, database, kind })
+    }
+}
+
+impl<'a> Entry<'a> {
+    /// Takes the first entry off `bytes`; `None` if there is no whole one.
+    #[inline]
+    pub fn read(bytes: &mut &'a [u8]) -> Option<Self> {
+        RowEntry::read(bytes).map(Self::Row).or_else(|| Marker::read(bytes).map(Self::Marker))
+    }
+
+    /// The LSN and the size of each entry.
+    #[inline]
+    pub(super) fn outlines(mut bytes: &'a [u8]) -> impl Iterator<Item = (Lsn, usize)> {
+        std::iter::from_fn(move || {
+            let (header, payload, rest) = Header::read(bytes)?;
+            bytes = rest;
+            Some((header.lsn, Header::SIZE + payload.len()))
+        })
     }
 }

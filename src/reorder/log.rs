@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 use std::io;
 
-use super::Entry;
-use super::spill::{Spill, SpillError, SpillWriter, Spilled};
-use crate::base::Lsn;
+use super::spill::{Spill, SpillWriter, Spilled};
+use crate::base::{Lsn, SpillError};
 
 const BLOCK_SIZE: usize = 256 << 10;
 /// Enough for most transactions, and worth keeping for the next.
@@ -150,19 +149,19 @@ impl Log {
     pub fn inspect<E: From<SpillError>>(
         &self,
         spill: &Spill,
-        mut each: impl FnMut(Entry<'_>) -> Result<(), E>,
+        mut each: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut buffer = Vec::new();
         for block in &self.sealed {
             match block {
-                Block::Memory(bytes) => Entry::all(bytes).try_for_each(&mut each)?,
+                Block::Memory(bytes) => each(bytes)?,
                 Block::Disk(spilled) => {
                     spill.read(spilled, &mut buffer)?;
-                    Entry::all(&buffer).try_for_each(&mut each)?;
+                    each(&buffer)?;
                 }
             }
         }
-        Entry::all(&self.tail).try_for_each(each)
+        each(&self.tail)
     }
 
     /// Makes it a new log, with its buffer if that is small and `keeps_buffer`.

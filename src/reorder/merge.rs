@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use super::Entry;
 use super::log::Log;
-use super::spill::{Spill, SpillError};
-use crate::base::Lsn;
+use super::spill::Spill;
+use crate::base::{Lsn, SpillError};
 
 /// A log and the block of it that is being read.
 #[derive(Default)]
@@ -28,11 +28,11 @@ impl Reading {
     ) -> Result<Option<Lsn>, E> {
         loop {
             let rest = &self.block[self.offset..];
-            let len = Entry::all(rest).take_while(|entry| entry.lsn <= limit).map(|entry| entry.size()).sum();
+            let len = Entry::outlines(rest).take_while(|&(lsn, _)| lsn <= limit).map(|(_, size)| size).sum();
             each(&rest[..len])?;
             self.offset += len;
-            if let Some(next) = Entry::all(&rest[len..]).next() {
-                return Ok(Some(next.lsn));
+            if let Some((next, _)) = Entry::outlines(&rest[len..]).next() {
+                return Ok(Some(next));
             }
             self.offset = 0;
             if !self.log.pop_block(spill, &mut self.block)? {

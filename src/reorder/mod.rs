@@ -16,12 +16,11 @@ mod spill;
 use std::io;
 use std::path::PathBuf;
 
-pub(crate) use entry::{Entry, EntryKind, Flags};
+pub(crate) use entry::{Entry, Flags, Marker, MarkerKind, RowEntry, RowKind};
 use log::Log;
 use spill::Spill;
-pub use spill::SpillError;
 
-use crate::base::{Lsn, Map, Oid, Timestamp, Xid};
+use crate::base::{Lsn, Map, Oid, SpillError, Timestamp, Xid};
 use crate::wal::{OriginId, Outcome};
 
 /// The counters of `pg_stat_replication_slots`. Bytes are those of walrow's own, more compact, buffer.
@@ -100,6 +99,8 @@ pub(crate) struct Open {
     pub is_cut: bool,
     /// Its last change is a TOAST chunk or a speculative insert, which cannot be streamed without what follows.
     pub is_mid_row: bool,
+    /// An old row of it points to out-of-line values.
+    pub has_stored_values: bool,
     pub is_streamed: bool,
     /// The origin of its latest change.
     pub origin: OriginId,
@@ -124,25 +125,8 @@ impl Open {
 
     #[inline]
     fn reset(&mut self, keeps_buffer: bool) {
-        let Self {
-            xid,
-            first_lsn,
-            reach,
-            is_cut,
-            is_mid_row,
-            is_streamed,
-            origin,
-            prepared,
-            log,
-            adopted,
-            subxids,
-            ..
-        } = self;
-        (*xid, *first_lsn, *reach, *is_cut, *is_mid_row, *is_streamed, *origin, *prepared) = Default::default();
-        if adopted.capacity() + subxids.capacity() > 0 {
-            (*adopted, *subxids) = Default::default();
-        }
-        log.reset(keeps_buffer);
+        self.log.reset(keeps_buffer);
+        *self = Self { log: std::mem::take(&mut self.log), rank: self.rank, ..Self::default() };
     }
 
     #[inline]
@@ -264,27 +248,10 @@ impl ReorderBuffer {
         }
     }
 
+    /// Queues whole entries of the subtransaction `xid`.
     #[inline]
-    pub fn push(&mut self, txn: TxnIndex, entry: &Entry<'_>) -> Result<(), SpillError> {
-        self.append(txn, entry.xid, entry.lsn, entry.size(), |log| entry.write(log))
-    }
-
-    /// The same for entries of `xid` that are already bytes.
-    #[inline]
-    pub fn push_written(&mut self, txn: TxnIndex, xid: Xid, entries: &[u8]) -> Result<(), SpillError> {
-        let Some(first) = Entry::all(entries).next() else { return Ok(()) };
-        self.append(txn, xid, first.lsn, entries.len(), |log| log.extend_from_slice(entries))
-    }
-
-    #[inline(always)]
-    fn append(
-        &mut self,
-        txn: TxnIndex,
-        xid: Xid,
-        lsn: Lsn,
-        size: usize,
-        write: impl FnOnce(&mut Vec<u8>),
-    ) -> Result<(), SpillError> {
+    pub fn push(&mut self, txn: TxnIndex, xid: Xid, entries: &[u8]) -> Result<(), SpillError> {
+        let Some((lsn, _)) = Entry::outlines(entries).next() else { return Ok(()) };
         let log = &mut self.txns[txn.0].log;
         if self.recent.is_none_or(|(recent, _)| recent != xid) {
             if let Some(member) = self.members.get_mut(&xid) {
@@ -292,8 +259,8 @@ impl ReorderBuffer {
             }
             self.recent = Some((xid, txn));
         }
-        self.memory += log.make_room(lsn, size);
-        write(&mut log.tail);
+        self.memory += log.make_room(lsn, entries.len());
+        log.tail.extend_from_slice(entries);
         if self.memory > self.budget { self.spill_largest() } else { Ok(()) }
     }
 
@@ -354,7 +321,7 @@ impl ReorderBuffer {
     pub fn inspect<E: From<SpillError>>(
         &self,
         txn: TxnIndex,
-        mut each: impl FnMut(Entry<'_>) -> Result<(), E>,
+        mut each: impl FnMut(&[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         std::iter::once(&self[txn].log)
             .chain(&self[txn].adopted)

@@ -9,21 +9,10 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
+use crate::base::SpillError;
+
 /// After this much, a new file is begun, so that a long run does not hold on to space that it no longer needs.
 const FILE_SIZE: u64 = 1 << 30;
-
-/// What did not fit in memory could not be kept on disk.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "{}: cannot keep there what does not fit in memory\n\
-     cause: {source}\n\
-     remedy: free space there, choose another folder with --temp-dir, or raise --memory",
-    folder.display()
-)]
-pub struct SpillError {
-    pub(crate) folder: PathBuf,
-    pub(crate) source: io::Error,
-}
 
 pub(super) struct Spilled {
     file: Arc<File>,

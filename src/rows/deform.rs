@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{Action, Row, RowChange, Table};
 use crate::base::{Lsn, Malformed, Oid, Xid};
 use crate::catalog::{Column, Relation, Var};
-use crate::reorder::{Entry, EntryKind, Flags};
+use crate::reorder::{Flags, RowEntry, RowKind};
 use crate::tuple::{Compressed, Deformer, Stored, ToastPointer, Tuple};
 use crate::types::Context;
 
@@ -57,6 +57,8 @@ pub(crate) struct Cells<'a> {
     old: Vec<Cell<'a>>,
     new: Vec<Cell<'a>>,
     pub scratch: Vec<u8>,
+    /// Whether even the usual tuple is read in the general way.
+    pub is_general: bool,
     /// The out-of-line values of the new row that are not in the log.
     untouched: Vec<Oid>,
     /// What the last change lacked.
@@ -145,14 +147,15 @@ impl<'a> Cells<'a> {
     #[inline(always)]
     pub fn read_plain<'b>(
         &'b mut self,
-        entry: &Entry<'a>,
+        entry: &RowEntry<'a>,
         table: &'a Table,
         context: &'b Context<'b>,
     ) -> Option<RowChange<'b>> {
-        let (relation, &Entry { lsn, index, xid, .. }) = (&table.relation, entry);
+        let (relation, &RowEntry { lsn, index, xid, .. }) = (&table.relation, entry);
         let action = match entry.kind {
-            EntryKind::Insert => Action::Insert,
-            EntryKind::Update if entry.old.is_empty() && !entry.flags.has(Flags::OLD_LOST) => Action::Update,
+            _ if self.is_general => return None,
+            RowKind::Insert => Action::Insert,
+            RowKind::Update if entry.old.is_empty() && !entry.flags.has(Flags::OLD_LOST) => Action::Update,
             _ => return None,
         };
         // Tables take turns, so the cells stay as many as the widest needed.
@@ -167,15 +170,15 @@ impl<'a> Cells<'a> {
 
     pub fn read<'b>(
         &'b mut self,
-        entry: &Entry<'a>,
+        entry: &RowEntry<'a>,
         table: &'a Table,
         toast: Toast<'a>,
         context: &'b Context<'b>,
     ) -> Result<RowChange<'b>, Malformed> {
         let relation = &table.relation;
         let action = match entry.kind {
-            EntryKind::Update => Action::Update,
-            EntryKind::Delete => Action::Delete,
+            RowKind::Update => Action::Update,
+            RowKind::Delete => Action::Delete,
             _ => Action::Insert,
         };
         self.scratch.clear();
@@ -243,10 +246,10 @@ impl<'a> Cells<'a> {
 
     /// How much of the old tuple to show: what the server would at `wal_level=logical`.
     #[inline(always)]
-    fn old_side(&mut self, entry: &Entry<'a>, relation: &Relation) -> Result<Option<Side>, Malformed> {
+    fn old_side(&mut self, entry: &RowEntry<'a>, relation: &Relation) -> Result<Option<Side>, Malformed> {
         let (is_full, has_key) = (relation.has_full_identity(), !relation.identity_key.is_empty());
         if entry.flags.has(Flags::OLD_FROM_PAGE) {
-            let shows_key = || Ok(entry.kind == EntryKind::Delete || is_key_logged(relation, entry.old, entry.new)?);
+            let shows_key = || Ok(entry.kind == RowKind::Delete || is_key_logged(relation, entry.old, entry.new)?);
             return Ok(if is_full { Some(Side::WholeOld) } else { (has_key && shows_key()?).then_some(Side::OldKey) });
         }
         let is_whole = entry.flags.has(Flags::OLD_IS_WHOLE);
@@ -260,14 +263,14 @@ impl<'a> Cells<'a> {
     fn fill(
         &mut self,
         side: Side,
-        entry: &Entry<'a>,
+        entry: &RowEntry<'a>,
         relation: &'a Relation,
         toast: Toast<'a>,
     ) -> Result<(), Malformed> {
-        let Self { old, new, scratch, untouched, shortfalls } = self;
+        let Self { old, new, scratch, untouched, shortfalls, is_general } = self;
         let (cells, tuple) = if side == Side::New { (new, entry.new) } else { (old, entry.old) };
         cells.resize(relation.columns.len(), Cell::Null);
-        if side != Side::OldKey && fill_plain(cells, relation, tuple).is_some() {
+        if side != Side::OldKey && !*is_general && fill_plain(cells, relation, tuple).is_some() {
             return Ok(());
         }
         cells.clear();
@@ -297,7 +300,7 @@ impl<'a> Cells<'a> {
                             inflate(Compressed(joined), scratch)?
                         }
                         Some(joined) if joined.len() == pointer.stored_size => Cell::Borrowed(joined),
-                        None if side == Side::New && entry.kind == EntryKind::Update => {
+                        None if side == Side::New && entry.kind == RowKind::Update => {
                             untouched.push(pointer.value);
                             Cell::Unchanged
                         }

@@ -4,7 +4,7 @@ use super::*;
 use crate::base::fuzz::fuzz;
 use crate::base::{Lsn, Xid};
 use crate::catalog::samples::{SESSION, VIEW, table};
-use crate::reorder::{Entry, EntryKind, Flags};
+use crate::reorder::{Flags, RowEntry, RowKind};
 use crate::tuple::{ToastChunk, Tuple};
 use crate::types::Context;
 
@@ -17,8 +17,8 @@ impl Table {
 
 /// Shows an update whose old and new rows are both `tuple`. False if that cannot be read.
 pub(crate) fn with_change(table: &Table, tuple: &[u8], show: impl FnOnce(&RowChange<'_>) -> bool) -> bool {
-    let entry = Entry::new(EntryKind::Update, Lsn(1), Xid(3));
-    let entry = Entry { flags: Flags::OLD_FROM_PAGE, old: tuple, new: tuple, ..entry };
+    let entry = RowEntry::new(RowKind::Update, Lsn(1), Xid(3), Default::default());
+    let entry = RowEntry { flags: Flags::OLD_FROM_PAGE, old: tuple, new: tuple, ..entry };
     let (context, toast) = (Context { session: &SESSION, lookup: &*VIEW }, Toast { values: &[], bytes: &[] });
     Cells::default().read(&entry, table, toast, &context).is_ok_and(|change| show(&change))
 }

@@ -2,12 +2,13 @@
 
 use std::io;
 
+use crate::base::SpillError;
 use crate::base::{Lsn, Xid};
 use crate::catalog::CatalogError;
 use crate::format::OptionError;
-use crate::reorder::SpillError;
 use crate::rows::PrintError;
 use crate::source::SourceError;
+use crate::storage::StorageError;
 use crate::types::SettingError;
 use crate::wal::WalError;
 
@@ -143,6 +144,17 @@ pub enum Error {
     /// What the caller's own function returned.
     #[error(transparent)]
     Visitor(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl From<StorageError> for Error {
+    fn from(error: StorageError) -> Self {
+        match error {
+            StorageError::Spill(error) => error.into(),
+            StorageError::Source(error) => error.into(),
+            StorageError::Wal(error) => error.into(),
+            StorageError::UnfitBackup { path, cause, remedy } => Self::UnfitBackup { path, cause, remedy },
+        }
+    }
 }
 
 /// An error of no known kind is a sink's own, and says what is wrong.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use super::{Error, Options};
+use super::{Error, Options, Shortcut};
 use crate::base::{Lsn, Major, Pool};
 use crate::catalog::{CatalogError, Fetched, Seed};
 use crate::pgwire::ConnInfo;
@@ -18,11 +18,16 @@ pub(crate) struct Inputs {
 }
 
 /// The rows that are on their way to a seed.
-pub(crate) struct LateRows(Option<JoinHandle<Result<Fetched, CatalogError>>>);
+#[derive(Default)]
+pub(crate) struct LateRows {
+    fetching: Option<JoinHandle<Result<Fetched, CatalogError>>>,
+    /// Whether there are or were any.
+    pub is_early: bool,
+}
 
 impl LateRows {
     pub fn complete(&mut self, seed: &mut Seed) -> Result<(), Error> {
-        if let Some(fetching) = self.0.take() {
+        if let Some(fetching) = self.fetching.take() {
             seed.complete(fetching.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
         }
         Ok(())
@@ -34,15 +39,17 @@ impl Inputs {
         Self::with_seed(options, seed(options)?)
     }
 
-    /// The same, but that a server sends most of the seed's rows while the caller plans, and the seed may be hasty.
+    /// The same, but that a server sends most of the seed's rows while the caller plans, and they may show commits that
+    /// are not on disk yet.
     pub fn open_early(options: &Options) -> Result<(Self, LateRows), Error> {
         // Salvage and the way back to a fork copy or change the seed's rows as they plan.
-        let Some(server) = seed_server(options).filter(|_| !options.skip_damage && !options.diverged) else {
-            return Ok((Self::open(options)?, LateRows(None)));
+        let is_early = options.takes(Shortcut::EarlySeed) && !options.skip_damage && !options.diverged;
+        let Some(server) = seed_server(options).filter(|_| is_early) else {
+            return Ok((Self::open(options)?, LateRows::default()));
         };
         let (mut seed, rows) = Seed::outline_from_server(&server)?;
         let fetching = thread::Builder::new().name("walrow catalog".into()).spawn(|| rows.fetch());
-        let mut late_rows = LateRows(Some(fetching.map_err(Error::Thread)?));
+        let mut late_rows = LateRows { fetching: Some(fetching.map_err(Error::Thread)?), is_early };
         if options.threads() == 1 {
             late_rows.complete(&mut seed)?;
         }

@@ -8,6 +8,7 @@ pub(crate) mod inputs;
 pub(crate) mod observer;
 mod options;
 pub(crate) mod report;
+mod shortcut;
 
 pub use bound::Bound;
 pub use error::Error;
@@ -16,3 +17,4 @@ pub(crate) use guard::check_local;
 pub use observer::{Notice, Observer, Phase};
 pub use options::Options;
 pub use report::{Loss, Report, Stats, WalEnd};
+pub use shortcut::{Shortcut, ShortcutCounts};

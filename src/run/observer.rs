@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Options;
 use crate::base::{Lsn, Timeline, Xid};
-use crate::format::{Format, Warnings};
+use crate::output::Warnings;
 
 /// Follows a run. Both methods do nothing by default.
 pub trait Observer: Send + Sync {
@@ -146,8 +146,8 @@ impl fmt::Display for Notice {
 }
 
 /// Passes on the warnings that a format has gained.
-pub(crate) fn tell_warnings(format: &dyn Format, observer: Option<&dyn Observer>) {
-    for text in format.warnings().into_iter().flat_map(Warnings::untold) {
+pub(crate) fn tell_warnings(warnings: &Warnings, observer: Option<&dyn Observer>) {
+    for text in warnings.untold() {
         observer.inspect(|observer| observer.notice(&Notice::Warning(text)));
     }
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Bound, Notice, Observer, TablePattern};
+use super::{Bound, Notice, Observer, Shortcut, TablePattern};
 use crate::base::{Lsn, Timeline, Xid};
 use crate::pgwire::ConnInfo;
 use crate::types::{Printers, Settings};
@@ -68,6 +68,8 @@ pub struct Options {
     pub temp_dir: PathBuf,
     /// The threads to use. By default, one a core.
     pub jobs: Option<NonZeroUsize>,
+    /// The shortcuts not to take.
+    pub no_shortcuts: Vec<Shortcut>,
     /// Told of progress and of decisions on the way.
     pub observer: Option<Arc<dyn Observer>>,
 }
@@ -101,6 +103,7 @@ impl Default for Options {
             stream_threshold: 64 << 20,
             temp_dir: std::env::temp_dir(),
             jobs: None,
+            no_shortcuts: Vec::new(),
             observer: None,
         }
     }
@@ -111,6 +114,10 @@ impl Options {
         /// Far more than can be kept busy, and few enough to start.
         const MAX: usize = 256;
         self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get).min(MAX)
+    }
+
+    pub(crate) fn takes(&self, shortcut: Shortcut) -> bool {
+        !self.no_shortcuts.contains(&shortcut)
     }
 
     pub(crate) fn wants_xid(&self, xid: Xid) -> bool {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::ShortcutCounts;
 use crate::base::{Lsn, Map, Oid, Timestamp, Xid};
 use crate::reorder::Counters;
 
@@ -73,6 +74,7 @@ impl Report {
             wal_bytes: before.wal_bytes + after.wal_bytes,
             rows: before.rows + after.rows,
             buffer: before.buffer.plus(after.buffer),
+            shortcuts: before.shortcuts.plus(after.shortcuts),
             ..after
         };
         (self.from, self.to) = (if is_first { later.from } else { self.from }, later.to);
@@ -101,6 +103,8 @@ pub struct Stats {
     pub oldest_open: Option<(Xid, Lsn)>,
     /// The WAL from here on is enough to go on from the end.
     pub restart_lsn: Lsn,
+    /// What saved work.
+    pub shortcuts: ShortcutCounts,
 }
 
 /// Something that the output lacks.

@@ -17,6 +17,7 @@ use std::time::Duration;
 pub use url::SinkUrl;
 
 use crate::format::FormatOptions;
+use crate::output::Destination;
 use crate::run::Observer;
 
 /// How often a wait for the consumer is reported, and how long one may last once the run is to stop.
@@ -39,6 +40,33 @@ pub trait Sink: Write + Send {
     /// Whether it wants [`Self::commit`] sooner than usual.
     fn is_due(&self) -> bool {
         false
+    }
+}
+
+/// A [`Sink`], or one of walrow's own that takes messages rather than bytes.
+pub(crate) trait AnySink: Destination {
+    fn commit(&mut self) -> io::Result<Vec<u8>>;
+
+    fn is_continuous(&self) -> bool {
+        false
+    }
+
+    fn is_due(&self) -> bool {
+        false
+    }
+}
+
+impl<S: Sink> AnySink for S {
+    fn commit(&mut self) -> io::Result<Vec<u8>> {
+        Sink::commit(self)
+    }
+
+    fn is_continuous(&self) -> bool {
+        Sink::is_continuous(self)
+    }
+
+    fn is_due(&self) -> bool {
+        Sink::is_due(self)
     }
 }
 

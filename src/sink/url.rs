@@ -10,8 +10,9 @@ use percent_encoding::percent_decode_str;
 
 use super::files::Files;
 use super::stdout::Stdout;
-use super::{Opening, Sink};
-use crate::format::{FormatName, FormatOptions, Framing};
+use super::{AnySink, Opening};
+use crate::format::{FormatName, FormatOptions};
+use crate::output::Framing;
 use crate::run::Error;
 
 /// One of the built-in sinks. It is parsed from:
@@ -57,7 +58,7 @@ impl SinkUrl {
     pub(crate) fn adapt(&self, format: &FormatOptions) -> Result<FormatOptions, Error> {
         match (&self.0, format.name) {
             (Target::Kafka(_), FormatName::Json | FormatName::Debezium) => {
-                Ok(FormatOptions { is_keyed: true, framing: Framing::Length, ..format.clone() })
+                Ok(FormatOptions { is_routed: true, framing: Framing::Length, ..format.clone() })
             }
             (Target::Kafka(_), name) => Err(Error::Usage(format!(
                 "format {name} has no topics and keys; for Kafka, use -f json or -f debezium"
@@ -66,7 +67,7 @@ impl SinkUrl {
         }
     }
 
-    pub(crate) fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn Sink>, Error> {
+    pub(crate) fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn AnySink>, Error> {
         Ok(match &self.0 {
             Target::Stdout => Box::new(Stdout::open(opening).map_err(Error::Output)?),
             Target::Files(folder) => Box::new(Files::open(folder, opening)?),

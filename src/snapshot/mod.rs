@@ -7,7 +7,6 @@
 mod cut;
 mod table;
 
-use std::io::Write;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -16,8 +15,9 @@ pub(crate) use cut::export_snapshot;
 use crate::base::{Lsn, Oid, Timestamp, Xid};
 use crate::catalog::rows::Class;
 use crate::catalog::{Catalog, Relation, Seed, View};
-use crate::decode::tables::is_logged;
-use crate::format::{EncodedRows, Format, FormatOptions, Output};
+use crate::decode::is_logged;
+use crate::format::FormatOptions;
+use crate::output::{Destination, EncodedRows, Format, Layout, Output, Printer, Request};
 use crate::pgwire::{ConnInfo, Connection, ConnectionError};
 use crate::rows::{Cells, Event, PrintError, Table, Transaction, Truncate};
 use crate::run::filter::TableFilter;
@@ -40,8 +40,8 @@ pub(crate) struct SnapshotRows<'a> {
     connection: Connection,
     catalog: Catalog,
     session: Arc<Session>,
-    format: Box<dyn Format>,
-    out: Output,
+    format: Format,
+    layout: Layout,
     tables: Vec<(Arc<Table>, Query)>,
 }
 
@@ -70,16 +70,21 @@ impl<'a> SnapshotRows<'a> {
         let import = format!("SET TRANSACTION SNAPSHOT {};", String::from_utf8_lossy(&literal(snapshot.as_bytes())));
         let seed = Seed::from_server_after(server, &import)?;
         let session = format.session(&inputs::session(&seed, options)?)?;
-        let (out, format) = (Output::new(format.framing), format.build(&session)?);
-        if format.needs().binary_values && session.client_encoding() != session.encoding() {
+        let (layout, format) = (format.layout(), format.build(&session)?);
+        if format.request.binary_values && session.client_encoding() != session.encoding() {
             return Err(Error::Usage(
                 "--snapshot gives binary values only in the database's encoding; leave out client_encoding".into(),
             ));
         }
         let filter = TableFilter::new(&options.tables, &seed, &session);
         let catalog = Catalog::new(seed, Lsn::MAX);
-        let tables =
-            choose(&View::new(&catalog.store().read(), Xid::INVALID, Lsn::MAX), &filter, &*format, &session, options)?;
+        let tables = choose(
+            &View::new(&catalog.store().read(), Xid::INVALID, Lsn::MAX),
+            &filter,
+            &format.request,
+            &session,
+            options,
+        )?;
 
         let mut connection = Connection::open(server).map_err(refused)?;
         connection.query(BEGIN).map_err(refused)?;
@@ -100,7 +105,7 @@ impl<'a> SnapshotRows<'a> {
                 [b"SELECT pg_catalog.set_config('", name.as_bytes(), b"', ", &literal(&value), b", false)"].concat();
             connection.for_each_row(&sql, &[], |_| ControlFlow::Continue(())).map_err(refused)?;
         }
-        Ok(Some(Self { options, connection, catalog, session, format, out, tables }))
+        Ok(Some(Self { options, connection, catalog, session, format, layout, tables }))
     }
 
     /// Prints the rows as of `lsn`, after a truncate of each table if `is_redo`, and gives the format's memory.
@@ -109,19 +114,29 @@ impl<'a> SnapshotRows<'a> {
         self,
         (lsn, commit_time): (Lsn, Timestamp),
         is_redo: bool,
-        sink: &mut dyn Write,
+        sink: &mut dyn Destination,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Option<Vec<u8>>, Error> {
-        let Self { options, mut connection, catalog, session, format, out, tables } = self;
-        let (begin_lsn, commit_lsn, end_lsn, snapshot_row) = (lsn, lsn, lsn, Some(0));
-        let transaction =
-            Transaction { begin_lsn, commit_lsn, end_lsn, commit_time, snapshot_row, ..Transaction::default() };
-        let mut printer = Printer { options, format, transaction, rows: Output::new(out.framing), out, sink };
-        printer.event(Event::Begin)?;
+        let Self { options, mut connection, catalog, session, format, layout, tables } = self;
+        let mut transaction =
+            Transaction { begin_lsn: lsn, commit_lsn: lsn, end_lsn: lsn, commit_time, ..Transaction::default() };
+        let (mut printer, mut rows) = (Printer::new(format.writer, layout, sink), Output::new(layout));
+        let failed = |source| Error::Print { lsn, what: "the snapshot".into(), source };
+        let end_rows = |printer: &mut Printer<'_, _>, transaction: &Transaction, table: &Table, rows: &mut Output| {
+            if !rows.bytes.is_empty() {
+                let encoded = EncodedRows { table, xid: Xid::INVALID, lsn, bytes: &rows.bytes };
+                let rest = printer.before_rows(transaction, &encoded).map_err(failed)?;
+                printer.rows(rest).map_err(Error::Output)?;
+                rows.clear();
+            }
+            tell_warnings(&format.request.warnings, options.observer.as_deref());
+            printer.deliver().map_err(Error::Output)
+        };
+        printer.event(next_change(&mut transaction), Event::Begin).map_err(failed)?;
         if is_redo && !tables.is_empty() {
             let tables = tables.iter().map(|(table, _)| Arc::clone(table)).collect();
             let truncate = Truncate { lsn, xid: Xid::INVALID, cascade: false, restart_identity: false, tables };
-            printer.event(Event::Truncate(&truncate))?;
+            printer.event(next_change(&mut transaction), Event::Truncate(&truncate)).map_err(failed)?;
         }
         let store = catalog.store().read();
         let view = View::new(&store, Xid::INVALID, Lsn::MAX);
@@ -130,11 +145,10 @@ impl<'a> SnapshotRows<'a> {
             let mut print = |body: &[u8]| {
                 let in_table = |error: PrintError| Error::in_table(lsn, &table.relation, error);
                 query.read(body, &mut cells).map_err(|error| in_table(error.into()))?;
-                printer.count();
                 let change = cells.fetched(table, lsn, &context);
-                printer.format.row(&printer.transaction, table, &change, &mut printer.rows).map_err(in_table)?;
-                if printer.rows.bytes.len() >= PIECE {
-                    printer.end_run(table)?;
+                format.encoder.row(next_change(&mut transaction), table, &change, &mut rows).map_err(in_table)?;
+                if rows.bytes.len() >= PIECE {
+                    end_rows(&mut printer, &transaction, table, &mut rows)?;
                 }
                 Ok(is_wanted())
             };
@@ -147,19 +161,25 @@ impl<'a> SnapshotRows<'a> {
                 return Ok(None);
             }
             read.map_err(|error| unreadable(table, error))?;
-            printer.end_run(table)?;
+            end_rows(&mut printer, &transaction, table, &mut rows)?;
         }
-        printer.event(Event::Commit)?;
-        printer.sink.flush().map_err(Error::Output)?;
-        Ok(Some(printer.format.memory()))
+        printer.event(next_change(&mut transaction), Event::Commit).map_err(failed)?;
+        printer.deliver().and_then(|()| printer.destination.pass_on()).map_err(Error::Output)?;
+        Ok(Some(printer.writer.memory()))
     }
+}
+
+/// Gives the next change a position of its own.
+fn next_change(transaction: &mut Transaction) -> &Transaction {
+    *transaction.snapshot_row.get_or_insert(0) += 1;
+    transaction
 }
 
 /// The users' tables whose changes are followed and that hold rows themselves, oldest first.
 fn choose(
     view: &View<'_>,
     filter: &TableFilter,
-    format: &dyn Format,
+    request: &Request,
     session: &Session,
     options: &Options,
 ) -> Result<Vec<(Arc<Table>, Query)>, Error> {
@@ -175,16 +195,9 @@ fn choose(
     let mut classes: Vec<_> = view.all::<Class>().filter(is_chosen).collect();
     classes.sort_by_key(|class| class.oid);
     let prepare = |class: &Class| {
-        let mut relation = Relation::new(class, view, session)?;
-        if options.old_rows {
-            relation.assume_full_identity();
-        }
-        let prepared = format.prepare(&relation, view)?;
-        let query = Query::new(&mut relation, view, format.needs().binary_values);
-        Ok::<_, PrintError>((
-            Arc::new(Table { relation, prepared, has_unknown_type: false, reports_missing_values: false }),
-            query,
-        ))
+        let mut table = request.table(Relation::new(class, view, session)?, options.old_rows, view)?;
+        let query = Query::new(&mut table.relation, view, request.binary_values);
+        Ok::<_, PrintError>((Arc::new(table), query))
     };
     classes
         .into_iter()
@@ -201,52 +214,4 @@ fn definitions_query(tables: &[(Arc<Table>, Query)]) -> String {
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY ('{{{}}}') ORDER BY 1",
         oids.join(",")
     )
-}
-
-struct Printer<'a> {
-    options: &'a Options,
-    format: Box<dyn Format>,
-    transaction: Transaction,
-    /// Rows of one table that have not been passed on.
-    rows: Output,
-    out: Output,
-    sink: &'a mut dyn Write,
-}
-
-impl Printer<'_> {
-    /// Gives the next change a position of its own.
-    fn count(&mut self) {
-        self.transaction.snapshot_row = self.transaction.snapshot_row.map(|row| row + 1);
-    }
-
-    fn failed(&self, source: PrintError) -> Error {
-        Error::Print { lsn: self.transaction.commit_lsn, what: "the snapshot".into(), source }
-    }
-
-    fn event(&mut self, event: Event<'_>) -> Result<(), Error> {
-        self.count();
-        self.format.event(&self.transaction, event, &mut self.out).map_err(|error| self.failed(error))?;
-        self.pass_on()
-    }
-
-    fn end_run(&mut self, table: &Table) -> Result<(), Error> {
-        if !self.rows.bytes.is_empty() {
-            let run =
-                EncodedRows { table, xid: Xid::INVALID, lsn: self.transaction.commit_lsn, bytes: &self.rows.bytes };
-            let rest = self.format.before_rows(&self.transaction, &run, &mut self.out);
-            let rest = rest.map_err(|error| self.failed(error))?;
-            self.out.bytes.extend_from_slice(rest);
-            self.rows.clear();
-        }
-        self.pass_on()
-    }
-
-    fn pass_on(&mut self) -> Result<(), Error> {
-        tell_warnings(&*self.format, self.options.observer.as_deref());
-        if self.out.is_settled() {
-            self.sink.write_all(&self.out.bytes).map_err(Error::Output)?;
-            self.out.clear();
-        }
-        Ok(())
-    }
 }

@@ -1,13 +1,31 @@
-//! Heap pages at an LSN.
+//! Heap pages at an LSN: from the images and records of the log, and from a backup or a data directory.
+//!
+//! [`Pages`] redoes records in memory, and a [`PageCache`] keeps that within a budget. A [`PageStore`] spreads a
+//! database's pages over several of those, redoes them on every core, and gives tuples, values and whole tables.
 
+mod backup;
+mod cache;
 mod checksum;
+mod error;
+mod found;
 mod header;
 mod page;
 mod redo;
+mod scan;
+mod shard;
+mod spill;
+mod store;
 #[cfg(test)]
 mod tests;
+mod values;
 mod visibility;
 
+pub(crate) use backup::Backup;
+pub(crate) use cache::PageCache;
+pub(crate) use error::StorageError;
+pub(crate) use found::{Found, FoundTuples};
 pub(crate) use page::Page;
 pub(crate) use redo::Pages;
-pub(crate) use visibility::{CommitLog, Judge, Verdicts, is_alive};
+pub(crate) use shard::FileFilter;
+pub(crate) use store::PageStore;
+pub(crate) use visibility::{CommitLog, Judge, Verdicts};

@@ -84,7 +84,17 @@ impl Pages {
     /// Takes the images of any record: with checksums, a page's first is often in a record about hint bits.
     #[inline]
     pub fn take_images(&mut self, lsn: Lsn, body: &Body<'_>) -> Result<(), Malformed> {
-        for block in body.blocks().filter(|block| block.fork == 0) {
+        self.take_some_images(lsn, body, |_| true)
+    }
+
+    #[inline]
+    pub(super) fn take_some_images(
+        &mut self,
+        lsn: Lsn,
+        body: &Body<'_>,
+        is_own: impl Fn(u32) -> bool,
+    ) -> Result<(), Malformed> {
+        for block in body.blocks().filter(|block| block.fork == 0 && is_own(block.number)) {
             match block.image {
                 Some(image) => self.change(block.file, block.number, lsn, |page| page.restore(image))?,
                 None if block.will_init => self.change(block.file, block.number, lsn, Page::clear),
@@ -95,8 +105,20 @@ impl Pages {
     }
 
     pub fn apply(&mut self, lsn: Lsn, xid: Xid, body: &Body<'_>, heap: &Heap<'_>) -> Result<(), Malformed> {
+        self.apply_to_some(lsn, xid, body, heap, |_| true)
+    }
+
+    /// Changes only the blocks that are its own. What a record does to one page never depends on another.
+    pub(super) fn apply_to_some(
+        &mut self,
+        lsn: Lsn,
+        xid: Xid,
+        body: &Body<'_>,
+        heap: &Heap<'_>,
+        is_own: impl Fn(u32) -> bool,
+    ) -> Result<(), Malformed> {
         if body.may_renew_pages() {
-            self.take_images(lsn, body)?;
+            self.take_some_images(lsn, body, &is_own)?;
         }
         let &Heap { file, tid, ref operation } = heap;
         // An image shows the page after its record, which must then not be applied again.
@@ -106,11 +128,12 @@ impl Pages {
         };
         if let Operation::Update(update) = operation
             && update.old_tid.block != tid.block
+            && is_own(update.old_tid.block)
             && !has_image(update.old_tid.block)
         {
             self.change(file, update.old_tid.block, lsn, |page| supersede(page, update, tid));
         }
-        if matches!(operation, Operation::Truncate(_)) || has_image(tid.block) {
+        if matches!(operation, Operation::Truncate(_)) || !is_own(tid.block) || has_image(tid.block) {
             return Ok(());
         }
         let mut scratch = std::mem::take(&mut self.scratch);

@@ -184,6 +184,11 @@ impl<'a> SimpleBody<'a> {
         let oid = |index: usize| Oid(u32::from_le_bytes(self.headers.as_chunks().0[index]));
         Locator { tablespace: oid(1), database: oid(2), number: oid(3) }
     }
+
+    #[inline(always)]
+    pub fn block(self) -> u32 {
+        u32::from_le_bytes(self.headers.as_chunks().0[4])
+    }
 }
 
 impl<'a> Body<'a> {

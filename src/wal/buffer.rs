@@ -28,6 +28,13 @@ impl Buffer {
     }
 }
 
+/// For bytes that are not read into.
+impl From<Vec<u8>> for Buffer {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes, start: 0 }
+    }
+}
+
 impl Deref for Buffer {
     type Target = [u8];
 

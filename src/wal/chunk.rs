@@ -41,9 +41,10 @@ pub(super) struct Head {
 }
 
 /// How a chunk's records end.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(super) enum Tail {
     /// With the chunk.
+    #[default]
     Flush,
     /// With the first bytes of one that goes on in the next chunk.
     Unfinished(Range<usize>),
@@ -52,6 +53,7 @@ pub(super) enum Tail {
     Fault(Fault),
 }
 
+#[derive(Default)]
 pub(super) struct Chunk {
     pub start: Lsn,
     /// The buffer, of which `len` bytes are WAL.
@@ -71,25 +73,13 @@ pub(super) struct Chunk {
     pub crossed: Lsn,
 }
 
-impl Default for Chunk {
-    fn default() -> Self {
-        let (bytes, records) = Default::default();
-        Self {
-            start: Lsn(0),
-            bytes,
-            len: 0,
-            head: None,
-            overwrites: false,
-            records,
-            first: None,
-            last: None,
-            tail: Tail::Flush,
-            crossed: Lsn(0),
-        }
-    }
-}
-
 impl Chunk {
+    /// One of a single record, which has been checked.
+    pub fn of_record(span: Range<Lsn>, bytes: Vec<u8>) -> Self {
+        let located = Located { start: 0, len: bytes.len() as u32, end: (span.end.0 - span.start.0) as u32 };
+        Self { start: span.start, len: bytes.len(), bytes: bytes.into(), records: vec![located], ..Self::default() }
+    }
+
     #[inline]
     pub fn lsn(&self, offset: usize) -> Lsn {
         Lsn(self.start.0 + offset as u64)

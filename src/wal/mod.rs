@@ -17,6 +17,7 @@ mod page;
 mod processor;
 mod reader;
 mod record;
+mod records;
 #[cfg(test)]
 pub(crate) mod samples;
 #[cfg(test)]
@@ -34,4 +35,5 @@ pub(crate) use page::{Geometry, PAGE_SIZE, SegmentHeader};
 pub(crate) use processor::{ChunkProcessor, RecordFilter};
 pub(crate) use reader::{Extent, Feed, Reader};
 pub(crate) use record::{Content, Record, Rmgr};
+pub(crate) use records::{Piece, Records};
 pub(crate) use xact::{Invalidation, Invalidations, Outcome, Verdict, Xids};

@@ -1,16 +1,15 @@
 //! What a reader's caller has done to the records on the pool's threads, while they are still in the cache.
 
-use super::Record;
+use super::{Record, Records};
 
 /// Chooses the records that the caller will see. All are checked either way.
 pub(crate) trait ChunkProcessor: Send + Sync + 'static {
     /// What is worked out from a chunk's records, so that the caller need not look at each.
-    type Digest: Default + Send;
+    type Digest: Send;
 
     fn keeps(&self, record: Record<'_>) -> bool;
 
-    /// Replaces `digest` with that of the records that were kept of one chunk.
-    fn digest<'a>(&self, _records: impl Iterator<Item = Record<'a>>, _digest: &mut Self::Digest) {}
+    fn digest(&self, records: &Records) -> Self::Digest;
 }
 
 /// A choice alone.
@@ -23,4 +22,6 @@ impl ChunkProcessor for RecordFilter {
     fn keeps(&self, record: Record<'_>) -> bool {
         self(record)
     }
+
+    fn digest(&self, _: &Records) {}
 }

@@ -11,7 +11,10 @@ use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::chunk::{Chunk, Gathered, Tail, find_sound_record};
-use super::{Body, ChunkProcessor, Content, Failure, Fault, Geometry, PAGE_SIZE, Record, RecordFilter, WalError, crc};
+use super::{
+    Body, ChunkProcessor, Content, Failure, Fault, Geometry, PAGE_SIZE, Piece, Record, RecordFilter, Records, WalError,
+    crc,
+};
 use crate::base::{Cursor, Lsn, Malformed, Pool, Task, Timeline};
 
 /// Re-readable WAL bytes along one timeline's history.
@@ -47,6 +50,16 @@ pub(crate) trait Feed: Send {
     }
 }
 
+impl<E: From<WalError>> Failure<E> {
+    /// The error, given that it is about the record at `lsn`.
+    pub fn at(self, lsn: Lsn, feed: &dyn Feed) -> E {
+        match self {
+            Self::Malformed(what) => feed.malformed(lsn, what).into(),
+            Self::Other(error) => *error,
+        }
+    }
+}
+
 /// A stretch of WAL, and the means to fetch it on another thread.
 pub(crate) struct Extent {
     /// Whole pages, unless the WAL ends here.
@@ -77,7 +90,7 @@ impl Extent {
 struct Pending<D> {
     start: Lsn,
     file: Arc<str>,
-    chunk: Task<Result<(Chunk, D), WalError>>,
+    chunk: Task<Result<(Records, D), WalError>>,
 }
 
 /// A record whose pieces lie in several chunks.
@@ -100,11 +113,13 @@ pub(crate) struct Reader<'a, S: ChunkProcessor + ?Sized = RecordFilter> {
     /// The page to ask the feed for next.
     requested: Lsn,
     pending: VecDeque<Pending<S::Digest>>,
-    spare: Vec<(Chunk, S::Digest)>,
-    chunk: Chunk,
-    digest: S::Digest,
+    /// Chunks whose buffers can be used again once nobody else has them.
+    retired: Vec<Arc<Chunk>>,
+    /// What is left of the chunk at hand.
+    ahead: Records,
+    digest: Option<S::Digest>,
+    tail: Tail,
     file: Arc<str>,
-    next_in_chunk: usize,
     joint: Joint,
     /// The last whole record's start, unless none was read since the last seek.
     previous: Option<Lsn>,
@@ -137,10 +152,10 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
             until,
             requested: from,
             pending: VecDeque::new(),
-            spare: Vec::new(),
-            chunk: Chunk::default(),
-            digest: S::Digest::default(),
-            next_in_chunk: 0,
+            retired: Vec::new(),
+            ahead: Records::default(),
+            digest: None,
+            tail: Tail::Flush,
             joint: Joint::default(),
             previous: None,
             position: from,
@@ -194,9 +209,7 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
     pub fn seek(&mut self, to: Lsn) {
         let page = Lsn(to.0 - to.0 % PAGE_SIZE as u64);
         (self.from, self.position, self.previous, self.ending) = (to, to, None, None);
-        self.joint = Joint::default();
-        self.chunk.records.clear();
-        (self.chunk.tail, self.next_in_chunk) = (Tail::Flush, 0);
+        (self.joint, self.ahead.range, self.tail) = Default::default();
         self.restart_at(page);
     }
 
@@ -224,7 +237,7 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
     /// False at `until` or at the end of the log.
     #[inline]
     fn has_next(&mut self) -> Result<bool, WalError> {
-        while !self.joint.is_ready && self.next_in_chunk == self.chunk.records.len() {
+        while !self.joint.is_ready && self.ahead.is_empty() {
             if !self.advance()? {
                 return Ok(false);
             }
@@ -241,46 +254,25 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
         if std::mem::take(&mut self.joint.is_ready) {
             return Ok(Some(Record::new(self.joint.lsn, self.joint.end, &self.joint.bytes)));
         }
-        self.next_in_chunk += 1;
-        Ok(Some(self.chunk.record(self.chunk.records[self.next_in_chunk - 1])))
+        let Records { chunk, range } = &mut self.ahead;
+        Ok(range.next().map(|index| chunk.record(chunk.records[index])))
     }
 
-    /// Passes over records for as long as `take` says how many it has had from their chunk's digest instead. It is
-    /// told which of the digest's records come next.
-    #[inline]
-    pub fn take_digested<E: From<WalError>>(
-        &mut self,
-        mut take: impl FnMut(&mut S::Digest, Range<usize>) -> Result<usize, E>,
-    ) -> Result<(), E> {
-        while self.has_next()? && !self.joint.is_ready {
-            match take(&mut self.digest, self.next_in_chunk..self.chunk.records.len())? {
-                0 => break,
-                taken => self.next_in_chunk += taken,
-            }
+    /// As [`Self::next`], but all that are at hand in one chunk.
+    pub fn next_piece(&mut self) -> Result<Option<Piece<S::Digest>>, WalError> {
+        if !self.has_next()? {
+            return Ok(None);
         }
-        Ok(())
+        if self.joint.is_ready {
+            let Joint { lsn, end, bytes, .. } = std::mem::take(&mut self.joint);
+            return Ok(Some(Piece { records: Records::all(Chunk::of_record(lsn..end, bytes)), digest: None }));
+        }
+        let digest = self.digest.take().filter(|_| self.ahead.len() == self.ahead.chunk.records.len());
+        Ok(Some(Piece { records: self.ahead.split_front(usize::MAX), digest }))
     }
 
-    /// Shows the next record that passes the filter, parsed. Breaks if there is none.
-    #[inline(always)]
-    pub fn show_next<E: From<WalError>>(
-        &mut self,
-        show: impl FnOnce(Record<'_>, &Body<'_>, &Content<'_>) -> Result<ControlFlow<()>, Failure<E>>,
-    ) -> Result<ControlFlow<()>, E> {
-        let major = self.geometry.major;
-        let Some(record) = self.next()? else { return Ok(ControlFlow::Break(())) };
-        let lsn = record.lsn;
-        let shown = match record.body(major) {
-            Ok(ref body) => match record.content(body) {
-                Ok(ref content) => show(record, body, content),
-                Err(what) => Err(what.into()),
-            },
-            Err(what) => Err(what.into()),
-        };
-        shown.map_err(|failure| match failure {
-            Failure::Malformed(what) => self.feed.malformed(lsn, what).into(),
-            Failure::Other(error) => *error,
-        })
+    pub fn feed(&self) -> &dyn Feed {
+        self.feed
     }
 
     /// Shows each record that passes the filter, parsed, until `each` says to stop.
@@ -289,7 +281,14 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
         &mut self,
         mut each: impl FnMut(Record<'_>, &Body<'_>, &Content<'_>) -> Result<ControlFlow<()>, Failure<E>>,
     ) -> Result<(), E> {
-        while self.show_next(&mut each)?.is_continue() {}
+        let major = self.geometry.major;
+        while let Some(record) = self.next()? {
+            let lsn = record.lsn;
+            let shown = record.parsed(major, |body, content| each(record, body, content));
+            if shown.map_err(|failure| failure.at(lsn, self.feed))?.is_break() {
+                break;
+            }
+        }
         Ok(())
     }
 
@@ -302,12 +301,12 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
         if self.joint.end != Lsn::MAX {
             self.joint = Joint::default();
         }
-        match std::mem::replace(&mut self.chunk.tail, Tail::Flush) {
+        match std::mem::take(&mut self.tail) {
             Tail::Flush => {}
             Tail::Switch => self.restart_at(self.position),
             Tail::Fault(fault) => return self.judge(fault),
             Tail::Unfinished(piece) => {
-                let (lsn, bytes) = (self.chunk.lsn(piece.start), self.chunk.bytes[piece].to_vec());
+                let (lsn, bytes) = (self.ahead.chunk.lsn(piece.start), self.ahead.chunk.bytes[piece].to_vec());
                 self.joint = Joint { lsn, end: Lsn::MAX, bytes, is_ready: false };
             }
         }
@@ -316,24 +315,18 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
             (self.ending, self.is_starved) = (Some(Fault::Cut), self.requested.0.is_multiple_of(PAGE_SIZE as u64));
             return Ok(false);
         };
-        let (chunk, digest) = self.pool.wait(chunk)?;
-        self.spare.push((std::mem::replace(&mut self.chunk, chunk), std::mem::replace(&mut self.digest, digest)));
-        self.crossed = self.crossed.max(self.chunk.crossed);
+        let (records, digest) = self.pool.wait(chunk)?;
+        let chunk = Arc::clone(&records.chunk);
+        self.retired.push(std::mem::replace(&mut self.ahead, records).chunk);
+        (self.file, self.digest, self.tail) = (file, Some(digest), chunk.tail.clone());
+        self.crossed = self.crossed.max(chunk.crossed);
         let next_start = self.pending.front().map_or(self.requested, |pending| pending.start);
-        (self.file, self.next_in_chunk) = (file, 0);
-
-        if let Err(fault) = self.join() {
-            self.chunk.records.clear();
-            self.chunk.tail = Tail::Fault(fault);
-        } else if self.chunk.lsn(self.chunk.len) < next_start
-            && matches!(self.chunk.tail, Tail::Flush | Tail::Unfinished(_))
-        {
-            self.chunk.tail = Tail::Fault(Fault::Cut);
+        if let Err(fault) = self.join(&chunk) {
+            (self.ahead.range, self.tail) = (0..0, Tail::Fault(fault));
+        } else if chunk.lsn(chunk.len) < next_start && matches!(self.tail, Tail::Flush | Tail::Unfinished(_)) {
+            self.tail = Tail::Fault(Fault::Cut);
         }
-        let count_before = |lsn| self.chunk.records.partition_point(|&located| self.chunk.record(located).lsn < lsn);
-        let (first, end) = (count_before(self.from), count_before(self.until));
-        self.chunk.records.truncate(end);
-        self.next_in_chunk = first.min(end);
+        self.ahead.narrow(self.from..self.until);
         Ok(true)
     }
 
@@ -352,13 +345,16 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
                 _ => break,
             };
             let (start, len, file) = (self.requested, extent.len as u64, Arc::clone(&extent.file));
-            let ((mut chunk, mut digest), geometry, filter) =
-                (self.spare.pop().unwrap_or_default(), self.geometry, Arc::clone(&self.filter));
-            let chunk = self.pool.spawn(move || {
+            let spare = self.retired.iter().rposition(|chunk| Arc::strong_count(chunk) == 1);
+            let mut chunk = spare.and_then(|at| Arc::into_inner(self.retired.remove(at))).unwrap_or_default();
+            let (geometry, filter) = (self.geometry, Arc::clone(&self.filter));
+            // At the end of a live log, each commit comes alone.
+            let chunk = self.pool.spawn_unless(is_needed && extent.len < Extent::GOOD_SIZE / 4, move || {
                 let len = extent.read(start, &mut chunk.bytes)?;
                 chunk.scan(start, len, geometry, &*filter);
-                filter.digest(chunk.records.iter().map(|&located| chunk.record(located)), &mut digest);
-                Ok((chunk, digest))
+                let records = Records::all(chunk);
+                let digest = filter.digest(&records);
+                Ok((records, digest))
             });
             self.pending.push_back(Pending { start, file, chunk });
             self.requested = Lsn(start.0.saturating_add(len));
@@ -367,28 +363,27 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
     }
 
     /// Checks that the new chunk follows on from the one before, and completes the record that they share.
-    fn join(&mut self) -> Result<(), Fault> {
-        let is_awaited = self.joint.end == Lsn::MAX;
-        match self.chunk.head {
+    fn join(&mut self, chunk: &Chunk) -> Result<(), Fault> {
+        let (is_awaited, mut first, mut last) = (self.joint.end == Lsn::MAX, chunk.first, chunk.last.as_ref());
+        match chunk.head {
             Some(head) if is_awaited => {
                 let len = Cursor::new(&self.joint.bytes).u32().map_err(|_| Fault::Cut)? as usize;
                 if head.remaining != len - self.joint.bytes.len() {
                     return Err(Fault::Continuation);
                 }
-                self.joint.bytes.extend_from_slice(&self.chunk.bytes[..head.len]);
+                self.joint.bytes.extend_from_slice(&chunk.bytes[..head.len]);
                 match head.gathered {
                     Gathered::Unfinished => {}
                     Gathered::Cancelled(_) => self.joint = Joint::default(),
                     Gathered::Whole(end) => {
-                        let record = Record::new(self.joint.lsn, self.chunk.lsn(end), &self.joint.bytes);
+                        let record = Record::new(self.joint.lsn, chunk.lsn(end), &self.joint.bytes);
                         record.check(self.previous, crc::checksum)?;
                         self.joint.is_ready =
                             (self.from..self.until).contains(&record.lsn) && self.filter.keeps(record);
                         (self.previous, self.joint.end) = (Some(record.lsn), record.end);
                         self.position = self.position.max(record.end);
                         if record.is_switch() {
-                            self.chunk.records.clear();
-                            (self.chunk.first, self.chunk.last, self.chunk.tail) = (None, None, Tail::Switch);
+                            (self.ahead.range, self.tail, first, last) = (0..0, Tail::Switch, None, None);
                         }
                     }
                 }
@@ -396,25 +391,25 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
             // After a seek, the first page may begin with the end of a record that is not wanted.
             Some(head) if self.previous.is_none() => {
                 if let Gathered::Whole(end) | Gathered::Cancelled(end) = head.gathered {
-                    self.position = self.position.max(self.chunk.lsn(end));
+                    self.position = self.position.max(chunk.lsn(end));
                 }
             }
             Some(_) => return Err(Fault::Continuation),
-            None if self.chunk.overwrites => self.joint = Joint::default(),
+            None if chunk.overwrites => self.joint = Joint::default(),
             None if is_awaited => {
-                return Err(if let Tail::Fault(fault) = self.chunk.tail { fault } else { Fault::Continuation });
+                return Err(if let Tail::Fault(fault) = self.tail { fault } else { Fault::Continuation });
             }
             None => {}
         }
-        if let (Some((_, found)), Some(expected)) = (self.chunk.first, self.previous)
+        if let (Some((_, found)), Some(expected)) = (first, self.previous)
             && found != expected
         {
             return Err(Fault::BackLink { found, expected });
         }
-        if let Some(last) = &self.chunk.last {
+        if let Some(last) = last {
             (self.previous, self.position) = (Some(last.start), self.position.max(last.end));
         }
-        if let Tail::Switch = self.chunk.tail {
+        if let Tail::Switch = self.tail {
             self.position = self.geometry.segment_end(Lsn(self.position.0 - 1));
         }
         Ok(())
@@ -424,7 +419,7 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
     fn suspect(&self, fault: Fault) -> String {
         let start = self.geometry.record_start(self.position);
         match fault {
-            Fault::Checksum { .. } if start < self.geometry.segment_start(self.chunk.start) => {
+            Fault::Checksum { .. } if start < self.geometry.segment_start(self.ahead.chunk.start) => {
                 format!("the end of {}, or the start of {}", self.feed.segment_name(start), self.file)
             }
             _ => self.file.to_string(),

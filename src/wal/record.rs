@@ -207,6 +207,12 @@ impl<'a> Record<'a> {
         self.simple_body().map(SimpleBody::file)
     }
 
+    /// Its block too.
+    #[inline(always)]
+    pub fn simple_block(self) -> Option<(Locator, u32)> {
+        self.simple_body().map(|body| (body.file(), body.block()))
+    }
+
     #[inline(always)]
     fn simple_body(self) -> Option<SimpleBody<'a>> {
         SimpleBody::parse(self.bytes.get(Self::HEADER..)?)
@@ -231,6 +237,10 @@ impl<'a> Record<'a> {
         self.rmgr() == Rmgr::XACT && matches!(self.info() & 0x70, 0x00 | 0x20)
     }
 
+    pub fn is_prepare(self) -> bool {
+        self.rmgr() == Rmgr::XACT && self.info() & 0x70 == 0x10
+    }
+
     #[inline]
     pub fn is_plain_commit(self) -> bool {
         self.rmgr() == Rmgr::XACT && self.info() & 0x70 == 0x00
@@ -245,6 +255,18 @@ impl<'a> Record<'a> {
     #[inline(always)]
     pub fn body(self, major: Major) -> Result<Body<'a>, Malformed> {
         Body::parse(Cursor::at(self.bytes, Self::HEADER)?.rest(), major)
+    }
+
+    #[inline(always)]
+    pub fn parsed<T, E: From<Malformed>>(
+        self,
+        major: Major,
+        show: impl FnOnce(&Body<'a>, &Content<'a>) -> Result<T, E>,
+    ) -> Result<T, E> {
+        // By reference, since a move would copy them.
+        let body = self.body(major);
+        let body = body.as_ref().map_err(|what| *what)?;
+        show(body, self.content(body).as_ref().map_err(|what| *what)?)
     }
 
     #[inline(never)]

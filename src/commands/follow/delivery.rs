@@ -2,7 +2,7 @@
 //!
 //! Invariant: in that order, so that neither the state nor the slot is ever ahead of what the consumer has.
 
-use std::io::{self, Write};
+use std::io;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -11,10 +11,10 @@ use super::gauges::{Board, Gauges};
 use super::state::State;
 use super::{Follower, TICK};
 use crate::base::Timestamp;
-use crate::live::PhysicalSlot;
-use crate::live::{Pause, Recipient};
+use crate::live::{Pause, PhysicalSlot, Recipient};
+use crate::output::{Destination, Messages};
 use crate::run::{Error, Loss, Notice, Report};
-use crate::sink::Sink;
+use crate::sink::AnySink;
 use crate::state::Folder;
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ const MAX_LOSSES: usize = 100;
 pub(super) struct Delivery<'a> {
     follower: &'a Follower,
     folder: &'a Folder,
-    sink: Box<dyn Sink>,
+    sink: Box<dyn AnySink>,
     state: State,
     slot: Option<PhysicalSlot<'a>>,
     board: &'a Board,
@@ -38,7 +38,7 @@ impl<'a> Delivery<'a> {
     pub fn new(
         follower: &'a Follower,
         folder: &'a Folder,
-        sink: Box<dyn Sink>,
+        sink: Box<dyn AnySink>,
         state: State,
         slot: Option<PhysicalSlot<'a>>,
         board: &'a Board,
@@ -58,7 +58,7 @@ impl<'a> Delivery<'a> {
         self.report.losses.extend((is_new && self.report.losses.len() < MAX_LOSSES).then_some(loss));
     }
 
-    fn measure(&mut self, pause: &Pause<'_, '_>) {
+    fn measure(&mut self, pause: &Pause<'_>) {
         let (gauges, now) = (&mut self.gauges, Timestamp::now());
         gauges.server_end = pause.server_end.unwrap_or(gauges.server_end).max(pause.position);
         // The first pause comes before the first attempt at a stream.
@@ -73,7 +73,7 @@ impl<'a> Delivery<'a> {
         (self.report.to, self.report.stats) = (pause.position, pause.stats);
     }
 
-    fn save(&mut self, pause: &mut Pause<'_, '_>) -> Result<(), Error> {
+    fn save(&mut self, pause: &mut Pause<'_>) -> Result<(), Error> {
         let began = Instant::now();
         let slot_state = match self.sink.is_continuous() {
             true => pause.exact_state(),
@@ -92,18 +92,19 @@ impl<'a> Delivery<'a> {
     }
 }
 
-impl Write for Delivery<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.sink.write(bytes).inspect(|&len| self.gauges.written += len as u64)
+impl Destination for Delivery<'_> {
+    fn deliver(&mut self, messages: Messages<'_>) -> io::Result<()> {
+        self.gauges.written += messages.bytes.len() as u64;
+        self.sink.deliver(messages)
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        self.sink.flush()
+    fn pass_on(&mut self) -> io::Result<()> {
+        self.sink.pass_on()
     }
 }
 
 impl Recipient for Delivery<'_> {
-    fn pause(&mut self, pause: &mut Pause<'_, '_>) -> Result<ControlFlow<(), Duration>, Error> {
+    fn pause(&mut self, pause: &mut Pause<'_>) -> Result<ControlFlow<(), Duration>, Error> {
         std::mem::take(&mut pause.losses).into_iter().for_each(|loss| self.lose(loss));
         let is_stuck = pause.server_end.is_none() && pause.position == self.gauges.position;
         self.measure(pause);

@@ -27,7 +27,7 @@ use crate::format::FormatOptions;
 use crate::live::{LiveDecoder, Start};
 use crate::pgwire::{ConnInfo, Connection};
 use crate::run::{Error, Notice, Options, Report};
-use crate::sink::{Opening, Sink, SinkUrl};
+use crate::sink::{AnySink, Opening, Sink, SinkUrl};
 use crate::source::Hub;
 use crate::state::SlotState;
 
@@ -119,7 +119,7 @@ impl Follower {
     fn follow(
         &self,
         sink_kind: &str,
-        open: impl FnOnce(Option<&[u8]>) -> Result<Box<dyn Sink>, Error>,
+        open: impl FnOnce(Option<&[u8]>) -> Result<Box<dyn AnySink>, Error>,
     ) -> Result<Report, Error> {
         let server = self.server()?;
         self.options.check_destination(&self.state).and(self.options.check_places())?;

@@ -12,7 +12,7 @@ use super::Follower;
 use crate::base::Timestamp;
 use crate::pgwire::{ConnInfo, Connection};
 use crate::run::{Error, Notice};
-use crate::sink::Sink;
+use crate::sink::AnySink;
 use crate::snapshot::{SnapshotRows, export_snapshot};
 use crate::source::SourceError;
 use crate::state::SlotState;
@@ -46,7 +46,7 @@ impl Follower {
         &self,
         server: &ConnInfo,
         (folder, sink_kind): (&Folder, &str),
-        sink: &mut dyn Sink,
+        sink: &mut dyn AnySink,
         slot_state: &mut SlotState,
     ) -> Result<bool, Error> {
         let server = server.with_database(self.options.database.as_deref());

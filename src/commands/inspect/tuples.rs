@@ -2,74 +2,50 @@
 
 use super::{Document, Step};
 use crate::base::{Cursor, Malformed, Xid};
-use crate::decode::page_store::PageSpill;
 use crate::run::{Error, Options};
-use crate::storage::Pages;
+use crate::storage::PageCache;
 use crate::tuple::Tuple;
-use crate::wal::{self, Body, Cleanup, Content, Fate, Field, Fields, Heap, Locator, Operation, StorageChange, Tid};
+use crate::wal::{self, Body, Cleanup, Content, Fate, Field, Fields, Heap, Locator, Operation, Tid};
 
 /// `MaxHeapTuplesPerPage`.
 pub(super) const MAX_OFFSET: u16 = 291;
 
-pub(super) struct Tuples {
-    pages: Pages,
-    spill: PageSpill,
-    budget: usize,
-}
+pub(super) struct Tuples(PageCache);
 
 impl Tuples {
     pub fn new(options: &Options) -> Self {
-        Self { pages: Pages::default(), spill: PageSpill::new(options.temp_dir.clone()), budget: options.memory / 2 }
+        Self(PageCache::new(options.memory / 2, options.temp_dir.clone()))
     }
 
     pub fn clear(&mut self) {
-        self.pages.retain(|_, _| false);
-        self.spill.retain(|_, _| false);
+        self.0.retain(|_, _| false);
     }
 
     /// Brings a record's pages into memory, at the cost of others. One who keeps few pages need never call this.
     pub fn fetch(&mut self, body: &Body<'_>) -> Result<(), Error> {
-        if self.pages.memory() > self.budget {
-            self.spill.take_oldest(&mut self.pages, self.budget)?;
-        }
-        for block in body.blocks().filter(|block| block.fork == 0) {
-            if let Some(page) = self.spill.take(block.file, block.number)? {
-                self.pages.insert(block.file, block.number, page);
-            }
-        }
-        Ok(())
-    }
-
-    fn storage(&mut self, change: StorageChange) {
-        self.pages.storage(change);
-        match change {
-            StorageChange::Create(file) => self.spill.truncate(file, 0),
-            StorageChange::Truncate { file, blocks } => self.spill.truncate(file, blocks),
-        }
+        self.0.trim()?;
+        let mut blocks = body.blocks().filter(|block| block.fork == 0);
+        Ok(blocks.try_for_each(|block| self.0.fetch(block.file, block.number).map(drop))?)
     }
 
     pub fn get(&mut self, file: Locator, tid: Tid) -> Option<&[u8]> {
-        self.pages.stored_mut(file, tid).map(|stored| &*stored)
+        self.0.pages.stored_mut(file, tid).map(|stored| &*stored)
     }
 
     pub fn take_images(&mut self, step: Step<'_>) -> Result<(), Malformed> {
-        self.pages.take_images(step.record.lsn, step.body)
+        self.0.pages.take_images(step.record.lsn, step.body)
     }
 
     pub fn apply(&mut self, step: Step<'_>, content: &Content<'_>) -> Result<(), Malformed> {
         let Step { record, body, .. } = step;
         match content {
-            Content::Heap(heap) => self.pages.apply(record.lsn, record.xid(), body, heap)?,
-            Content::Storage(change) => self.storage(*change),
-            Content::Checkpoint(checkpoint) if self.pages.may_drop_at(checkpoint) => {
-                self.pages.checkpoint(checkpoint);
-                self.spill.retain(|_, touched| touched >= checkpoint.redo);
+            Content::Heap(heap) => self.0.pages.apply(record.lsn, record.xid(), body, heap)?,
+            Content::Storage(change) => self.0.storage(*change),
+            Content::Checkpoint(checkpoint) if self.0.pages.may_drop_at(checkpoint) => {
+                self.0.retain(|_, touched| touched >= checkpoint.redo);
             }
-            Content::FullPageWrites(on) => self.pages.set_full_page_writes(*on),
-            Content::Outcome(outcome) => outcome.dropped_files().for_each(|file| {
-                self.pages.forget(file);
-                self.spill.truncate(file, 0);
-            }),
+            Content::FullPageWrites(on) => self.0.pages.set_full_page_writes(*on),
+            Content::Outcome(outcome) => outcome.dropped_files().for_each(|file| self.0.forget(file)),
             _ => {
                 Cleanup::parse(record, body)?.inspect(|cleanup| self.clean(cleanup));
                 self.take_images(step)?;
@@ -83,13 +59,13 @@ impl Tuples {
             let tid = Tid { block: cleanup.block, offset };
             match fate {
                 Fate::Frozen { xmax, infomask2, infomask } => {
-                    if let Some(stored) = self.pages.stored_mut(cleanup.file, tid) {
+                    if let Some(stored) = self.0.pages.stored_mut(cleanup.file, tid) {
                         stored[4..8].copy_from_slice(&xmax.0.to_le_bytes());
                         stored[18..20].copy_from_slice(&infomask2.to_le_bytes());
                         stored[20..22].copy_from_slice(&infomask.to_le_bytes());
                     }
                 }
-                _ => self.pages.forget_tuple(cleanup.file, tid),
+                _ => self.0.pages.forget_tuple(cleanup.file, tid),
             }
         }
     }

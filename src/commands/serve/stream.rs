@@ -5,7 +5,7 @@
 //!
 //! PostgreSQL's counterpart: `WalSndLoop` and `ProcessRepliesIfAny` in replication/walsender.c.
 
-use std::io::{self, Write};
+use std::io;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -15,6 +15,7 @@ use super::session::Target;
 use super::slots::{self, Claim, LogicalSlot};
 use crate::base::{Cursor, Lsn, Malformed, Timestamp};
 use crate::live::{LiveDecoder, Pause, Recipient};
+use crate::output::{Destination, Messages};
 use crate::pgwire::{Refusal, Wire};
 use crate::run::Error;
 use crate::state::SlotState;
@@ -30,8 +31,6 @@ pub(super) struct Stream<'a> {
     slot: &'a mut LogicalSlot,
     target: &'a Target,
     start: Lsn,
-    /// The start of a message whose end has not been written yet.
-    partial: Vec<u8>,
     /// Every transaction that commits before this has been sent.
     complete: Lsn,
     /// The highest LSN that the client has been told.
@@ -61,7 +60,6 @@ impl<'a> Stream<'a> {
             slot,
             target,
             start,
-            partial: Vec::new(),
             complete: start,
             told: Lsn(0),
             timeout,
@@ -152,21 +150,7 @@ impl<'a> Stream<'a> {
         self.link.client.send(b'd', &[b"k", &end, &time, &[wants_reply.into()]])
     }
 
-    /// Queues the whole messages that `framed` starts with, and returns the rest.
-    fn send<'b>(&mut self, mut framed: &'b [u8]) -> io::Result<&'b [u8]> {
-        let time = Timestamp::now().0.to_be_bytes();
-        while let Some((lsn, rest)) = framed.split_first_chunk::<8>()
-            && let Some((len, rest)) = rest.split_first_chunk()
-            && let Some((message, rest)) = rest.split_at_checked(u32::from_be_bytes(*len) as usize)
-        {
-            self.told = self.told.max(Lsn(u64::from_be_bytes(*lsn)));
-            self.link.client.send(b'd', &[b"w", lsn, lsn, &time, message])?;
-            framed = rest;
-        }
-        Ok(framed)
-    }
-
-    fn save(&mut self, pause: &mut Pause<'_, '_>) -> Result<(), Error> {
+    fn save(&mut self, pause: &mut Pause<'_>) -> Result<(), Error> {
         let is_first = self.last_save.is_none();
         let is_due = self.end.is_some() || self.last_save.is_none_or(|last| last.elapsed() >= SAVE_INTERVAL);
         let has_moved = self.flushed > self.slot.slot_state.position;
@@ -194,27 +178,24 @@ fn feedback(status: &[u8]) -> Result<(Lsn, bool), Malformed> {
     Ok((flushed, status.u8()? != 0))
 }
 
-impl Write for Stream<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut partial = std::mem::take(&mut self.partial);
-        if partial.is_empty() {
-            partial.extend_from_slice(self.send(bytes)?);
-        } else {
-            partial.extend_from_slice(bytes);
-            let sent = partial.len() - self.send(&partial)?.len();
-            partial.drain(..sent);
+impl Destination for Stream<'_> {
+    fn deliver(&mut self, messages: Messages<'_>) -> io::Result<()> {
+        let time = Timestamp::now().0.to_be_bytes();
+        for message in messages {
+            let lsn = message.lsn.unwrap_or_default();
+            self.told = self.told.max(lsn);
+            self.link.client.send(b'd', &[b"w", &lsn.0.to_be_bytes(), &lsn.0.to_be_bytes(), &time, message.value])?;
         }
-        self.partial = partial;
-        if self.attend(BACKLOG) { Ok(bytes.len()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+        if self.attend(BACKLOG) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
     }
 
-    fn flush(&mut self) -> io::Result<()> {
+    fn pass_on(&mut self) -> io::Result<()> {
         Ok(())
     }
 }
 
 impl Recipient for Stream<'_> {
-    fn pause(&mut self, pause: &mut Pause<'_, '_>) -> Result<ControlFlow<(), Duration>, Error> {
+    fn pause(&mut self, pause: &mut Pause<'_>) -> Result<ControlFlow<(), Duration>, Error> {
         if let Some(loss) = pause.losses.pop() {
             return Err(Error::Lost { lsn: pause.position, loss });
         }

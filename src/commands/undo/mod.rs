@@ -59,7 +59,7 @@ impl Decoder {
         undo.check(&options)?;
         let session = self.make_portable()?;
         let (recorder, mut spool) = (Recorder::new(&session, undo, &options.xids), Spool::new(&options));
-        let written = self.write_with_old_rows(&recorder, &mut spool.writer);
+        let written = self.write_with_old_rows(recorder.format(), &mut spool.writer);
         let (mut report, today) = written.map_err(|error| match error {
             Error::Output(error) => spool.failed(error),
             Error::Unfinished { source, .. } => *source,

@@ -21,7 +21,7 @@ use crate::catalog::{Column, Name, Relation, View};
 use crate::commands::Operation;
 use crate::commands::spool::end_record;
 use crate::format::sql::SqlColumn;
-use crate::format::{EncodedRows, Format, Needs, Output, Printed};
+use crate::output::{Describe, EncodedRows, Encoder, Format, Output, Printed, Request, Writer};
 use crate::rows::{Action, Event, Prepared, PrintError, Row, RowChange, SchemaChangeKind, Table, Transaction, Value};
 use crate::types::{Field, Lookup, Session, type_with_parts};
 
@@ -216,43 +216,47 @@ pub(super) struct Seen {
 }
 
 /// The format that writes the spool.
-#[derive(Clone)]
 pub(super) struct Recorder {
     session: Arc<Session>,
     operations: Vec<Operation>,
-    seen: Arc<Mutex<Seen>>,
+    seen: Mutex<Seen>,
+}
+
+struct Commits {
+    recorder: Arc<Recorder>,
     /// Whether the transaction at hand has written any.
     has_rows: bool,
 }
 
 impl Recorder {
-    pub fn new(session: &Arc<Session>, undo: &UndoOptions, xids: &[Xid]) -> Self {
-        let seen = Arc::new(Mutex::new(Seen { idle_xids: xids.to_vec(), ..Seen::default() }));
-        Self { session: Arc::clone(session), operations: undo.operations.clone(), seen, has_rows: false }
+    pub fn new(session: &Arc<Session>, undo: &UndoOptions, xids: &[Xid]) -> Arc<Self> {
+        let seen = Mutex::new(Seen { idle_xids: xids.to_vec(), ..Seen::default() });
+        Arc::new(Self { session: Arc::clone(session), operations: undo.operations.clone(), seen })
     }
 
-    fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn finish(self) -> Seen {
-        std::mem::take(&mut self.seen())
-    }
-}
-
-impl Format for Recorder {
-    fn needs(&self) -> Needs {
-        Needs {
+    pub fn format(self: &Arc<Self>) -> Format {
+        let request = Request {
             schema_changes: true,
             from_first_checkpoint: true,
             vanished_rows: Operation::Delete.is_among(&self.operations),
             only_changed_values: true,
             reports_missing_values: true,
             large_objects: true,
-            ..Needs::default()
-        }
+            ..Request::default()
+        };
+        Format::new(request, Arc::clone(self), Commits { recorder: Arc::clone(self), has_rows: false })
     }
 
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn finish(&self) -> Seen {
+        std::mem::take(&mut self.seen())
+    }
+}
+
+impl Describe for Recorder {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
         let columns = relation.columns.iter().map(|column| VersionColumn::new(column, view, &self.session));
         let (columns, mut seen) = (columns.collect::<Result<_, _>>()?, self.seen());
@@ -272,7 +276,9 @@ impl Format for Recorder {
         seen.versions.push(Arc::clone(&version));
         Ok(Box::new(version))
     }
+}
 
+impl Encoder for Recorder {
     fn row(&self, _: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
         let (kind, operation) = match change.action {
             Action::Insert => (0, Operation::Insert),
@@ -297,21 +303,23 @@ impl Format for Recorder {
         end_record(&mut out.bytes, start);
         Ok(())
     }
+}
 
+impl Writer for Commits {
     fn before_rows<'a>(
         &mut self,
         _: &Transaction,
-        run: &EncodedRows<'a>,
+        rows: &EncodedRows<'a>,
         _: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
         self.has_rows = true;
-        Ok(run.bytes)
+        Ok(rows.bytes)
     }
 
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
         match event {
             Event::Commit if std::mem::take(&mut self.has_rows) => {
-                self.seen().idle_xids.retain(|&xid| xid != transaction.xid);
+                self.recorder.seen().idle_xids.retain(|&xid| xid != transaction.xid);
                 let (start, out) = (out.bytes.len(), &mut out.bytes);
                 out.extend_from_slice(&transaction.xid.0.to_le_bytes());
                 out.extend_from_slice(&transaction.commit_time.0.to_le_bytes());
@@ -321,7 +329,7 @@ impl Format for Recorder {
             }
             Event::Schema(change) if change.kind != SchemaChangeKind::Dropped => {
                 let note = |table| format!("the selection has DDL on {table}, which undo does not reverse");
-                self.seen().notes.extend(change.after().map(note));
+                self.recorder.seen().notes.extend(change.after().map(note));
             }
             _ => {}
         }

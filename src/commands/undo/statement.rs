@@ -7,9 +7,9 @@
 use super::field;
 use super::schedule::{Shape, Verb};
 use super::target::Target;
-use crate::format::Printed;
 use crate::format::sql::syntax::{join, quoted, sql};
 use crate::format::sql::{Operand, SqlTable};
+use crate::output::Printed;
 
 /// The bytes of a row that a page is sure to hold, beside its header and `n`.
 const MAX_STAGED_WIDTH: usize = 7900;

@@ -12,20 +12,19 @@ mod value;
 
 use std::sync::Arc;
 
-use super::record::{self, Position};
-use super::{Format, FormatOptions, Needs, OptionError, Output, Printed, Warnings, integer};
+use super::{FormatOptions, OptionError, integer, topics};
 use crate::base::Lsn;
 use crate::catalog::{Relation, View};
+use crate::output::{Describe, Encoder, Format, Output, Position, Printed, Request, Route, Warnings, Writer};
 use crate::rows::{Action, Event, Message, Prepared, PrintError, RowChange, Table, Transaction};
 use crate::types::Session;
 use options::Options;
 use schema::Schemas;
 use table::{Image, Shape};
 
-pub(super) struct Debezium {
+struct Debezium {
     session: Arc<Session>,
     options: Options,
-    is_keyed: bool,
     /// From `"source":{` to the label of its first member that varies.
     source: String,
     messages: Topic,
@@ -43,7 +42,7 @@ struct Topic {
 
 impl Topic {
     fn new(topic: String, [schema, table]: [&[u8]; 2], schemas: Option<Schemas>, session: &Session) -> Self {
-        let address = if table.is_empty() { topic.clone() } else { record::address(&topic, [schema, table]) };
+        let address = if table.is_empty() { topic.clone() } else { topics::address(&topic, [schema, table]) };
         let [db, schema, table] = [&session.database_name[..], schema, table].map(|text| name(text, session));
         let source = format!(r#","db":{db},"schema":{schema},"table":{table}"#);
         Self { name: topic, address, source, schemas: schemas.unwrap_or_default() }
@@ -97,25 +96,24 @@ fn times(transaction: &Transaction, out: &mut Vec<u8>) {
     labelled(r#","ts_ns":"#, micros.saturating_mul(1000), out);
 }
 
-impl Debezium {
-    pub fn new(given: &FormatOptions, session: Arc<Session>) -> Result<Self, OptionError> {
-        let options = Options::parse(given)?;
-        let (version, prefix) = (env!("CARGO_PKG_VERSION"), &options.topics.prefix);
-        let source = format!(r#","source":{{"version":"walrow-{version}","connector":"postgresql","name":"{prefix}""#);
-        let schemas = options.schemas.then(Schemas::of_messages);
-        let messages = Topic::new(options.topics.message.clone(), [b"", b""], schemas, &session);
-        Ok(Self { session, options, is_keyed: given.is_keyed, source, messages, warnings: Warnings::default() })
-    }
+pub(super) fn build(given: &FormatOptions, session: Arc<Session>) -> Result<Format, OptionError> {
+    let options = Options::parse(given)?;
+    let (version, prefix) = (env!("CARGO_PKG_VERSION"), &options.topics.prefix);
+    let source = format!(r#","source":{{"version":"walrow-{version}","connector":"postgresql","name":"{prefix}""#);
+    let schemas = options.schemas.then(Schemas::of_messages);
+    let messages = Topic::new(options.topics.message.clone(), [b"", b""], schemas, &session);
+    let request = Request { messages: !options.skipped.contains(&b'm'), ..Request::default() };
+    let debezium = Arc::new(Debezium { session, options, source, messages, warnings: request.warnings.clone() });
+    Ok(Format::new(request, Arc::clone(&debezium), debezium))
+}
 
+impl Debezium {
     fn record(&self, about: Subject<'_>, part: u8, key: Payload<'_>, value: Payload<'_>, out: &mut Output) -> Printed {
         let Topic { name, address, schemas, .. } = about.topic;
-        if self.is_keyed {
-            out.message(about.lsn, |line| {
-                wrapped(&schemas.value, value, b"", line)?;
-                record::end_value(line);
-                wrapped(&schemas.key, key, b"", line)?;
-                record::end_key(address, about.position, part, line);
-                Ok(())
+        if out.layout.is_routed {
+            wrapped(&schemas.value, value, b"", out.begin(about.lsn))?;
+            out.end_with(Route { address, position: about.position, part }, |line| {
+                wrapped(&schemas.key, key, b"", line)
             })
         } else if self.options.include_keys {
             out.message(about.lsn, |line| {
@@ -226,15 +224,13 @@ impl Debezium {
     }
 }
 
-impl Format for Debezium {
-    fn needs(&self) -> Needs {
-        Needs { messages: !self.options.skipped.contains(&b'm'), ..Needs::default() }
-    }
-
+impl Describe for Debezium {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
         Ok(Box::new(Shape::new(self, relation, view)))
     }
+}
 
+impl Encoder for Debezium {
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
         let shape = table.prepared::<Shape>();
         let position = Position::new(transaction, change.lsn, change.index);
@@ -258,11 +254,9 @@ impl Format for Debezium {
         };
         self.change(about, shape, op, [before, after], out)
     }
+}
 
-    fn warnings(&self) -> Option<&Warnings> {
-        Some(&self.warnings)
-    }
-
+impl Writer for Arc<Debezium> {
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
         match event {
             Event::Truncate(truncate) => truncate.tables.iter().zip(0..).try_for_each(|(table, index)| {
@@ -270,7 +264,7 @@ impl Format for Debezium {
                 let about = Subject { transaction, topic: &shape.topic, lsn: truncate.lsn, position };
                 self.change(about, shape, b't', [None, None], out)
             }),
-            Event::Message(message) if self.needs().messages => self.message(transaction, message, out),
+            Event::Message(message) => self.message(transaction, message, out),
             Event::BeginPrepare | Event::CommitPrepared | Event::RollbackPrepared { .. } => Err(PrintError::new(
                 "Debezium's records cannot say that a transaction is only prepared",
                 "leave out --two-phase",

@@ -1,6 +1,6 @@
 //! The format's options. Those with dots are Debezium's own properties.
 
-use crate::format::record::Topics;
+use crate::format::topics::Topics;
 use crate::format::{FormatOptions, OptionError};
 
 const KNOWN: &str = "topic.prefix, schemas.enable, decimal.handling.mode, tombstones.on.delete, skipped.operations, \

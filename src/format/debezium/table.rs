@@ -8,7 +8,7 @@ use super::schema::{self, Schemas};
 use super::value::Converter;
 use super::{Debezium, Topic, name};
 use crate::catalog::{Column, Relation, View};
-use crate::format::Printed;
+use crate::output::Printed;
 use crate::rows::{Datum, PrintError, Row, Value};
 
 thread_local!(static BUFFERS: RefCell<([Vec<u8>; 2], Converter)> = RefCell::default());

@@ -3,7 +3,7 @@
 //! PostgreSQL's counterpart: libpq/pqformat.c.
 
 use crate::base::{Lsn, Oid, Timestamp, Xid};
-use crate::format::Output;
+use crate::output::Output;
 use crate::rows::PrintError;
 use crate::types::Session;
 

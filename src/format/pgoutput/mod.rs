@@ -17,22 +17,31 @@ use self::options::{Options, Streaming};
 use self::publication::Coverage;
 use self::schema::Schemas;
 use self::table::Published;
-use super::{EncodedRows, Format, FormatOptions, Needs, OptionError, Output, Printed, Warnings};
+use super::{FormatOptions, OptionError};
 use crate::base::{Lsn, Oid, Xid};
 use crate::catalog::rows::Publication;
 use crate::catalog::{Relation, View};
+use crate::output::{
+    Describe, EncodedRows, Encoder, Format, Messages, Origins, Output, Printed, Request, Warnings, Writer,
+};
 use crate::rows::{Event, Message, Prepared, PrintError, RowChange, Table, Transaction, Truncate};
 use crate::types::Session;
-use crate::wal::{Invalidation, OriginId};
+use crate::wal::Invalidation;
 
-pub(super) struct Pgoutput {
+struct Pgoutput {
     session: Arc<Session>,
     options: Options,
     every_table: Publication,
+    warnings: Warnings,
+}
+
+/// Writes all messages but those for rows.
+struct Protocol {
+    session: Arc<Session>,
+    streaming: Streaming,
     schemas: Schemas,
     /// From 15, Begin waits for something to send.
     is_begin_due: bool,
-    warnings: Warnings,
 }
 
 #[inline]
@@ -52,19 +61,26 @@ fn ending<'a>(fields: Fields<'a>, transaction: &Transaction) -> Fields<'a> {
     fields.lsn(transaction.commit_lsn).lsn(transaction.end_lsn).time(transaction.commit_time)
 }
 
-impl Pgoutput {
-    pub fn new(options: &FormatOptions, session: Arc<Session>) -> Result<Self, OptionError> {
-        let (options, every_table) = (Options::parse(options, &session)?, publication::every_table());
-        Ok(Self {
-            session,
-            options,
-            every_table,
-            schemas: Schemas::default(),
-            is_begin_due: false,
-            warnings: Warnings::default(),
-        })
-    }
+pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Format, OptionError> {
+    let options @ Options { messages, two_phase, streaming, binary, only_local, .. } =
+        Options::parse(options, &session)?;
+    let request = Request {
+        streaming: streaming != Streaming::Off,
+        two_phase,
+        skips_prepare: if session.major().since(15) { None } else { Some(|_| true) },
+        skipped_origins: Origins::all_if(only_local),
+        messages,
+        invalidations: true,
+        binary_values: binary,
+        ..Request::default()
+    };
+    let protocol =
+        Protocol { session: Arc::clone(&session), streaming, schemas: Schemas::default(), is_begin_due: false };
+    let (every_table, warnings) = (publication::every_table(), request.warnings.clone());
+    Ok(Format::new(request, Arc::new(Pgoutput { session, options, every_table, warnings }), protocol))
+}
 
+impl Pgoutput {
     fn publications<'a>(&'a self, view: &View<'a>) -> Result<Vec<&'a Publication>, PrintError> {
         let Some(names) = &self.options.publications else { return Ok(vec![&self.every_table]) };
         let (existing, mut found) = (view.members::<Publication>(Oid::INVALID), Vec::new());
@@ -83,7 +99,9 @@ impl Pgoutput {
         }
         Ok(found)
     }
+}
 
+impl Protocol {
     /// A message of the `kind` that opens a transaction, and the Origin that follows it.
     #[inline]
     fn open(
@@ -174,43 +192,14 @@ impl Pgoutput {
             self.schemas.abort_subtransaction(transaction.xid);
         }
         let fields = Fields::begin(out, transaction.end_lsn, b'A', Some(transaction.xid)).xid(aborted);
-        if self.options.streaming == Streaming::Parallel {
+        if self.streaming == Streaming::Parallel {
             fields.lsn(transaction.end_lsn).time(transaction.commit_time);
         }
         out.end()
     }
 }
 
-impl Format for Pgoutput {
-    fn needs(&self) -> Needs {
-        let Options { messages, two_phase, streaming, .. } = self.options;
-        Needs {
-            streaming: streaming != Streaming::Off,
-            two_phase,
-            messages,
-            invalidations: true,
-            binary_values: self.options.binary,
-            ..Needs::default()
-        }
-    }
-
-    fn memory(&self) -> Vec<u8> {
-        self.schemas.memory()
-    }
-
-    fn recall(&mut self, memory: &[u8]) {
-        // What is not recalled is only sent again.
-        let _ = self.schemas.recall(memory);
-    }
-
-    fn skips_origin(&self, origin: OriginId) -> bool {
-        self.options.only_local && origin.0 != 0
-    }
-
-    fn skips_prepare(&self, _gid: &[u8]) -> bool {
-        !self.session.major().since(15)
-    }
-
+impl Describe for Pgoutput {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
         if !publication::is_publishable(&relation.class) {
             return Ok(Box::new(None::<Published>));
@@ -218,7 +207,9 @@ impl Format for Pgoutput {
         let coverage = Coverage::of(&relation.class, &self.publications(view)?, view);
         Ok(Box::new(Published::new(relation, &coverage, self.options.binary, view, &self.session)?))
     }
+}
 
+impl Encoder for Pgoutput {
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
         let Some(table) = published(table) else { return Ok(()) };
         if change.old.is_some() || change.new.is_some() {
@@ -232,22 +223,34 @@ impl Format for Pgoutput {
         }
         Ok(())
     }
+}
+
+impl Writer for Protocol {
+    fn memory(&self) -> Vec<u8> {
+        self.schemas.memory()
+    }
+
+    fn recall(&mut self, memory: &[u8]) {
+        // What is not recalled is only sent again.
+        let _ = self.schemas.recall(memory);
+    }
 
     fn before_rows<'a>(
         &mut self,
         transaction: &Transaction,
-        run: &EncodedRows<'a>,
+        rows: &EncodedRows<'a>,
         out: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
-        if let Some(table) = published(run.table) {
-            // A filter may have left out the run's first rows.
-            self.lead_in(transaction, table, run.xid, out.framing.first_lsn(run.bytes).unwrap_or(run.lsn), out)?;
+        if let Some(table) = published(rows.table) {
+            // A filter may have left out the first rows.
+            let first = Messages { bytes: rows.bytes, layout: out.layout }.next().and_then(|first| first.lsn);
+            self.lead_in(transaction, table, rows.xid, first.unwrap_or(rows.lsn), out)?;
         }
-        Ok(run.bytes)
+        Ok(rows.bytes)
     }
 
-    fn follows_freely(&mut self, transaction: &Transaction, run: &EncodedRows<'_>) -> bool {
-        !transaction.is_streamed && published(run.table).is_some_and(|table| self.schemas.is_told(&table.description))
+    fn follows_freely(&mut self, transaction: &Transaction, rows: &EncodedRows<'_>) -> bool {
+        !transaction.is_streamed && published(rows.table).is_some_and(|table| self.schemas.is_sent(&table.description))
     }
 
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
@@ -267,7 +270,7 @@ impl Format for Pgoutput {
                 out.end()
             }
             Event::Truncate(truncate) => self.truncate(transaction, truncate, out),
-            Event::Message(message) if self.options.messages => self.message(transaction, message, out),
+            Event::Message(message) => self.message(transaction, message, out),
             Event::BeginPrepare => self.open(b'b', transaction, transaction.begin_lsn, out, |fields| {
                 ending(fields, transaction).xid(xid).string(&transaction.gid, &self.session)
             }),
@@ -301,10 +304,6 @@ impl Format for Pgoutput {
             }
             _ => Ok(()),
         }
-    }
-
-    fn warnings(&self) -> Option<&Warnings> {
-        Some(&self.warnings)
     }
 
     fn invalidate(&mut self, invalidation: Invalidation) {

@@ -12,7 +12,7 @@ use super::publication::Selection;
 use crate::base::{Cursor, Malformed, Map, Oid, Xid};
 use crate::catalog::rows::Type;
 use crate::catalog::{Relation, View};
-use crate::format::{Output, Printed};
+use crate::output::{Output, Printed};
 use crate::rows::PrintError;
 use crate::types::Session;
 
@@ -111,7 +111,7 @@ fn base_type<'a>(oid: Oid, view: &View<'a>) -> Result<&'a Type, Malformed> {
     chain.find(|row| row.typtype != b'd').ok_or(Malformed("the catalog lacks a domain's base type"))
 }
 
-/// What one sequence of messages has told: all those outside streamed blocks, or those of one streamed transaction.
+/// What one sequence of messages has sent: all those outside streamed blocks, or those of one streamed transaction.
 #[derive(Default)]
 struct SentRelations {
     /// By the table that was changed, until it is invalidated.
@@ -165,7 +165,7 @@ impl SentRelations {
 /// A reader applies a streamed transaction's messages when it ends, or never, so each has to tell all that it needs.
 #[derive(Default)]
 struct Streamed {
-    told: SentRelations,
+    sent: SentRelations,
     /// The last definition of each relation, even if it was invalidated or rolled back since.
     last: Map<Oid, Arc<Definition>>,
 }
@@ -182,14 +182,14 @@ impl Schemas {
     /// the change.
     #[inline]
     pub fn send(&mut self, description: &Description, stream: Option<(Xid, Xid)>, out: &mut Output) -> Printed {
-        let told = match stream {
-            Some((top, _)) => &mut self.streamed.entry(top).or_default().told,
+        let sent = match stream {
+            Some((top, _)) => &mut self.streamed.entry(top).or_default().sent,
             None => &mut self.plain,
         };
-        if told.has(description) {
+        if sent.has(description) {
             return Ok(());
         }
-        told.note(description);
+        sent.note(description);
         for definition in description.definitions() {
             if let Some((top, _)) = stream {
                 // Some readers take it in at once.
@@ -206,7 +206,7 @@ impl Schemas {
 
     /// Whether the reader has it, outside streamed blocks.
     #[inline]
-    pub fn is_told(&mut self, description: &Description) -> bool {
+    pub fn is_sent(&mut self, description: &Description) -> bool {
         self.plain.has(description)
     }
 
@@ -240,27 +240,27 @@ impl Schemas {
 
     /// Of one table, or of all if the OID is invalid.
     pub fn invalidate(&mut self, oid: Oid) {
-        for told in self.streamed.values_mut().map(|streamed| &mut streamed.told).chain([&mut self.plain]) {
+        for sent in self.streamed.values_mut().map(|streamed| &mut streamed.sent).chain([&mut self.plain]) {
             if oid == Oid::INVALID {
-                *told = SentRelations::default();
+                *sent = SentRelations::default();
             } else {
-                told.tables.remove(&oid);
+                sent.tables.remove(&oid);
             }
         }
     }
 
     /// The reader drops what the subtransaction told.
     pub fn abort_subtransaction(&mut self, top: Xid) {
-        self.streamed.entry(top).or_default().told = SentRelations::default();
+        self.streamed.entry(top).or_default().sent = SentRelations::default();
     }
 
     /// After a streamed transaction's commit, what it told is known to all.
     pub fn end_stream(&mut self, top: Xid, is_committed: bool) {
-        let Streamed { told, last } = self.streamed.remove(&top).unwrap_or_default();
+        let Streamed { sent, last } = self.streamed.remove(&top).unwrap_or_default();
         last.values().for_each(|definition| self.plain.forget_unlike(definition));
         if is_committed {
-            self.plain.tables.extend(told.tables);
-            self.plain.roots.extend(told.roots);
+            self.plain.tables.extend(sent.tables);
+            self.plain.roots.extend(sent.roots);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::schema::Description;
 use crate::base::{Oid, Out, VecWriter, Xid};
 use crate::catalog::{Column, Relation, View};
 use crate::expr::{Filter, Source, Tuple};
-use crate::format::{Output, Printed};
+use crate::output::{Output, Printed};
 use crate::rows::{Action, Datum, PrintError, RowChange, Value};
 use crate::types::Session;
 

@@ -15,53 +15,57 @@ use std::sync::Arc;
 pub(crate) use column::{Operand, SqlColumn};
 pub(crate) use table::SqlTable;
 
-use super::{EncodedRows, Format, FormatOptions, Needs, OptionError, Output, Printed};
+use super::{FormatOptions, OptionError};
 use crate::base::{Lsn, Oid, Set};
 use crate::catalog::{Relation, View};
+use crate::output::{Describe, EncodedRows, Encoder, Format, Origins, Output, Printed, Request, Writer};
 use crate::rows::{Event, Prepared, PrintError, RowChange, Table, Transaction, Truncate};
 use crate::types::Session;
-use crate::wal::OriginId;
 use statements::Statements;
 use syntax::put;
 
 /// Sets `session_replication_role`, and makes the procedures for the triggers and rules that fire in spite of that.
 pub(crate) const TRIGGERS: &str = include_str!("triggers.sql");
 
-/// In [`Format::memory`], that the preamble has been printed. 1 stands for an earlier one, which made no procedures.
+/// In [`Writer::memory`], that the preamble has been printed. 1 stands for an earlier one, which made no procedures.
 const HAS_PREAMBLE: u8 = 2;
 
-pub(super) struct Sql {
+struct Sql {
     session: Arc<Session>,
     /// Whether the script switches triggers off, since what they did is in the log too.
     as_replica: bool,
-    only_local: bool,
+}
+
+/// Writes all but the statements for rows.
+struct Script {
+    sql: Arc<Sql>,
     has_preamble: bool,
     is_in_transaction: bool,
     /// The tables that the transaction has written to.
     entered: Set<Oid>,
 }
 
-impl Sql {
-    pub fn new(options: &FormatOptions, session: Arc<Session>) -> Result<Self, OptionError> {
-        let (only_local, has_preamble, is_in_transaction, entered) = Default::default();
-        let mut this = Self { session, as_replica: true, only_local, has_preamble, is_in_transaction, entered };
-        for option in options.iter() {
-            match option.name {
-                "replica-role" => this.as_replica = option.boolean(true)?,
-                "only-local" => this.only_local = option.boolean(true)?,
-                _ => return Err(option.unknown("replica-role, only-local")),
-            }
+pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Format, OptionError> {
+    let (mut request, mut as_replica) = (Request { reports_missing_values: true, ..Request::default() }, true);
+    for option in options.iter() {
+        match option.name {
+            "replica-role" => as_replica = option.boolean(true)?,
+            "only-local" => request.skipped_origins = Origins::all_if(option.boolean(true)?),
+            _ => return Err(option.unknown("replica-role, only-local")),
         }
-        Ok(this)
     }
+    let (sql, (has_preamble, is_in_transaction, entered)) = (Arc::new(Sql { session, as_replica }), Default::default());
+    Ok(Format::new(request, Arc::clone(&sql), Script { sql, has_preamble, is_in_transaction, entered }))
+}
 
+impl Script {
     fn preamble(&mut self, out: &mut Output) -> Printed {
         if std::mem::replace(&mut self.has_preamble, true) {
             return Ok(());
         }
         // A row that a policy hid would be passed over in silence; this makes it an error.
-        let settings = syntax::preamble(&self.session).chain(["SET row_security = off;".to_owned()]);
-        let triggers = syntax::one_a_line(TRIGGERS).filter(|_| self.as_replica);
+        let settings = syntax::preamble(&self.sql.session).chain(["SET row_security = off;".to_owned()]);
+        let triggers = syntax::one_a_line(TRIGGERS).filter(|_| self.sql.as_replica);
         settings.chain(triggers).try_for_each(|text| line(Lsn(0), &text, out))
     }
 
@@ -86,7 +90,7 @@ impl Sql {
         if table.has_money() {
             line(lsn, syntax::PIN_MONEY, out)?;
         }
-        if self.as_replica {
+        if self.sql.as_replica {
             put([b"CALL pg_temp.triggers_off(", &table.regclass, b");"], out.begin(lsn));
             out.end()?;
         }
@@ -96,7 +100,7 @@ impl Sql {
     /// Takes back what [`Self::enter`] did, with `call`.
     #[inline]
     fn leave(&mut self, call: &str, transaction: &Transaction, out: &mut Output) -> Printed {
-        let has_switched = self.as_replica && !self.entered.is_empty();
+        let has_switched = self.sql.as_replica && !self.entered.is_empty();
         self.is_in_transaction = false;
         self.entered.clear();
         if has_switched { line(transaction.commit_lsn, call, out) } else { Ok(()) }
@@ -126,11 +130,20 @@ fn truncate(truncate: &Truncate, out: &mut Vec<u8>) {
     out.extend_from_slice(if truncate.restart_identity { b" RESTART IDENTITY;" } else { b";" });
 }
 
-impl Format for Sql {
-    fn needs(&self) -> Needs {
-        Needs { reports_missing_values: true, ..Needs::default() }
+impl Describe for Sql {
+    fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
+        Ok(Box::new(Statements::new(relation, view, &self.session, self.as_replica)?))
     }
+}
 
+impl Encoder for Sql {
+    fn row(&self, _: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
+        // No statement can write to a materialized view.
+        if table.relation.class.relkind == b'm' { Ok(()) } else { table.prepared::<Statements>().print(change, out) }
+    }
+}
+
+impl Writer for Script {
     fn memory(&self) -> Vec<u8> {
         vec![if self.has_preamble { HAS_PREAMBLE } else { 0 }]
     }
@@ -139,26 +152,17 @@ impl Format for Sql {
         self.has_preamble = memory == [HAS_PREAMBLE];
     }
 
-    fn skips_origin(&self, origin: OriginId) -> bool {
-        self.only_local && origin.0 != 0
-    }
-
-    fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
-        Ok(Box::new(Statements::new(relation, view, &self.session, self.as_replica)?))
-    }
-
-    fn row(&self, _: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
-        // No statement can write to a materialized view.
-        if table.relation.class.relkind == b'm' { Ok(()) } else { table.prepared::<Statements>().print(change, out) }
+    fn follows_freely(&mut self, _: &Transaction, rows: &EncodedRows<'_>) -> bool {
+        self.entered.contains(&rows.table.relation.oid())
     }
 
     fn before_rows<'a>(
         &mut self,
         transaction: &Transaction,
-        run: &EncodedRows<'a>,
+        rows: &EncodedRows<'a>,
         out: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
-        self.enter(transaction, run.table, run.lsn, out).map(|()| run.bytes)
+        self.enter(transaction, rows.table, rows.lsn, out).map(|()| rows.bytes)
     }
 
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {

@@ -3,7 +3,7 @@
 use super::column::{Operand, not_in_log};
 use super::table::SqlTable;
 use crate::catalog::{Relation, View};
-use crate::format::{Output, Printed};
+use crate::output::{Output, Printed};
 use crate::rows::{Action, PrintError, Row, RowChange, Value};
 use crate::types::Session;
 

@@ -6,7 +6,7 @@
 use super::column::{Operand, SqlColumn};
 use super::syntax::{join, put, qualified_name, quoted, sql};
 use crate::catalog::{Column, Relation, View};
-use crate::format::Printed;
+use crate::output::Printed;
 use crate::rows::PrintError;
 use crate::types::Session;
 

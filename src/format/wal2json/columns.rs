@@ -5,7 +5,8 @@ use super::options::Options;
 use crate::base::{Malformed, Oid, Out, VecWriter};
 use crate::catalog::rows::Type;
 use crate::catalog::{Column, Relation, View};
-use crate::format::{Printed, integer};
+use crate::format::integer;
+use crate::output::Printed;
 use crate::rows::{Datum, PrintError, Row, RowChange};
 use crate::types::{Context, Form, Session, boolean_word, escape, type_name};
 

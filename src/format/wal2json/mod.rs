@@ -8,28 +8,31 @@ mod options;
 mod version1;
 mod version2;
 
+use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{EncodedRows, Format, FormatOptions, Needs, OptionError, Output, Printed, Warnings};
+use super::{FormatOptions, OptionError};
 use crate::base::{Oid, Set};
 use crate::catalog::{Relation, View};
+use crate::output::{Describe, EncodedRows, Encoder, Format, Origins, Output, Printed, Request, Warnings, Writer};
 use crate::rows::{Action, Event, Prepared, PrintError, RowChange, Table, Transaction};
 use crate::types::{Encoding, Session, escape};
-use crate::wal::OriginId;
 use columns::Columns;
 use options::Options;
 
-pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Box<dyn Format>, OptionError> {
-    let plugin = Plugin {
-        options: Options::parse(options, &session)?,
-        session,
-        unidentified: Mutex::default(),
-        warnings: Warnings::default(),
-    };
-    Ok(if plugin.options.is_version_2 {
-        Box::new(Wal2json { plugin, version: version2::Version2 })
-    } else {
-        Box::new(Wal2json { plugin, version: version1::Version1::default() })
+pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Format, OptionError> {
+    fn assemble<V: Version>(request: Request, plugin: Arc<Plugin>, version: V) -> Format {
+        Format::new(request, Arc::new(Rows::<V>(Arc::clone(&plugin), PhantomData)), Events { plugin, version })
+    }
+    let options = Options::parse(options, &session)?;
+    let skipped_origins = Origins::These(options.filter_origins.clone());
+    // The plugin has no messages for two-phase decoding.
+    let request = Request { messages: true, skipped_origins, skips_prepare: Some(|_| true), ..Request::default() };
+    let plugin =
+        Arc::new(Plugin { options, session, unidentified: Mutex::default(), warnings: request.warnings.clone() });
+    Ok(match plugin.options.is_version_2 {
+        true => assemble(request, plugin, version2::Version2),
+        false => assemble(request, plugin, version1::Version1::default()),
     })
 }
 
@@ -58,8 +61,8 @@ fn origin_id(transaction: &Transaction) -> u16 {
     transaction.origin.as_ref().map_or(0, |origin| origin.id)
 }
 
-/// One format version: the part of [`Format`] that is left once the filters have been applied.
-trait Version: Send + Sync {
+/// One format version: what is left to do once the filters have been applied.
+trait Version: Send + Sync + 'static {
     /// What all rows of a table share. A table that is filtered out is prepared as `None`.
     type Text: Send + Sync + 'static;
 
@@ -73,40 +76,31 @@ trait Version: Send + Sync {
         out: &mut Output,
     ) -> Printed;
 
-    fn before_rows<'a>(&mut self, _: &Plugin, run: &EncodedRows<'a>, _: &mut Output) -> Result<&'a [u8], PrintError> {
-        Ok(run.bytes)
+    fn before_rows<'a>(&mut self, _: &Plugin, rows: &EncodedRows<'a>, _: &mut Output) -> Result<&'a [u8], PrintError> {
+        Ok(rows.bytes)
     }
 
     fn event(&mut self, plugin: &Plugin, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed;
 }
 
-struct Wal2json<V> {
-    plugin: Plugin,
+struct Rows<V>(Arc<Plugin>, PhantomData<V>);
+
+struct Events<V> {
+    plugin: Arc<Plugin>,
     version: V,
 }
 
-impl<V: Version> Format for Wal2json<V> {
-    fn needs(&self) -> Needs {
-        Needs { messages: true, ..Needs::default() }
-    }
-
-    fn skips_origin(&self, origin: OriginId) -> bool {
-        origin.0 != 0 && self.plugin.options.filter_origins.contains(&origin.0)
-    }
-
-    /// The plugin has no messages for two-phase decoding.
-    fn skips_prepare(&self, _gid: &[u8]) -> bool {
-        true
-    }
-
+impl<V: Version> Describe for Rows<V> {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
-        let Plugin { options, session, .. } = &self.plugin;
+        let Plugin { options, session, .. } = &*self.0;
         let columns = options.wants_table(relation).then(|| Columns::new(relation, options, view, session));
-        Ok(Box::new(columns.transpose()?.map(|columns| V::prepare(&self.plugin, relation, &columns))))
+        Ok(Box::new(columns.transpose()?.map(|columns| V::prepare(&self.0, relation, &columns))))
     }
+}
 
+impl<V: Version> Encoder for Rows<V> {
     fn row(&self, transaction: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
-        let (plugin, relation) = (&self.plugin, &table.relation);
+        let (plugin, relation) = (&*self.0, &table.relation);
         let text = table.prepared::<Option<V::Text>>().as_ref().filter(|_| plugin.options.wants_action(change.action));
         let Some(text) = text else { return Ok(()) };
         if change.action == Action::Insert || relation.has_full_identity() || !relation.identity_key.is_empty() {
@@ -120,22 +114,16 @@ impl<V: Version> Format for Wal2json<V> {
         }
         Ok(())
     }
+}
 
-    fn warnings(&self) -> Option<&Warnings> {
-        Some(&self.plugin.warnings)
-    }
-
-    fn follows_freely(&mut self, _: &Transaction, _: &EncodedRows<'_>) -> bool {
-        true
-    }
-
+impl<V: Version> Writer for Events<V> {
     fn before_rows<'a>(
         &mut self,
         _: &Transaction,
-        run: &EncodedRows<'a>,
+        rows: &EncodedRows<'a>,
         out: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
-        self.version.before_rows(&self.plugin, run, out)
+        self.version.before_rows(&self.plugin, rows, out)
     }
 
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {

@@ -10,8 +10,9 @@ use super::options::Options;
 use super::{Plugin, Version, origin_id};
 use crate::base::{Lsn, Out, VecWriter};
 use crate::catalog::Relation;
+use crate::format::integer;
 use crate::format::label::Label;
-use crate::format::{EncodedRows, Output, Printed, integer};
+use crate::output::{EncodedRows, Messages, Output, Printed};
 use crate::rows::{Action, Event, Message, PrintError, Row, RowChange, Transaction, Value};
 
 #[derive(Default)]
@@ -265,24 +266,25 @@ impl Version for Version1 {
     fn before_rows<'a>(
         &mut self,
         plugin: &Plugin,
-        run: &EncodedRows<'a>,
+        rows: &EncodedRows<'a>,
         out: &mut Output,
     ) -> Result<&'a [u8], PrintError> {
         if std::mem::replace(&mut self.has_change, true) {
-            return Ok(run.bytes);
+            return Ok(rows.bytes);
         }
         let (options, indent) = (&plugin.options, indent(&plugin.options));
-        match out.framing.split_counted(run.bytes).filter(|_| options.write_in_chunks) {
+        let mut messages = Messages { bytes: rows.bytes, layout: out.layout };
+        match messages.next().filter(|_| options.write_in_chunks) {
             // Its length counts the comma, so it is framed again.
-            Some((first, rest)) => {
-                let line = out.begin(run.lsn);
+            Some(first) => {
+                let line = out.begin(rows.lsn);
                 line.extend_from_slice(indent);
-                line.extend_from_slice(&first[indent.len() + 1..]);
-                out.end().map(|()| rest)
+                line.extend_from_slice(&first.value[indent.len() + 1..]);
+                out.end().map(|()| messages.bytes)
             }
             None => {
                 out.bytes.extend_from_slice(indent);
-                Ok(&run.bytes[indent.len() + 1..])
+                Ok(&rows.bytes[indent.len() + 1..])
             }
         }
     }

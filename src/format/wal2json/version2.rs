@@ -5,7 +5,8 @@ use super::{Plugin, Version, origin_id};
 use crate::base::Lsn;
 use crate::base::VecWriter;
 use crate::catalog::Relation;
-use crate::format::{Output, Printed, integer};
+use crate::format::integer;
+use crate::output::{Output, Printed};
 use crate::rows::{Action, Event, Message, Row, RowChange, Transaction, Value};
 
 pub(super) struct Version2;

@@ -9,7 +9,7 @@ mod settings;
 mod topic;
 
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Write};
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -22,9 +22,9 @@ use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
-use super::{Opening, REMINDER, Sink};
+use super::{AnySink, Opening, REMINDER};
 use crate::base::Map;
-use crate::format::record::Record;
+use crate::output::{Destination, Framed, Messages};
 use crate::run::{Error, Notice, Observer};
 use names::Names;
 use topic::{PATIENCE, Topic};
@@ -75,8 +75,6 @@ pub(super) struct Kafka {
     names: Names,
     /// By their address.
     topics: Map<String, Topic>,
-    /// The start of a record whose rest has not been written yet.
-    partial: Vec<u8>,
     stop: Arc<AtomicBool>,
     observer: Option<Arc<dyn Observer>>,
 }
@@ -95,7 +93,6 @@ impl Kafka {
             is_resumed: known.is_some(),
             names: known.map(|(_, names)| Names::from_bytes(names)).unwrap_or_default(),
             topics: Map::default(),
-            partial: Vec::new(),
             stop: Arc::clone(opening.stop),
             observer: opening.observer.cloned(),
         })
@@ -190,7 +187,7 @@ impl Kafka {
         }
     }
 
-    fn send(&mut self, record: &Record<'_>) -> io::Result<()> {
+    fn send(&mut self, record: &Framed<'_>) -> io::Result<()> {
         let topic = match self.topics.get_mut(record.address) {
             Some(topic) => topic,
             None => {
@@ -203,7 +200,8 @@ impl Kafka {
         let headers = [(topic::POSITION, record.position), (topic::STREAM, topic.stream.as_bytes())];
         let headers = headers.into_iter().map(|(key, value)| Header { key, value: Some(value) });
         let mut message = BaseRecord::to(&topic.name).partition(partition);
-        (message.key, message.payload) = (record.key, record.value);
+        // A tombstone has no value.
+        [message.key, message.payload] = [record.key, record.value].map(|part| (!part.is_empty()).then_some(part));
         let mut unsent = Some(message.headers(headers.fold(OwnedHeaders::new_with_capacity(2), OwnedHeaders::insert)));
         let mut attempt = |was_empty: bool| match self.producer.send(unsent.take()?) {
             Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), message)) if !was_empty => {
@@ -218,29 +216,19 @@ impl Kafka {
     }
 }
 
-impl Write for Kafka {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut partial = std::mem::take(&mut self.partial);
-        partial.extend_from_slice(bytes);
-        let mut rest = &partial[..];
-        while let Some(record) = Record::take(&mut rest) {
-            self.send(&record)?;
-        }
-        partial.drain(..partial.len() - rest.len());
-        self.partial = partial;
-        self.poll(Duration::ZERO).map(|()| bytes.len())
+impl Destination for Kafka {
+    fn deliver(&mut self, mut messages: Messages<'_>) -> io::Result<()> {
+        messages.try_for_each(|message| self.send(&message))?;
+        self.pass_on()
     }
 
-    fn flush(&mut self) -> io::Result<()> {
+    fn pass_on(&mut self) -> io::Result<()> {
         self.poll(Duration::ZERO)
     }
 }
 
-impl Sink for Kafka {
+impl AnySink for Kafka {
     fn commit(&mut self) -> io::Result<Vec<u8>> {
-        if !self.partial.is_empty() {
-            return Err(io::Error::other("the output for Kafka ends in the middle of a message"));
-        }
         self.wait("acknowledged all messages", || Ok((self.producer.in_flight_count() == 0).then_some(())))?;
         Ok([&self.identity.to_le_bytes()[..], &self.names.to_bytes()].concat())
     }

@@ -8,7 +8,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::Headers;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::format::record::Record;
+use crate::output::Framed;
 
 pub(super) const POSITION: &str = "walrow.position";
 pub(super) const STREAM: &str = "walrow.stream";
@@ -55,7 +55,8 @@ impl Topic {
     }
 
     /// The partition for a message, unless it is there already. Those with no key stay in order, in the first.
-    pub fn place(&mut self, &Record { key, position, .. }: &Record<'_>) -> io::Result<Option<i32>> {
+    pub fn place(&mut self, &Framed { key, position, .. }: &Framed<'_>) -> io::Result<Option<i32>> {
+        let key = (!key.is_empty()).then_some(key);
         let partition = key.map_or(0, |key| (murmur2(key) & 0x7FFF_FFFF) as usize % self.marks.len());
         let (mark, has_skipped) = (&mut self.marks[partition], &mut self.has_skipped[partition]);
         if let Some(last) = mark.as_deref().filter(|&last| position <= last) {

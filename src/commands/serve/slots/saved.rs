@@ -84,7 +84,7 @@ mod tests {
     }
 
     impl Recipient for Gathered {
-        fn pause(&mut self, _: &mut Pause<'_, '_>) -> Result<ControlFlow<(), Duration>, Error> {
+        fn pause(&mut self, _: &mut Pause<'_>) -> Result<ControlFlow<(), Duration>, Error> {
             Ok(ControlFlow::Continue(Duration::from_millis(10)))
         }
     }

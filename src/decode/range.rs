@@ -1,0 +1,94 @@
+//! A range is a run of the driver that ends. It also has what a live run lacks: a backup, and the WAL before it.
+
+use std::sync::Arc;
+
+use super::driver::{Driver, Job, may_be_toast};
+use super::earlier::Earlier;
+use super::intake::bears_on_rows;
+use super::notes::{Notes, database_name};
+use crate::base::{Lsn, Xid, drop_elsewhere};
+use crate::catalog::{Seed, View};
+use crate::plan::Plan;
+use crate::run::observer::Progress;
+use crate::run::report::Fate;
+use crate::run::{Error, Phase, Report, Shortcut};
+use crate::source::Source;
+use crate::storage::Backup;
+use crate::wal::Reader;
+
+/// The WAL between reports of progress.
+const STRIDE: u64 = 4 << 20;
+
+pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, seed: Seed) -> Result<Report, Error> {
+    let Job { options, pool, .. } = job;
+    let Plan { from, to, read_from, first_change, whole_from, images_from, .. } = plan;
+    let backup = options.backup.as_ref().filter(|_| !job.request.counts_only);
+    let backup = backup.map(|path| Backup::open(path, source, read_from)).transpose()?;
+    job.request.vanished_rows |= options.old_rows && backup.is_some();
+    let first_new = job.request.vanished_rows.then_some(whole_from);
+    let earlier = match options.backup {
+        Some(_) => Earlier::Unavailable,
+        None => Earlier::new(read_from, seed.major, source.history().timeline, options),
+    };
+    // A server's catalog was taken just now, so its history covers the range too.
+    let is_covered = !seed.has_gap() && (options.catalog.is_none() && options.pgdata.is_none() || seed.lsn >= to);
+    let may_skip = is_covered && !options.tables.is_empty() && options.takes(Shortcut::LeftOutPages);
+    let (moved, known_until) = (may_skip.then(|| seed.moved_relations()).flatten(), seed.lsn);
+
+    let mut driver = Driver::with_earlier(job, plan, seed, earlier);
+    driver.state.pages.start_with(backup, first_new);
+    if let Some(moved) = moved {
+        let files = driver.dispatcher.transactions.replay.tables.left_out(&moved, first_change);
+        let is_taken = driver.scope.needs_pages(driver.state.level);
+        driver.dispatcher.shortcuts.add(Shortcut::LeftOutPages, if is_taken { files.len() } else { 0 });
+        driver.state.pages.skip(files, known_until);
+    }
+    if let Some(start) = driver.state.pages.backup_start().filter(|&start| start < read_from) {
+        let mut progress = Progress::new(options, Phase::Planning, start..read_from);
+        let mut reader = Reader::new(source, pool, start, read_from, Arc::new(bears_on_rows));
+        let (is_users, store) = (driver.is_users(), driver.state.catalog.store());
+        driver.state.pages.catch_up(&mut reader, pool, &is_users, |pages, lsn| {
+            pages.settle(|file, xid| may_be_toast(file, &View::new(&store.read(), xid, lsn)));
+            progress.at(lsn);
+        })?;
+        reader.require(read_from)?;
+    }
+
+    let mut progress = Progress::new(options, Phase::Decoding, read_from..to.min(source.upper_bound()));
+    let mut reader = driver.reader(source, read_from, to);
+    let mut read = || {
+        progress.at(read_from);
+        while driver.advance(&mut reader, Lsn(driver.position().0.saturating_add(STRIDE)), |_| Ok(true))? {
+            progress.at(driver.position());
+        }
+        let needed = driver.dispatcher.transactions.eager.awaited().map_or(from, |commit| Lsn(commit.0 + 1));
+        Ok(reader.require(if to == Lsn::MAX { needed } else { to })?)
+    };
+    let read = read();
+    driver.finish(read)?;
+    let end = reader.position().min(to);
+    Ok(Report { from, to: end.max(from), images_from, ..report(driver, end)? })
+}
+
+fn report(mut driver: Driver<'_>, end: Lsn) -> Result<Report, Error> {
+    let tables = &driver.dispatcher.transactions.replay.tables;
+    if let Some(pattern) = tables.filter.unmatched(&View::new(&tables.store.read(), Xid::INVALID, end), &tables.session)
+    {
+        return Err(Error::NoSuchTable { pattern: pattern.to_string() });
+    }
+    driver.dispatcher.warn_of_access_methods(end);
+    let (stats, losses) = (driver.stats(end), driver.losses());
+    let Driver { scope, state, mut dispatcher, .. } = driver;
+    let Notes { mut warnings, mut fates, elsewhere, commit_times, .. } = std::mem::take(&mut dispatcher.notes);
+    for &xid in scope.options.xids.iter().filter(|&&xid| dispatcher.transactions.buffer.find(xid).is_some()) {
+        fates.entry(xid).or_insert(Fate::Open);
+    }
+    let mut elsewhere: Vec<_> =
+        elsewhere.into_iter().map(|(oid, count)| (database_name(oid, state.catalog.store()), count)).collect();
+    elsewhere.sort();
+    warnings.extend(scope.request.warnings.sorted());
+    let cache = dispatcher.transactions.replay.tables.take_cache();
+    drop(dispatcher);
+    drop_elsewhere((state, cache));
+    Ok(Report { fates, elsewhere, commit_times, warnings, losses, stats, ..Report::default() })
+}

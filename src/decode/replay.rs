@@ -1,0 +1,327 @@
+//! A transaction's entries to rows and events: files become tables, TOAST chunks join their rows, and speculative
+//! inserts are settled.
+//!
+//! PostgreSQL's counterpart: `ReorderBufferProcessTXN`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::batch::Step;
+use super::batcher::{Batcher, Place};
+use super::definitions::{Definitions, Finding};
+use super::plain_entries::copy_plain_entries;
+use super::scope::{Scope, State};
+use super::stored::Stored;
+use super::tables::{Key, Tables, Target};
+use crate::base::{Lsn, Oid, Xid};
+use crate::catalog::{CatalogError, Moment};
+use crate::reorder::{Entry, Flags, Marker, MarkerKind, RowEntry, RowKind};
+use crate::rows::{Table, Transaction, Truncate, external_values};
+use crate::run::{Error, Loss, Shortcut};
+use crate::tuple::{ToastChunk, Tuple};
+use crate::wal::{Invalidations, Locator};
+
+pub(super) struct Replay<'a> {
+    scope: Scope<'a>,
+    pub tables: Tables,
+    pub batcher: Batcher<'a>,
+    stored: Stored,
+    definitions: Definitions,
+    /// Whether WAL is missing between the range and the catalog, so that some tables are in doubt.
+    pub has_gap: bool,
+    takes_plain_entries: bool,
+    xid: Xid,
+    /// Of the latest entry.
+    pub lsn: Lsn,
+    /// The batcher's places hold for as long as the view of this does.
+    moment: Option<Moment>,
+    /// A speculative insert until it is confirmed, or a delete until the values in `awaited` have been deleted too.
+    held: Vec<u8>,
+    awaited: Vec<Oid>,
+    unknown_files: BTreeMap<Oid, u64>,
+}
+
+fn doubtful(lsn: Lsn, table: &Table) -> Error {
+    CatalogError::Doubtful { lsn, table: table.relation.to_string() }.into()
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(scope: &Scope<'a>, tables: Tables, batcher: Batcher<'a>, stored: Stored, has_gap: bool) -> Self {
+        Self {
+            scope: scope.clone(),
+            tables,
+            batcher,
+            stored,
+            definitions: Definitions::new(&scope.request),
+            has_gap: has_gap && !scope.options.assume_catalog,
+            takes_plain_entries: scope.options.takes(Shortcut::PlainEntries),
+            xid: Xid::INVALID,
+            lsn: Lsn(0),
+            moment: None,
+            held: Vec::new(),
+            awaited: Vec::new(),
+            unknown_files: BTreeMap::new(),
+        }
+    }
+
+    /// What follows belongs to `transaction`.
+    #[inline]
+    pub fn begin(&mut self, transaction: Transaction) {
+        (self.xid, self.lsn) = (transaction.xid, Lsn(0));
+        self.go_on();
+        self.definitions.begin_transaction();
+        self.batcher.begin(transaction);
+    }
+
+    /// To be called before more entries, if the catalog may have been written to since the last.
+    #[inline]
+    pub fn go_on(&mut self) {
+        self.moment = self.moment.map(|moment| self.tables.store.hand_on(moment, self.xid));
+    }
+
+    #[inline]
+    pub fn invalidate(&mut self, messages: Invalidations<'_>) {
+        if self.scope.request.invalidations && !messages.is_empty() {
+            self.batcher.invalidate(messages.iter(self.scope.database, self.scope.major));
+        }
+    }
+
+    #[inline]
+    fn moment(&mut self, lsn: Lsn) -> Moment {
+        match self.moment {
+            Some(moment) if moment.covers(lsn) => moment,
+            before => {
+                let moment = self.tables.store.moment(self.xid, lsn);
+                if before.is_none_or(|before| !before.has_view_of(&moment)) {
+                    self.batcher.places.clear();
+                }
+                *self.moment.insert(moment)
+            }
+        }
+    }
+
+    #[inline]
+    fn place(&mut self, row: &RowEntry<'_>, state: &State) -> Result<Place, Error> {
+        let (key, moment) =
+            (Key::File { tablespace: row.file.tablespace, number: row.file.number }, self.moment(row.lsn));
+        match self.batcher.places.iter().rfind(|(known, _)| *known == key) {
+            Some((_, place)) => Ok(*place),
+            None => self.look_up(row, key, &moment, state),
+        }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, row: &RowEntry<'_>, key: Key, moment: &Moment, state: &State) -> Result<Place, Error> {
+        /// Beyond this many, the cache's hash table is the faster way.
+        const MAX_PLACES: usize = 16;
+        let place = match self.tables.get(key, moment, row.lsn)? {
+            Target::Table { table, is_doubtful: true } if self.has_gap => return Err(doubtful(row.lsn, table)),
+            Target::Table { table, .. } => Place::Table(self.batcher.table(table)),
+            Target::Toast => Place::Toast,
+            Target::Skipped => Place::Skipped,
+            Target::Unknown => return self.unknown_file(row.lsn, row.file, state).map(|()| Place::Skipped),
+        };
+        if self.batcher.places.len() == MAX_PLACES {
+            self.batcher.places.clear();
+        }
+        self.batcher.places.push((key, place));
+        Ok(place)
+    }
+
+    fn unknown_file(&mut self, lsn: Lsn, file: Locator, state: &State) -> Result<(), Error> {
+        // `pg_class` does not name the files of mapped catalogs.
+        if state.catalog.files().contents(file).is_some() {
+            return Ok(());
+        }
+        if !self.scope.options.assume_catalog {
+            return Err(CatalogError::UnknownFile { lsn, file: file.number }.into());
+        }
+        *self.unknown_files.entry(file.number).or_default() += 1;
+        Ok(())
+    }
+
+    /// Fails if [`Self::entries`] would, for want of a sure catalog.
+    pub fn check(&mut self, mut entries: &[u8], state: &State) -> Result<(), Error> {
+        while let Some(entry) = Entry::read(&mut entries) {
+            if let Entry::Row(row) = entry {
+                self.place(&row, state)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the next of the transaction's entries.
+    #[inline]
+    pub fn entries(&mut self, mut entries: &[u8], state: &mut State) -> Result<(), Error> {
+        while !entries.is_empty() {
+            if let Some(moment) = &self.moment
+                && self.takes_plain_entries
+                && self.held.is_empty()
+                && !self.definitions.is_pending()
+            {
+                let last = copy_plain_entries(&mut self.batcher, &mut entries, moment, self.scope.request.counts_only);
+                self.lsn = last.unwrap_or(self.lsn);
+            }
+            match Entry::read(&mut entries) {
+                Some(Entry::Row(row)) => self.row_entry(&row, state)?,
+                Some(Entry::Marker(marker)) => self.marker(&marker, state)?,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn row_entry(&mut self, row: &RowEntry<'_>, state: &mut State) -> Result<(), Error> {
+        self.lsn = row.lsn;
+        let place = self.place(row, state)?;
+        if !self.held.is_empty() && !self.is_awaited(row, place) {
+            self.settle(false, state)?;
+            return self.row_entry(row, state);
+        }
+        match place {
+            Place::Toast => return self.chunk(row),
+            _ if row.kind == RowKind::SpeculativeInsert => {}
+            Place::Table(table) if row.kind == RowKind::Delete && row.has_stored_values() => {
+                let relation = &self.batcher.batch.tables[table].relation;
+                let pointers =
+                    external_values(relation, row.old).map_err(|error| Error::in_table(row.lsn, relation, error))?;
+                self.awaited.extend(pointers.iter().map(|pointer| pointer.value));
+            }
+            _ => return self.row(row, place, state),
+        }
+        row.write(&mut self.held);
+        Ok(())
+    }
+
+    /// Whether it deletes a chunk of the held row.
+    fn is_awaited(&self, row: &RowEntry<'_>, place: Place) -> bool {
+        matches!((place, row.kind), (Place::Toast, RowKind::Delete))
+            && (row.old.is_empty()
+                || ToastChunk::parse(Tuple(row.old)).is_ok_and(|chunk| self.awaited.contains(&chunk.value)))
+    }
+
+    /// Prints a held delete, and a held speculative insert if it is confirmed.
+    fn settle(&mut self, is_confirmed: bool, state: &mut State) -> Result<(), Error> {
+        let mut held = std::mem::take(&mut self.held);
+        if let Some(row) = RowEntry::read(&mut &held[..]).filter(|row| is_confirmed || row.kind == RowKind::Delete) {
+            let place = self.place(&row, state)?;
+            self.row(&row, place, state)?;
+        }
+        held.clear();
+        self.awaited.clear();
+        self.held = held;
+        Ok(())
+    }
+
+    fn chunk(&mut self, row: &RowEntry<'_>) -> Result<(), Error> {
+        let tuple = if row.kind == RowKind::Delete && row.flags.has(Flags::OLD_FROM_PAGE) { row.old } else { row.new };
+        if !tuple.is_empty() {
+            let failed = |error| Error::in_table(row.lsn, format_args!("with TOAST file {}", row.file.number), error);
+            self.batcher.chunk(ToastChunk::parse(Tuple(tuple)).map_err(failed)?);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn row(&mut self, row: &RowEntry<'_>, place: Place, state: &mut State) -> Result<(), Error> {
+        match place {
+            Place::Table(table)
+                if row.new.is_empty() && row.kind != RowKind::Delete && !self.scope.request.counts_only =>
+            {
+                self.batcher.lose_row(row.lsn, table)?;
+            }
+            Place::Table(mut table) => {
+                if self.definitions.is_pending() {
+                    // Vanished rows may end the batch.
+                    let own = Arc::clone(&self.batcher.batch.tables[table]);
+                    self.flush_definitions(row.lsn, state)?;
+                    table = self.batcher.table(&own);
+                }
+                self.stored.add_row(&mut self.batcher, state, row, table, (self.xid, row.lsn))?;
+            }
+            _ => {}
+        }
+        if !row.flags.has(Flags::MID_BATCH) {
+            self.batcher.end_values();
+        }
+        self.batcher.cut_if_due()
+    }
+
+    #[inline(never)]
+    fn marker(&mut self, marker: &Marker<'_>, state: &mut State) -> Result<(), Error> {
+        let &Marker { lsn, xid, database, kind } = marker;
+        self.lsn = lsn;
+        self.settle(matches!(kind, MarkerKind::Confirm), state)?;
+        match kind {
+            MarkerKind::Confirm => {}
+            MarkerKind::SuperDelete => self.batcher.end_values(),
+            MarkerKind::Truncate { relations, cascade, restart_identity } => {
+                self.definitions.forget_truncate();
+                self.flush_definitions(lsn, state)?;
+                let (moment, mut tables) = (self.moment(lsn), Vec::new());
+                for oid in relations.as_chunks().0.iter().map(|oid| Oid(u32::from_le_bytes(*oid))) {
+                    match self.tables.get(Key::Oid(oid), &moment, lsn)? {
+                        Target::Table { table, is_doubtful: true } if self.has_gap => return Err(doubtful(lsn, table)),
+                        Target::Table { table, .. } => tables.push(Arc::clone(table)),
+                        Target::Unknown => {
+                            self.unknown_file(lsn, Locator { database, number: oid, ..Locator::default() }, state)?
+                        }
+                        _ => {}
+                    }
+                }
+                if !tables.is_empty() {
+                    self.batcher.step(Step::Truncate(Box::new(Truncate {
+                        lsn,
+                        xid,
+                        cascade,
+                        restart_identity,
+                        tables,
+                    })));
+                }
+            }
+            MarkerKind::Message { end, prefix, content } => {
+                self.flush_definitions(lsn, state)?;
+                self.batcher.message(end, [prefix, content], true);
+            }
+            MarkerKind::Invalidations(messages) => self.invalidate(messages),
+            _ => {
+                let findings = self.definitions.note(marker, self.xid, &mut self.tables)?;
+                self.give(findings, state)?;
+            }
+        }
+        self.batcher.cut_if_due()
+    }
+
+    fn flush_definitions(&mut self, lsn: Lsn, state: &mut State) -> Result<(), Error> {
+        let findings = self.definitions.flush(self.xid, lsn, &mut self.tables)?;
+        self.give(findings, state)
+    }
+
+    fn give(&mut self, findings: Vec<Finding>, state: &mut State) -> Result<(), Error> {
+        for finding in findings {
+            match finding {
+                Finding::Step(step) => self.batcher.step(step),
+                Finding::Vanished(vanished) => self.stored.vanish(&mut self.batcher, state, self.xid, &vanished)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// To be called after a transaction's or a block's last entry.
+    #[inline]
+    pub fn end_changes(&mut self, state: &mut State) -> Result<(), Error> {
+        if !self.held.is_empty() {
+            self.settle(false, state)?;
+        }
+        self.batcher.end_values();
+        if self.definitions.is_pending() { self.flush_definitions(Lsn(self.lsn.0 + 1), state) } else { Ok(()) }
+    }
+
+    /// Those since the last call.
+    pub fn losses(&mut self) -> impl Iterator<Item = Loss> {
+        let unknown =
+            std::mem::take(&mut self.unknown_files).into_iter().map(|(file, rows)| Loss::UnknownFile { file, rows });
+        self.batcher.shortfalls.take().chain(self.stored.losses.drain(..)).chain(unknown)
+    }
+}

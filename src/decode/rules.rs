@@ -1,0 +1,81 @@
+//! What intake has to know of the serial stages' state, as a value that other threads can read.
+//!
+//! Intake runs ahead of those stages, so rules may be out of date by the time that what was made by them is taken. It
+//! is then made again.
+
+use std::sync::Arc;
+
+use super::scope::{Scope, State};
+use super::tables::FIRST_UNPINNED;
+use crate::base::{Lsn, Major, Oid, Set};
+use crate::catalog::Files;
+use crate::run::Shortcut;
+use crate::wal::{Locator, WalLevel};
+
+#[derive(Clone)]
+pub(super) struct Rules {
+    pub major: Major,
+    pub files: Files,
+    /// Empty unless large objects were asked for.
+    pub large_object_files: Vec<Oid>,
+    pub is_logical: bool,
+    pub needs_pages: bool,
+    pub old_rows: bool,
+    pub counts_only: bool,
+    pub wants_invalidations: bool,
+    /// Whether writes to the catalogs give markers, which have to keep their place among the rows.
+    pub marks_definitions: bool,
+    pub first_change: Lsn,
+    /// The catalog does not have to be shown the records before this.
+    pub journaled_until: Lsn,
+    pub takes_runs: bool,
+    pub takes_plain_records: bool,
+    /// The files whose rows `--table` leaves out, and the settled state of the catalog in which it does.
+    pub left_out: Option<(Arc<Set<Locator>>, u64)>,
+}
+
+impl Rules {
+    pub fn new(scope: &Scope<'_>, state: &State, large_object_files: Vec<Oid>) -> Self {
+        let (Scope { options, request, .. }, is_logical) = (scope, state.level == WalLevel::Logical);
+        Self {
+            major: scope.major,
+            files: state.catalog.files().clone(),
+            large_object_files,
+            is_logical,
+            needs_pages: scope.needs_pages(state.level),
+            old_rows: options.old_rows,
+            counts_only: request.counts_only,
+            wants_invalidations: request.invalidations,
+            marks_definitions: request.schema_changes || request.vanished_rows || !is_logical,
+            first_change: scope.first_change,
+            journaled_until: state.catalog.journaled_until(),
+            takes_runs: options.takes(Shortcut::Runs),
+            takes_plain_records: options.takes(Shortcut::PlainRecords),
+            left_out: None,
+        }
+    }
+
+    /// The files that are left out do not count here: each run says whether it rests on them.
+    #[inline]
+    pub fn hold_in(&self, state: &State) -> bool {
+        self.is_logical == (state.level == WalLevel::Logical) && self.files.version() == state.catalog.files().version()
+    }
+
+    /// Whether the file may hold rows that were asked for.
+    #[inline(always)]
+    pub fn is_users(&self, file: Locator) -> bool {
+        file.database == self.files.database
+            && (file.number >= FIRST_UNPINNED && !self.files.is_followed(file) || self.holds_large_objects(file))
+    }
+
+    #[inline(always)]
+    pub fn holds_large_objects(&self, file: Locator) -> bool {
+        !self.large_object_files.is_empty() && self.large_object_files.contains(&file.number)
+    }
+
+    /// Whether the catalog has to be shown a record of that file.
+    #[inline(always)]
+    pub fn must_show(&self, lsn: Lsn, file: Locator) -> bool {
+        self.files.is_watched(file) && !(lsn < self.journaled_until && self.files.is_followed(file))
+    }
+}

@@ -1,0 +1,37 @@
+//! What the serial stages share: what is fixed for a run, and the database as the log has shown it so far.
+
+use crate::base::{Lsn, Major, Oid};
+use crate::catalog::Catalog;
+use crate::output::Request;
+use crate::run::Options;
+use crate::storage::PageStore;
+use crate::wal::WalLevel;
+
+#[derive(Clone)]
+pub(super) struct Scope<'a> {
+    pub options: &'a Options,
+    pub request: Request,
+    pub major: Major,
+    pub database: Oid,
+    /// The transactions that commit from here on are printed.
+    pub from: Lsn,
+    /// No change that will be printed is earlier.
+    pub first_change: Lsn,
+}
+
+impl Scope<'_> {
+    /// Whether rows have to come from remembered pages.
+    pub fn needs_pages(&self, level: WalLevel) -> bool {
+        let is_asked = self.options.old_rows || self.request.vanished_rows || self.options.backup.is_some();
+        !self.request.counts_only && (is_asked || level != WalLevel::Logical)
+    }
+}
+
+pub(super) struct State {
+    /// The end of the last record that the serial stages have taken.
+    pub position: Lsn,
+    pub level: WalLevel,
+    pub catalog: Catalog,
+    /// Empty unless the scope needs pages.
+    pub pages: PageStore,
+}

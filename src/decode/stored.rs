@@ -1,0 +1,117 @@
+//! What replay asks of the remembered pages: out-of-line values that a change left alone, and vanished rows.
+
+use super::batch::Batch;
+use super::batcher::Batcher;
+use super::definitions::Vanished;
+use super::earlier::Earlier;
+use super::scope::{Scope, State};
+use super::tables::file_of;
+use crate::base::{Lsn, Oid, Xid};
+use crate::catalog::View;
+use crate::reorder::{Flags, RowEntry, RowKind};
+use crate::rows::{ToastValue, external_values, shown_values};
+use crate::run::{Error, Loss};
+use crate::wal::Locator;
+
+pub(super) struct Stored {
+    only_changed_values: bool,
+    earlier: Earlier,
+    pub losses: Vec<Loss>,
+}
+
+/// As the transaction `xid` saw it at `lsn`.
+fn file(relation: Oid, (xid, lsn): (Xid, Lsn), state: &State) -> Option<Locator> {
+    file_of(relation, state.catalog.files().database, &View::new(&state.catalog.store().read(), xid, lsn))
+}
+
+impl Stored {
+    pub fn new(scope: &Scope<'_>, earlier: Earlier) -> Self {
+        Self { only_changed_values: scope.request.only_changed_values, earlier, losses: Vec::new() }
+    }
+
+    /// Adds a row with the values that it points to. `viewer` is its transaction, at a moment when the TOAST table was
+    /// there.
+    #[inline]
+    pub fn add_row(
+        &mut self,
+        batcher: &mut Batcher<'_>,
+        state: &mut State,
+        row: &RowEntry<'_>,
+        table: usize,
+        viewer: (Xid, Lsn),
+    ) -> Result<(), Error> {
+        if row.has_stored_values() {
+            self.fetch_values(batcher, state, row, table, viewer)?;
+        }
+        batcher.row(row, table);
+        Ok(())
+    }
+
+    #[cold]
+    fn fetch_values(
+        &mut self,
+        batcher: &mut Batcher<'_>,
+        state: &mut State,
+        row: &RowEntry<'_>,
+        table: usize,
+        viewer: (Xid, Lsn),
+    ) -> Result<(), Error> {
+        let Batch { tables, toast_values, toast_bytes, .. } = &mut batcher.batch;
+        let (relation, lsn) = (&tables[table].relation, viewer.1);
+        let failed = |error| Error::in_table(row.lsn, relation, error);
+        let mut wanted = shown_values(relation, row.old).map_err(failed)?;
+        if self.only_changed_values && row.kind == RowKind::Update {
+            let untouched = external_values(relation, row.new).map_err(failed)?;
+            wanted.retain(|pointer| !untouched.contains(pointer));
+        }
+        let at_hand = &toast_values[batcher.toast_start..];
+        wanted.retain(|pointer| {
+            !at_hand.iter().any(|value| (value.id, value.bytes.len()) == (pointer.value, pointer.stored_size))
+        });
+        let Some(file) = wanted.first().and_then(|_| file(relation.class.reltoastrelid, viewer, state)) else {
+            return Ok(());
+        };
+        for pointer in wanted {
+            let (start, wanted) = (toast_bytes.len(), (file, lsn, pointer));
+            if state.pages.value(wanted, state.position, self.earlier.pages(), toast_bytes)?
+                || self.earlier.read(lsn, state)?
+                    && state.pages.value(wanted, state.position, self.earlier.pages(), toast_bytes)?
+            {
+                toast_values.push(ToastValue { id: pointer.value, bytes: start..toast_bytes.len(), is_fetched: true });
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a table's rows as deletes by the transaction `top`, or notes their loss.
+    pub fn vanish(
+        &mut self,
+        batcher: &mut Batcher<'_>,
+        state: &mut State,
+        top: Xid,
+        vanished: &Vanished,
+    ) -> Result<(), Error> {
+        let &Vanished { ref table, lsn, toast_lsn, xid } = vanished;
+        let give_all = |batcher: &mut Batcher<'_>| {
+            let Some(file) = file(table.relation.oid(), (top, lsn), state) else { return Ok(false) };
+            let delete = RowEntry { flags: Flags::OLD_FROM_PAGE, ..RowEntry::new(RowKind::Delete, lsn, xid, file) };
+            let (mut scan, mut entries, mut index) = (state.pages.scan(file, lsn)?, Vec::new(), 0u32);
+            while state.pages.next_page(&mut scan, |tuple| RowEntry { old: tuple.0, ..delete }.write(&mut entries))? {
+                for row in RowEntry::all(&entries) {
+                    let table = batcher.table(table);
+                    self.add_row(batcher, state, &RowEntry { index, ..row }, table, (top, toast_lsn))?;
+                    index = index.wrapping_add(1);
+                    batcher.end_values();
+                    batcher.cut_if_due()?;
+                }
+                entries.clear();
+            }
+            Ok::<_, Error>(scan.is_complete)
+        };
+        // The values that have been gathered so far belong to the row that comes after these.
+        if !batcher.with_values_aside(give_all)? {
+            self.losses.push(Loss::VanishedRows { table: table.relation.to_string(), lsn });
+        }
+        Ok(())
+    }
+}

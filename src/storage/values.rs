@@ -1,0 +1,117 @@
+//! Out-of-line values by their ids, for those that a change points to but does not write.
+//!
+//! A value never changes, and stays until the transaction that deletes it is over. So while a transaction is replayed,
+//! any chunks with the id are the value, whatever their headers say. The index only says where to look.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use super::Page;
+use crate::base::{Lsn, Map, Oid, Xid};
+use crate::tuple::{ToastChunk, Tuple};
+use crate::wal::Locator;
+
+/// `TOAST_MAX_CHUNK_SIZE`: the size of every chunk but a value's last.
+const CHUNK_SIZE: usize = 1996;
+
+/// Each value's blocks, and when they were first and last seen to have it.
+type Blocks = BTreeMap<(Oid, u32), RangeInclusive<Lsn>>;
+
+#[derive(Default)]
+pub(super) struct ValueIndex {
+    /// `None` for a table whose rows only look like chunks.
+    files: Map<Locator, Option<Blocks>>,
+    /// The files that pass for TOAST tables until the catalog has been asked, each with a writer of it.
+    unsettled: Vec<(Locator, Xid)>,
+}
+
+impl ValueIndex {
+    #[inline]
+    pub fn is_toast(&self, file: Locator) -> bool {
+        matches!(self.files.get(&file), Some(Some(_)))
+    }
+
+    /// False if the tuple is no chunk.
+    #[inline]
+    pub fn note(&mut self, file: Locator, block: u32, tuple: &[u8], xid: Xid, lsn: Lsn) -> bool {
+        if Tuple(tuple).columns() != Ok(3) {
+            return false;
+        }
+        let blocks = self.files.entry(file).or_insert_with(|| {
+            self.unsettled.push((file, xid));
+            Some(Blocks::new())
+        });
+        let Some(blocks) = blocks else { return false };
+        let Ok(chunk) = ToastChunk::parse(Tuple(tuple)) else { return false };
+        let seen = blocks.entry((chunk.value, block)).or_insert(lsn..=lsn);
+        *seen = *seen.start()..=lsn;
+        true
+    }
+
+    pub fn note_page(&mut self, file: Locator, block: u32, page: &Page, xid: Xid, lsn: Lsn) {
+        page.tuples().all(|stored| self.note(file, block, &stored[Tuple::OMITTED..], xid, lsn));
+    }
+
+    pub fn settle(&mut self, may_be_toast: impl Fn(Locator, Xid) -> bool) {
+        for (file, _) in self.unsettled.drain(..).filter(|&(file, xid)| !may_be_toast(file, xid)) {
+            self.files.entry(file).and_modify(|blocks| *blocks = None);
+        }
+    }
+
+    pub fn rename(&mut self, file: Locator, to: Locator) {
+        let blocks = self.files.remove(&file);
+        self.files.extend(blocks.map(|blocks| (to, blocks)));
+    }
+
+    pub fn forget(&mut self, file: Locator) {
+        self.files.remove(&file);
+    }
+
+    /// Forgets what was last seen before `lsn`.
+    pub fn expire(&mut self, lsn: Lsn) {
+        self.files.retain(|_, blocks| {
+            blocks.iter_mut().for_each(|blocks| blocks.retain(|_, seen| *seen.end() >= lsn));
+            blocks.as_ref().is_none_or(|blocks| !blocks.is_empty())
+        });
+    }
+
+    /// Those that were seen to have the value before `now`.
+    pub fn blocks(&self, file: Locator, value: Oid, now: Lsn) -> impl Iterator<Item = u32> {
+        let all = self.files.get(&file).into_iter().flatten();
+        let places = all.flat_map(move |blocks| blocks.range((value, 0)..=(value, u32::MAX)));
+        places.filter(move |(_, seen)| *seen.start() < now).map(|(&(_, block), _)| block)
+    }
+}
+
+/// A value that is being put together.
+pub(super) struct Assembly<'a> {
+    pub value: Oid,
+    /// Each chunk's place, and whether it has been filled.
+    places: Vec<(&'a mut [u8], bool)>,
+    /// False once a chunk did not fit: ids wrap around, and a dead value may have had this one.
+    fits: bool,
+}
+
+impl<'a> Assembly<'a> {
+    pub fn new(value: Oid, room: &'a mut [u8]) -> Self {
+        Self { value, places: room.chunks_mut(CHUNK_SIZE).map(|place| (place, false)).collect(), fits: true }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.fits && self.places.iter().all(|(_, is_filled)| *is_filled)
+    }
+
+    /// Takes a stored tuple, if it is one of the value's chunks.
+    pub fn offer(&mut self, stored: &[u8]) {
+        let chunk = ToastChunk::parse(Tuple(&stored[Tuple::OMITTED..]));
+        let Some(chunk) = chunk.ok().filter(|chunk| chunk.value == self.value) else { return };
+        match self.places.get_mut(chunk.sequence as usize) {
+            Some((place, is_filled @ false)) if place.len() == chunk.data.len() => {
+                place.copy_from_slice(chunk.data);
+                *is_filled = true;
+            }
+            Some((place, true)) if *place == chunk.data => {}
+            _ => self.fits = false,
+        }
+    }
+}
