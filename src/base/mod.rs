@@ -17,7 +17,7 @@ pub(crate) use choice::choice;
 pub(crate) use compression::Compression;
 pub(crate) use cursor::{Cursor, Malformed};
 pub use numbers::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
-pub(crate) use pool::{Pool, Task, drop_elsewhere, with_deep_stack};
+pub(crate) use pool::{Pool, Task, drop_elsewhere, lock, with_deep_stack};
 pub use spill_error::SpillError;
 pub(crate) use vec_writer::{Out, VecWriter};
 pub(crate) use xid_set::XidSet;

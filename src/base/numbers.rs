@@ -3,10 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
+
 use super::Out;
 
 /// A byte position in the write-ahead log, written as `16/B374D848`.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(derive_more::Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[debug("{self}")]
 pub struct Lsn(pub u64);
 
 impl Lsn {
@@ -34,12 +37,6 @@ impl fmt::Display for Lsn {
     }
 }
 
-impl fmt::Debug for Lsn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
 impl FromStr for Lsn {
     type Err = String;
 
@@ -53,7 +50,7 @@ impl FromStr for Lsn {
 }
 
 /// A 32-bit transaction id. Ids wrap around, so they have no total order: see [`Xid::precedes`].
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Display)]
 pub struct Xid(pub u32);
 
 impl Xid {
@@ -76,7 +73,7 @@ impl Xid {
 }
 
 /// An object identifier.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Oid(pub u32);
 
 impl Oid {
@@ -84,15 +81,17 @@ impl Oid {
     pub const INVALID: Self = Self(0);
     /// `FirstNormalObjectId`: everything below was made by initdb.
     pub(crate) const FIRST_NORMAL: Self = Self(16384);
+    /// `FirstGenbkiObjectId`: everything below is in PostgreSQL's own source, and the same in every cluster.
+    pub(crate) const FIRST_GENBKI: Self = Self(10_000);
     pub(crate) const PG_CATALOG: Self = Self(11);
 }
 
 /// A timeline id: each promotion or point-in-time recovery starts a new one.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Timeline(pub u32);
 
 /// A major version of PostgreSQL, such as 18.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Major(pub u8);
 
 impl Major {
@@ -139,17 +138,6 @@ impl fmt::Display for Timestamp {
         }
     }
 }
-
-macro_rules! display_as_number {
-    ($($name:ident),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    )*};
-}
-display_as_number!(Xid, Oid, Timeline, Major);
 
 #[cfg(test)]
 mod tests {

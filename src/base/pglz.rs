@@ -57,11 +57,8 @@ fn repeat(raw: &mut [u8], from: usize, to: usize, len: usize) {
 mod tests {
     #[test]
     fn it_agrees_with_the_pglz_crate_on_good_and_damaged_data() {
-        let mut state = 1u32;
-        let mut below = |limit: usize| {
-            state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
-            (state >> 8) as usize % limit
-        };
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut below = |limit: usize| rng.usize(..limit);
         let mut compared = 0;
         for _ in 0..300 {
             let mut raw = vec![b'a'];

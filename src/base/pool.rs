@@ -25,13 +25,14 @@ struct Shared {
     filled: Condvar,
 }
 
-impl Shared {
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+/// A panic elsewhere is reported by whoever waits for that thread, so poison is ignored.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
+impl Shared {
     fn next_job(&self) -> Option<Job> {
-        let mut queue = self.queue();
+        let mut queue = lock(&self.queue);
         while !queue.closed {
             if let Some(job) = queue.jobs.pop_front() {
                 return Some(job);
@@ -83,7 +84,7 @@ impl Pool {
 
     pub fn spawn<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> Task<T> {
         let (sender, receiver) = sync_channel(1);
-        let mut queue = self.shared.queue();
+        let mut queue = lock(&self.shared.queue);
         // Nobody listens if the task was dropped, and then the result is not needed.
         queue.jobs.push_back(Box::new(move || drop(sender.send(job()))));
         let wake = queue.sleepers > 0;
@@ -118,14 +119,14 @@ impl Pool {
 
     /// Runs one queued job; false if there is none.
     pub fn help(&self) -> bool {
-        let job = self.shared.queue().jobs.pop_front();
+        let job = lock(&self.shared.queue).jobs.pop_front();
         job.map(|job| job()).is_some()
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        let mut queue = self.shared.queue();
+        let mut queue = lock(&self.shared.queue);
         queue.closed = true;
         queue.jobs.clear();
         self.shared.filled.notify_all();

@@ -16,13 +16,8 @@ struct Cached<T> {
     checked: (Lsn, Lsn),
 }
 
+#[derive(smart_default::SmartDefault)]
 pub(crate) struct Cache<K, T>(Map<K, Cached<T>>);
-
-impl<K, T> Default for Cache<K, T> {
-    fn default() -> Self {
-        Self(Map::default())
-    }
-}
 
 impl<K: Hash + Eq, T> Cache<K, T> {
     #[inline]

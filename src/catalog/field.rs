@@ -2,7 +2,7 @@
 //!
 //! The portable form is what binary COPY sends, and what a saved catalog holds.
 
-use std::fmt;
+use derive_more::{Deref, Display};
 
 use crate::base::{Cursor, Malformed, Oid};
 use crate::tuple::{Stored, ToastPointer};
@@ -46,6 +46,11 @@ pub(crate) trait Field: Default {
     fn as_var(&mut self) -> Option<&mut Var> {
         None
     }
+
+    /// What a number is as a part of a row's key.
+    fn key_part(&self) -> u32 {
+        0
+    }
 }
 
 macro_rules! number_fields {
@@ -66,6 +71,11 @@ macro_rules! number_fields {
             fn to_portable(&self, each: &mut dyn FnMut(Cell<'_>)) {
                 each(Cell::Portable(&<$raw>::to_be_bytes($unwrap(*self))));
             }
+
+            #[inline]
+            fn key_part(&self) -> u32 {
+                $unwrap(*self) as u32
+            }
         }
     )*};
 }
@@ -78,30 +88,12 @@ number_fields! {
     bool as u8: |byte| byte != 0, u8::from;
 }
 
-/// An identifier, in the database's encoding.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+/// An identifier, in the database's encoding. It is displayed for messages only, as if that were UTF-8.
+#[derive(derive_more::Debug, Clone, Default, PartialEq, Eq, Hash, Deref, Display)]
+#[debug("{self}")]
+#[deref(forward)]
+#[display("{}", String::from_utf8_lossy(_0))]
 pub(crate) struct Name(pub Box<[u8]>);
-
-impl std::ops::Deref for Name {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-/// For messages only: it assumes UTF-8.
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        String::from_utf8_lossy(self).fmt(f)
-    }
-}
-
-impl fmt::Debug for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        String::from_utf8_lossy(self).fmt(f)
-    }
-}
 
 impl Field for Name {
     #[inline]

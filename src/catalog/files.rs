@@ -121,10 +121,7 @@ impl Files {
     /// Learns from all of `pg_class`.
     pub(super) fn notice_classes<'a>(&mut self, classes: impl Iterator<Item = &'a Class> + Clone) {
         // Twice, since a TOAST table is known as such only once its owner has been seen.
-        classes
-            .clone()
-            .chain(classes)
-            .filter(|class| class.oid < Oid::FIRST_NORMAL)
-            .for_each(|class| self.notice_class(class));
+        let builtin = classes.filter(|class| class.oid < Oid::FIRST_NORMAL);
+        builtin.clone().chain(builtin).for_each(|class| self.notice_class(class));
     }
 }

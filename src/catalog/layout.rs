@@ -35,15 +35,13 @@ impl Layout {
             let start = end.filter(|_| attribute.attnotnull && storage.len > 0).map(|end| storage.aligned(end));
             end = start.map(|start| start + storage.len as usize);
             if let Some(kept) = kind.column(&attribute.attname) {
-                layout.places[kept] = start
-                    .zip(end)
-                    .map_or(Place::Later(layout.columns.len()), |(start, end)| Place::Fixed { start, end });
+                let fixed = start.zip(end).map(|(start, end)| Place::Fixed { start, end });
+                layout.places[kept] = fixed.unwrap_or(Place::Later(layout.columns.len()));
             }
             layout.columns.push(storage);
         }
-        layout.key = kind
-            .key_columns()
-            .map(|name| kind.column(name.as_bytes()).map_or(Place::Absent, |index| layout.places[index]));
+        let place = |name: &str| kind.column(name.as_bytes()).map_or(Place::Absent, |index| layout.places[index]);
+        layout.key = kind.key_columns().map(place);
         layout
     }
 
@@ -84,7 +82,7 @@ pub(crate) struct Layouts(Vec<Layout>);
 impl Layouts {
     /// From the rows of `pg_attribute`, in any order.
     pub fn new<'a>(attributes: impl Iterator<Item = &'a Attribute>) -> Self {
-        let mut attributes: Vec<_> = attributes.filter(|attribute| attribute.attrelid.0 < 10_000).collect();
+        let mut attributes: Vec<_> = attributes.filter(|attribute| attribute.attrelid < Oid::FIRST_GENBKI).collect();
         attributes.sort_by_key(|attribute| attribute.attnum);
         Self(Kind::ALL.iter().map(|&kind| Layout::new(kind, &attributes)).collect())
     }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use derive_more::Display;
+
 use super::field::ARRAY_HEADER;
 use super::rows::{Attribute, Class, Index, Inherits};
 use super::{Name, Var, View};
@@ -11,7 +13,9 @@ use crate::types::{Session, Type, ValueError};
 
 /// A table as a change saw it.
 ///
-/// Names are bytes in the database's encoding.
+/// Names are bytes in the database's encoding. It is displayed as `schema.name`, for messages.
+#[derive(Display)]
+#[display("{schema}.{}", class.relname)]
 pub struct Relation {
     pub(crate) class: Class,
     pub(crate) schema: Name,
@@ -84,12 +88,8 @@ impl Relation {
                 Some(alike) => Arc::clone(&alike.data_type),
                 None => Type::shared(attribute.atttypid, view, session)?,
             };
-            columns.push(Column {
-                attribute: attribute.clone(),
-                data_type,
-                missing: missing_value(attribute)?,
-                is_identity: false,
-            });
+            let missing = missing_value(attribute)?;
+            columns.push(Column { attribute: attribute.clone(), data_type, missing, is_identity: false });
         }
 
         let indexes = view.members::<Index>(class.oid);
@@ -111,16 +111,8 @@ impl Relation {
         let schema =
             view.schema_name(class.relnamespace).ok_or(Malformed("the catalog lacks the table's schema"))?.clone();
         let needs_lookup = columns.iter().any(|column| column.data_type.needs_lookup());
-        Ok(Self {
-            class: class.clone(),
-            schema,
-            columns,
-            layout,
-            primary_key,
-            identity_key,
-            needs_lookup,
-            is_identity_assumed: false,
-        })
+        let (class, is_identity_assumed) = (class.clone(), false);
+        Ok(Self { class, schema, columns, layout, primary_key, identity_key, needs_lookup, is_identity_assumed })
     }
 
     /// Its OID, which a rename or a rewrite does not change.
@@ -159,13 +151,6 @@ impl Relation {
     }
 }
 
-/// `schema.name`, for messages.
-impl std::fmt::Display for Relation {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}.{}", self.schema, self.class.relname)
-    }
-}
-
 /// `attmissingval` is an array of one element.
 fn missing_value(attribute: &Attribute) -> Result<Var, Malformed> {
     match &attribute.attmissingval {
@@ -198,12 +183,8 @@ impl<'a> View<'a> {
         /// Only a damaged catalog could have a cycle.
         const MAX_DEPTH: usize = 1000;
         let parent = |class: &&'a Class| {
-            let link = class
-                .relispartition
-                .then(|| self.members::<Inherits>(class.oid))?
-                .into_iter()
-                .find(|link| holds(link))?;
-            self.get::<Class>(link.inhparent)
+            let links = class.relispartition.then(|| self.members::<Inherits>(class.oid))?;
+            self.get::<Class>(links.into_iter().find(|link| holds(link))?.inhparent)
         };
         std::iter::successors(Some(class), parent).skip(1).take(MAX_DEPTH).collect()
     }

@@ -87,24 +87,10 @@ pub(crate) struct Findings {
 
 impl<'a> Collector<'a> {
     pub fn new(seed: &'a Seed, keep_until: Lsn) -> Self {
-        let findings = Findings {
-            changes: Vec::new(),
-            files: seed.files.clone(),
-            opaque_in_seed: None,
-            opaque_after_seed: None,
-            malformed: None,
-        };
-        Self {
-            seed,
-            tracker: Tracker::new(seed),
-            pending: Map::default(),
-            findings,
-            keep_until,
-            rewound: Map::default(),
-            inserted: Map::default(),
-            born: Map::default(),
-            journal: None,
-        }
+        let (changes, opaque_in_seed, opaque_after_seed, malformed) = Default::default();
+        let findings = Findings { changes, files: seed.files.clone(), opaque_in_seed, opaque_after_seed, malformed };
+        let (pending, rewound, inserted, born, journal) = Default::default();
+        Self { seed, tracker: Tracker::new(seed), pending, findings, keep_until, rewound, inserted, born, journal }
     }
 
     /// Also keeps a journal of the records before `limit`, if it fits in `memory`.
@@ -226,7 +212,7 @@ impl<'a> Collector<'a> {
                 if change.old.is_none() && change.new.is_none() && kind != Kind::Inherits {
                     self.inserted.insert(key, commit);
                 } else {
-                    change.old.iter_mut().for_each(|old| self.tracker.fetch(old));
+                    change.old.iter_mut().for_each(|old| self.tracker.chunks.fetch(old));
                     self.findings.changes.push(change);
                 }
             }

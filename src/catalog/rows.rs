@@ -24,23 +24,6 @@ pub(crate) trait CatalogRow {
     fn of(row: &Row) -> Option<&Self>;
 }
 
-/// A part of a [`Key`].
-trait KeyPart {
-    fn part(self) -> u32;
-}
-
-impl KeyPart for Oid {
-    fn part(self) -> u32 {
-        self.0
-    }
-}
-
-impl KeyPart for i16 {
-    fn part(self) -> u32 {
-        self as u32
-    }
-}
-
 /// Each catalog's name and OID, the columns that make its keys' group and member, and the columns that are kept.
 macro_rules! catalogs {
     ($($kind:ident = $name:literal $oid:literal, ($($group:ident)?; $($member:ident)?) { $($field:ident: $type:ty),* $(,)? })*) => {
@@ -112,7 +95,7 @@ macro_rules! catalogs {
 
                 #[inline(always)]
                 fn key(&self) -> Key {
-                    Key { group: Group(Kind::$kind, Oid(0 $(| self.$group.part())?)), member: 0 $(| self.$member.part())? }
+                    Key { group: Group(Kind::$kind, Oid(0 $(| self.$group.key_part())?)), member: 0 $(| self.$member.key_part())? }
                 }
             }
 

@@ -7,8 +7,10 @@ use super::rows::Class;
 use super::{Relation, Seed, Store, View};
 use crate::base::{Lsn, Xid};
 use crate::types::{Encoding, Printers, Session, Settings};
-use crate::wal::samples::{FIXTURE, MAJOR, parse};
-use crate::wal::{Content, Operation};
+use crate::wal::{
+    Content, Operation,
+    samples::{FIXTURE, MAJOR, parse},
+};
 
 pub(super) static SEED: LazyLock<Seed> = LazyLock::new(|| {
     Seed::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/catalog-v1/catalog")).unwrap()

@@ -132,12 +132,10 @@ impl Store {
     /// The open transaction, if any, that last changed the definition of the relation with that file.
     pub fn definer_of(&self, file: Oid) -> Option<Xid> {
         let groups = |&oid| [Kind::Class, Kind::Attribute].map(|kind| Group(kind, oid));
-        let latest =
-            self.candidates(Alias::File(file)).iter().flat_map(groups).filter_map(|group| self.versions(group).last());
-        latest
-            .filter(|version| version.committed == Lsn::MAX)
-            .max_by_key(|version| version.written)
-            .map(|version| version.owner)
+        let groups = self.candidates(Alias::File(file)).iter().flat_map(groups);
+        let latest = groups.filter_map(|group| self.versions(group).last());
+        let open = latest.filter(|version| version.committed == Lsn::MAX);
+        open.max_by_key(|version| version.written).map(|version| version.owner)
     }
 
     pub(super) fn groups(&self, kind: Kind) -> impl Iterator<Item = Group> {
@@ -159,10 +157,8 @@ impl Store {
 
     pub(super) fn seed(&mut self, row: Row, is_doubtful: bool) {
         let Key { group, member } = row.key();
-        self.push(
-            group,
-            Version { member, row: Some(row), written: Lsn(0), committed: Lsn(0), owner: Xid::INVALID, is_doubtful },
-        );
+        let (written, committed) = (Lsn(0), Lsn(0));
+        self.push(group, Version { member, row: Some(row), written, committed, owner: Xid::INVALID, is_doubtful });
     }
 
     fn push(&mut self, group: Group, version: Version) {
@@ -173,10 +169,8 @@ impl Store {
                 candidates.push(group.1);
             }
         }
-        self.groups
-            .entry(group)
-            .or_insert_with(|| Vec::with_capacity(if group.0 == Kind::Attribute { 4 } else { 1 }))
-            .push(version);
+        let capacity = if group.0 == Kind::Attribute { 4 } else { 1 };
+        self.groups.entry(group).or_insert_with(|| Vec::with_capacity(capacity)).push(version);
     }
 
     /// Adds a version, or with no `row` a deletion, that only `owner` sees for now.
@@ -301,12 +295,7 @@ impl Store {
         }
         let commits = around(&self.commits, lsn, |commit| *commit);
         let own = around(self.open.get(&xid).map_or(&[], Vec::as_slice), lsn, |write| write.lsn);
-        Moment {
-            xid,
-            lsn,
-            id: (commits.0, own.0),
-            until: commits.1.min(own.1),
-            settled_at: self.open.is_empty().then_some(edits),
-        }
+        let settled_at = self.open.is_empty().then_some(edits);
+        Moment { xid, lsn, id: (commits.0, own.0), until: commits.1.min(own.1), settled_at }
     }
 }

@@ -3,8 +3,7 @@
 use super::edit::Edit;
 use super::samples::SEED;
 use super::tracker::Tracker;
-use crate::base::fuzz::fuzz;
-use crate::base::{Lsn, Malformed};
+use crate::base::{Lsn, Malformed, fuzz::fuzz};
 use crate::wal::samples::{FIXTURE, MAJOR, parse};
 
 /// Returns how many edits the record makes.

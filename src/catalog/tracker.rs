@@ -8,24 +8,21 @@ use super::chunks::Chunks;
 use super::files::{Contents, Files};
 use super::layout::{Layouts, Unread};
 use super::rows::{Key, Row};
-use crate::base::{Lsn, Malformed, Oid, Xid};
+use crate::base::{Malformed, Oid, Xid};
 use crate::storage::Pages;
 use crate::tuple::Tuple;
 use crate::wal::{Body, Content, Heap, Locator, Operation, Record};
 
 /// A write to a followed catalog.
 pub(super) enum Write<'a> {
+    /// The new row.
     Insert(Written<'a>),
+    /// The row as it was.
     Delete(Written<'a>),
-    Update {
-        old: Written<'a>,
-        new: Written<'a>,
-    },
+    /// Both have the same key.
+    Update { old: Written<'a>, new: Written<'a> },
     /// An update that takes effect at once, whatever becomes of its transaction.
-    Inplace {
-        old: Row,
-        new: Row,
-    },
+    Inplace { old: Row, new: Row },
     /// A write to a page whose image is not in the WAL that was read. At best, an update's new row is known.
     Unreadable(Option<Written<'a>>),
 }
@@ -49,7 +46,8 @@ impl Written<'_> {
     }
 }
 
-type Each<'a> = dyn FnMut(Write<'_>) -> Result<(), Malformed> + 'a;
+type Handled = Result<(), Malformed>;
+type Each<'a> = dyn FnMut(Write<'_>) -> Handled + 'a;
 
 #[derive(Clone)]
 pub(super) struct Tracker {
@@ -57,8 +55,9 @@ pub(super) struct Tracker {
     layouts: Layouts,
     pub files: Files,
     pages: Pages,
-    /// The out-of-line values that were written or deleted.
-    chunks: Chunks,
+    /// The out-of-line values that were written or deleted. A deleted row's are known only later, when its chunks are
+    /// deleted in turn.
+    pub chunks: Chunks,
     /// The transaction that last changed a relation map, which it does just before it commits.
     remapping: Vec<Xid>,
 }
@@ -76,11 +75,9 @@ impl Tracker {
         body: &Body<'_>,
         content: &Content<'_>,
         each: &mut Each<'_>,
-    ) -> Result<(), Malformed> {
+    ) -> Handled {
         match content {
-            Content::Heap(heap) if self.files.is_watched(heap.file) => {
-                return self.heap(record.lsn, record.xid(), body, heap, each);
-            }
+            Content::Heap(heap) if self.files.is_watched(heap.file) => return self.heap(record, body, heap, each),
             // A rewritten catalog arrives as bare images, which are no row changes.
             Content::Other
                 if body.has_images && record.first_file(body.major).is_some_and(|file| self.files.is_watched(file)) =>
@@ -104,14 +101,7 @@ impl Tracker {
     }
 
     #[inline(never)]
-    fn heap(
-        &mut self,
-        lsn: Lsn,
-        xid: Xid,
-        body: &Body<'_>,
-        heap: &Heap<'_>,
-        each: &mut Each<'_>,
-    ) -> Result<(), Malformed> {
+    fn heap(&mut self, record: Record<'_>, body: &Body<'_>, heap: &Heap<'_>, each: &mut Each<'_>) -> Handled {
         let (Self { layouts, files, pages, chunks, .. }, &Heap { file, tid, ref operation }) = (self, heap);
         let contents = files.contents(file);
         let mut before = None;
@@ -121,7 +111,7 @@ impl Tracker {
         {
             before = Some(old.row()?);
         }
-        pages.apply(lsn, xid, body, heap)?;
+        pages.apply(record.lsn, record.xid(), body, heap)?;
         let page = pages.get(file, tid.block);
         let at = |offset| page.and_then(|page| page.current(offset));
         if contents == Some(Contents::Chunks) {
@@ -150,11 +140,6 @@ impl Tracker {
             _ => Ok(()),
         }
     }
-
-    /// Fills in out-of-line values. A deleted row's are known only later, when its chunks are deleted in turn.
-    pub fn fetch(&self, row: &mut Row) {
-        self.chunks.fetch(row);
-    }
 }
 
 enum Found<'a> {
@@ -165,7 +150,7 @@ enum Found<'a> {
 
 impl<'a> Found<'a> {
     #[inline(always)]
-    fn give(self, write: impl FnOnce(Written<'a>) -> Write<'a>, each: &mut Each<'_>) -> Result<(), Malformed> {
+    fn give(self, write: impl FnOnce(Written<'a>) -> Write<'a>, each: &mut Each<'_>) -> Handled {
         match self {
             Self::Row(row) => each(write(row)),
             Self::Unknown => each(Write::Unreadable(None)),

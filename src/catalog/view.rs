@@ -54,10 +54,8 @@ impl<'a> View<'a> {
     /// Newest first.
     fn visible(&self, group: Group) -> impl Iterator<Item = &'a Version> + use<'a> {
         let (versions, xid, lsn) = (self.store.versions(group), self.xid, self.lsn);
-        versions[..versions.partition_point(|version| version.written < lsn)]
-            .iter()
-            .rev()
-            .filter(move |version| version.is_visible(xid, lsn))
+        let earlier = &versions[..versions.partition_point(|version| version.written < lsn)];
+        earlier.iter().rev().filter(move |version| version.is_visible(xid, lsn))
     }
 
     pub(super) fn digest(&self, subject: Subject) -> u64 {
@@ -144,12 +142,8 @@ impl<'a> View<'a> {
     }
 
     fn symbol(&self, function: Oid) -> Vec<u8> {
-        (function != Oid::INVALID)
-            .then(|| self.get::<Proc>(function))
-            .flatten()
-            .and_then(|function| function.prosrc.datum())
-            .unwrap_or_default()
-            .to_vec()
+        let function = (function != Oid::INVALID).then(|| self.get::<Proc>(function)).flatten();
+        function.and_then(|function| function.prosrc.datum()).unwrap_or_default().to_vec()
     }
 }
 
@@ -182,9 +176,7 @@ impl Lookup for View<'_> {
     fn type_entry(&self, oid: Oid) -> Option<TypeEntry> {
         self.get::<Type>(oid).map(|row| TypeEntry {
             storage: Storage::new(row.typlen, row.typalign),
-
             kind: row.typtype,
-
             delimiter: row.typdelim,
             relation: row.typrelid,
             element: row.typelem,

@@ -3,10 +3,10 @@
 use clap::Args;
 use walrow::Decoder;
 
-use super::Outcome;
 use super::arguments::{Input, Resources, Selection, Shape};
 use super::destination::Destination;
-use super::terminal::{Watch, print_stats};
+use super::terminal::Watch;
+use super::{Outcome, conclude};
 
 /// Print committed changes
 #[derive(Args)]
@@ -34,10 +34,6 @@ impl Decode {
         let watch = Watch::new(&mut options);
         let report = Decoder::open(options)?.write(&format, destination.open()?)?;
         drop(watch);
-
-        if self.resources.stats {
-            print_stats(&report);
-        }
-        Ok(report.losses)
+        conclude(report, &self.resources)
     }
 }

@@ -36,13 +36,11 @@ pub struct Checked(Destination);
 impl Checked {
     /// Unbuffered: the library writes large pieces, which stdout's line buffer would only search and split.
     pub fn open(&self) -> Result<File, Error> {
-        match self.0.file() {
-            Some(path) => {
-                private(path).map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
-            }
-            None => io::stdout().as_fd().try_clone_to_owned().map(File::from),
-        }
-        .map_err(Error::Output)
+        let Some(path) = self.0.file() else {
+            return io::stdout().as_fd().try_clone_to_owned().map(File::from).map_err(Error::Output);
+        };
+        private(path)
+            .map_err(|error| Error::Output(io::Error::new(error.kind(), format!("{}: {error}", path.display()))))
     }
 }
 

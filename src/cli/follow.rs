@@ -12,8 +12,7 @@ use signal_hook::flag;
 use walrow::{Bound, Error, Follower, Notice, Observer, SinkUrl, TablePattern};
 
 use super::arguments::{Input, Resources, Shape};
-use super::terminal::print_stats;
-use super::{Outcome, size};
+use super::{Outcome, conclude, size};
 
 /// Decode without end, durably
 #[derive(Args)]
@@ -85,10 +84,7 @@ impl Follow {
 
         let report = follower.run(&sink)?;
         log("info", "stopped", &[("lsn", &report.to)], &format_args!("stopped at LSN {}", report.to));
-        if self.resources.stats {
-            print_stats(&report);
-        }
-        Ok(report.losses)
+        conclude(report, &self.resources)
     }
 }
 

@@ -1,13 +1,13 @@
 //! `walrow completions` and `walrow man`, both made from the definitions that `--help` prints.
 
-use std::io::{self, Write};
+use std::io::{self};
 use std::path::PathBuf;
 
 use clap::{Args, Command};
 use clap_complete::Shell;
 use walrow::{Error, Options};
 
-use super::Outcome;
+use super::{Outcome, print};
 
 /// Print a script with which a shell completes walrow's commands and options
 #[derive(Args)]
@@ -22,7 +22,7 @@ impl Completions {
         // The generator panics if it cannot write.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut walrow, "walrow", &mut script);
-        io::stdout().write_all(&script).map(|()| Vec::new()).map_err(Error::Output)
+        print(script)
     }
 }
 

@@ -3,10 +3,10 @@
 use clap::Args;
 use walrow::{Decoder, LogOptions, Operation};
 
-use super::Outcome;
 use super::arguments::{Input, Resources, Selection, choice};
 use super::destination::Destination;
-use super::terminal::{Watch, print_stats};
+use super::terminal::Watch;
+use super::{Outcome, conclude};
 
 /// List what happened: a line a transaction, with its time, xid, tables and row counts
 #[derive(Args)]
@@ -49,9 +49,6 @@ impl Log {
         let watch = Watch::new(&mut options);
         let report = Decoder::open(options)?.log(&log, watch.hidden_by(destination.open()?))?;
         drop(watch);
-        if self.resources.stats {
-            print_stats(&report);
-        }
-        Ok(report.losses)
+        conclude(report, &self.resources)
     }
 }

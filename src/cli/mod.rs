@@ -16,12 +16,13 @@ mod status;
 mod terminal;
 mod undo;
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
+use arguments::Resources;
 use clap::{CommandFactory, Parser, Subcommand};
-use terminal::say;
-use walrow::{Error, Loss};
+use terminal::{print_stats, say};
+use walrow::{Error, Loss, Report};
 
 /// PostgreSQL logical decoding outside the server: committed row changes from the write-ahead log, with no slot.
 #[derive(Parser)]
@@ -56,6 +57,19 @@ enum Command {
 
 /// What a command that ran to its end could not give.
 type Outcome = Result<Vec<Loss>, Error>;
+
+/// For a command whose whole output is at hand.
+fn print(text: impl AsRef<[u8]>) -> Outcome {
+    io::stdout().write_all(text.as_ref()).map(|()| Vec::new()).map_err(Error::Output)
+}
+
+/// For a command that ends with a report.
+fn conclude(report: Report, resources: &Resources) -> Outcome {
+    if resources.stats {
+        print_stats(&report);
+    }
+    Ok(report.losses)
+}
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {

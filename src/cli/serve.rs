@@ -78,7 +78,6 @@ impl Serve {
         (server.max_connections, server.max_message) = (self.max_connections.get(), self.max_message);
         server.take_slot = self.take_slot;
         server.login_timeout = Duration::from_secs(self.login_timeout.into());
-        server.run()?;
-        Ok(Vec::new())
+        server.run().map(|()| Vec::new())
     }
 }

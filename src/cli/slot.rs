@@ -1,14 +1,13 @@
 //! `walrow slot`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use walrow::{Bound, Error, Lsn, SlotInfo, Slots};
+use walrow::{Bound, Lsn, SlotInfo, Slots};
 
-use super::Outcome;
 use super::arguments::Publisher;
 use super::terminal::Watch;
+use super::{Outcome, print};
 
 /// Manage the slots of `walrow serve`, which may be running
 #[derive(Subcommand)]
@@ -89,8 +88,7 @@ impl SlotCommand {
                 Slots::new(state).list()?.iter().fold(header.to_owned(), |text, slot| text + &line(slot))
             }
         };
-        io::stdout().write_all(text.as_bytes()).map_err(Error::Output)?;
-        Ok(Vec::new())
+        print(text)
     }
 }
 

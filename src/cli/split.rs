@@ -1,14 +1,12 @@
 //! `walrow split`.
 
-use std::io::{self, Write};
 use std::num::NonZeroUsize;
 
 use clap::Args;
-use walrow::Error;
 
-use super::Outcome;
 use super::arguments::{Input, Span};
 use super::terminal::Watch;
+use super::{Outcome, print};
 
 /// Print adjacent ranges of about equal WAL, a line each, to run as separate jobs
 #[derive(Args)]
@@ -30,11 +28,6 @@ impl Split {
         let watch = Watch::new(&mut options);
         let parts = walrow::split(&options, self.parts)?;
         drop(watch);
-        let mut out = io::stdout().lock();
-        parts
-            .iter()
-            .try_for_each(|part| writeln!(out, "--from {} --to {}", part.start, part.end))
-            .map_err(Error::Output)?;
-        Ok(Vec::new())
+        print(parts.iter().map(|part| format!("--from {} --to {}\n", part.start, part.end)).collect::<String>())
     }
 }

@@ -1,13 +1,11 @@
 //! `walrow status`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use walrow::Error;
 
-use super::Outcome;
 use super::arguments::conninfo;
+use super::{Outcome, print};
 
 /// Show the positions and the lag of `walrow follow`
 #[derive(Args)]
@@ -39,9 +37,6 @@ impl Status {
             ("lag_seconds", format!("{:.1}", status.lag.as_secs_f64())),
         ];
         let options = status.options.iter().map(|(name, value)| (name.trim_start_matches('-'), value.clone()));
-        let text: String =
-            lines.into_iter().chain(options).map(|(name, value)| format!("{name:<16}{value}\n")).collect();
-        io::stdout().write_all(text.as_bytes()).map_err(Error::Output)?;
-        Ok(Vec::new())
+        print(lines.into_iter().chain(options).map(|(name, value)| format!("{name:<16}{value}\n")).collect::<String>())
     }
 }

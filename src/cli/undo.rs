@@ -3,10 +3,10 @@
 use clap::Args;
 use walrow::{Decoder, Operation, UndoOptions};
 
-use super::Outcome;
 use super::arguments::{Input, Resources, Selection, choice_of};
 use super::destination::Destination;
-use super::terminal::{Watch, print_stats};
+use super::terminal::Watch;
+use super::{Outcome, conclude};
 
 /// Print a psql script that reverses the chosen changes; this changes no database
 #[derive(Args)]
@@ -47,9 +47,6 @@ impl Undo {
         let watch = Watch::new(&mut options);
         let report = Decoder::open(options)?.undo(&undo, watch.hidden_by(destination.open()?))?;
         drop(watch);
-        if self.resources.stats {
-            print_stats(&report);
-        }
-        Ok(report.losses)
+        conclude(report, &self.resources)
     }
 }

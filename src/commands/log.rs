@@ -5,15 +5,16 @@ use std::collections::BinaryHeap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use super::Decoder;
-use super::Operation;
 use super::operation::local_time;
 use super::spool::Spool;
+use super::{Decoder, Operation};
 use crate::base::{Lsn, Map, Oid};
 use crate::catalog::{Relation, View};
 use crate::decode::Tally;
-use crate::format::clock::Clock;
-use crate::format::sql::syntax::{identifier, qualified_name};
+use crate::format::{
+    clock::Clock,
+    sql::syntax::{identifier, qualified_name},
+};
 use crate::output::{Describe, Request};
 use crate::rows::{Event, Prepared, PrintError, SchemaChangeKind, Table, Transaction};
 use crate::run::{Error, Notice, Report};
@@ -47,13 +48,10 @@ impl Decoder {
     /// If the range cannot be read to its end. The transactions up to there are still listed, with no span.
     pub fn log(self, options: &LogOptions, mut out: impl Write) -> Result<Report, Error> {
         let names = Arc::new(Names { session: Arc::clone(self.session()), json: options.json });
-        let (name, mut database) = (&self.session().database_name, Vec::new());
-        if options.json {
-            self.session().json_string(name, &mut database);
-        } else {
-            database = identifier(name, self.session());
-            // A name with no UTF-8 form is better shown as it is than not at all.
-            let _ = self.session().to_utf8(&mut database, 0);
+        let (session, mut database) = (self.session(), Vec::new());
+        match options.json {
+            true => session.json_string(&session.database_name, &mut database),
+            false => database = session.utf8_or_raw(identifier(&session.database_name, session)),
         }
         let settings = self.options().clone();
         let mut list = List {
@@ -100,9 +98,7 @@ impl Describe for Names {
                 self.session.json_string(text, &mut name);
             }
         } else {
-            name = qualified_name(relation.schema(), relation.name(), &self.session);
-            // A name with no UTF-8 form is better shown as it is than not at all.
-            let _ = self.session.to_utf8(&mut name, 0);
+            name = self.session.utf8_or_raw(qualified_name(relation.schema(), relation.name(), &self.session));
         }
         Ok(Box::new(name))
     }
@@ -198,15 +194,11 @@ impl List<'_> {
             None if count < FEW => count,
             None => *self.places.entry(oid).or_insert(count),
         };
+        let unchanged = || Changes { table: Arc::clone(table), rows: [0; 3], is_truncated: false, ddl: [false; 4] };
         match self.tables.get_mut(place) {
             Some(known) if Arc::ptr_eq(&known.table, table) => {}
             Some(known) => known.table = Arc::clone(table),
-            None => self.tables.push(Changes {
-                table: Arc::clone(table),
-                rows: [0; 3],
-                is_truncated: false,
-                ddl: [false; 4],
-            }),
+            None => self.tables.push(unchanged()),
         }
         &mut self.tables[place]
     }
@@ -308,7 +300,7 @@ impl Tally for List<'_> {
                 }
             }
             Event::Commit => {
-                self.commit(transaction).map_err(|error| self.spool.failed(error))?;
+                self.commit(transaction).map_err(|error| self.spool.failure()(error))?;
                 self.tables.clear();
                 if !self.places.is_empty() {
                     self.places = Map::default();

@@ -21,11 +21,7 @@ impl Spool {
         Self { writer: BufWriter::with_capacity(BLOCK, file), folder: options.temp_dir.clone() }
     }
 
-    pub fn failed(&self, source: io::Error) -> Error {
-        self.failure()(source)
-    }
-
-    /// The same, for while the writer is lent out.
+    /// What an error of its own becomes. The writer can be lent out meanwhile.
     pub fn failure(&self) -> impl Fn(io::Error) -> Error + use<> {
         let folder = self.folder.clone();
         move |source| SpillError { folder: folder.clone(), source }.into()
@@ -33,14 +29,15 @@ impl Spool {
 
     /// How much has been written.
     pub fn size(&mut self) -> Result<u64, Error> {
-        self.writer.seek(SeekFrom::End(0)).map_err(|error| self.failed(error))
+        self.writer.seek(SeekFrom::End(0)).map_err(|error| self.failure()(error))
     }
 
     /// To be called after [`Self::size`].
     fn read(&mut self, span: std::ops::Range<u64>, buffer: &mut Vec<u8>) -> Result<(), Error> {
         buffer.resize((span.end - span.start) as usize, 0);
         let file = self.writer.get_mut();
-        file.seek(SeekFrom::Start(span.start)).and_then(|_| file.read_exact(buffer)).map_err(|error| self.failed(error))
+        let read = file.seek(SeekFrom::Start(span.start)).and_then(|_| file.read_exact(buffer));
+        read.map_err(|error| self.failure()(error))
     }
 
     pub fn copy_to(&mut self, out: &mut dyn Write) -> Result<(), Error> {
@@ -70,7 +67,7 @@ impl Spool {
                 rest = &before[..at as usize];
             }
             if start == 0 && !rest.is_empty() {
-                return Err(self.failed(io::ErrorKind::InvalidData.into()));
+                return Err(self.failure()(io::ErrorKind::InvalidData.into()));
             }
             end = start + rest.len() as u64;
         }

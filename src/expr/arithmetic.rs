@@ -34,8 +34,12 @@ pub(super) fn find(symbol: &str, result: &Kind) -> Option<Function> {
             integer(exact, &result)
         }));
     }
-    if let Some(operation) = operations(FLOATS).find_map(FloatOperation::named) {
-        return Some(Box::new(move |[left, right, _]| operation.apply(left.float()?, right.float()?, &result)));
+    if let Some(compute) = operations(FLOATS).find_map(float_operation) {
+        return Some(Box::new(move |[left, right, _]| {
+            let (left, right) = (left.float()?, right.float()?);
+            let (number, may_be_zero) = compute(left, right).ok_or(DIVISION_BY_ZERO)?;
+            float(number, &result, left.is_infinite() || right.is_infinite(), may_be_zero)
+        }));
     }
     if let Some(compute) = float_function(symbol) {
         return Some(Box::new(move |[value, ..]| Ok(Scalar::Float(compute(value.float()?)))));
@@ -72,31 +76,20 @@ fn integer(exact: i128, kind: &Kind) -> Outcome<Scalar<'static>> {
     number.map(Scalar::Int).map_err(|_| Problem::Fails(error))
 }
 
-#[derive(Clone, Copy)]
-enum FloatOperation {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-}
+/// Gives the result, and whether that may be zero. `None` is a division by zero.
+type FloatOperation = fn(f64, f64) -> Option<(f64, bool)>;
 
-impl FloatOperation {
-    fn named(name: &str) -> Option<Self> {
-        let names = [("pl", Self::Add), ("mi", Self::Subtract), ("mul", Self::Multiply), ("div", Self::Divide)];
-        names.into_iter().find(|(known, _)| *known == name).map(|(_, operation)| operation)
-    }
-
-    /// A `float8` has enough digits that rounding its result again gives what `float4` arithmetic would.
-    fn apply(self, left: f64, right: f64, kind: &Kind) -> Outcome<Scalar<'static>> {
-        let (result, may_be_zero) = match self {
-            Self::Add => (left + right, true),
-            Self::Subtract => (left - right, true),
-            Self::Multiply => (left * right, left == 0.0 || right == 0.0),
-            Self::Divide if right == 0.0 && !left.is_nan() => return Err(DIVISION_BY_ZERO),
-            Self::Divide => (left / right, left == 0.0 || right.is_infinite()),
-        };
-        float(result, kind, left.is_infinite() || right.is_infinite(), may_be_zero)
-    }
+/// A `float8` has enough digits that rounding its result again gives what `float4` arithmetic would.
+fn float_operation(name: &str) -> Option<FloatOperation> {
+    Some(match name {
+        "pl" => |left, right| Some((left + right, true)),
+        "mi" => |left, right| Some((left - right, true)),
+        "mul" => |left, right| Some((left * right, left == 0.0 || right == 0.0)),
+        "div" => {
+            |left, right| (right != 0.0 || left.is_nan()).then(|| (left / right, left == 0.0 || right.is_infinite()))
+        }
+        _ => return None,
+    })
 }
 
 fn float(number: f64, kind: &Kind, may_be_infinite: bool, may_be_zero: bool) -> Outcome<Scalar<'static>> {

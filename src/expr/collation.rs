@@ -2,8 +2,10 @@
 
 use super::{Outcome, Problem};
 use crate::base::{Malformed, Oid};
-use crate::catalog::View;
-use crate::catalog::rows::{Collation, Database};
+use crate::catalog::{
+    View,
+    rows::{Collation, Database},
+};
 use crate::types::Session;
 
 const DEFAULT: Oid = Oid(100);
@@ -61,11 +63,8 @@ impl Rules {
 
     /// Fails unless text is ordered by its bytes.
     pub fn check_order(&self) -> Outcome<()> {
-        if self.is_bytewise {
-            Ok(())
-        } else {
-            Err(Problem::Unsupported(format!("an ordering of text by {}", self.name)))
-        }
+        let unsupported = || Problem::Unsupported(format!("an ordering of text by {}", self.name));
+        self.is_bytewise.then_some(()).ok_or_else(unsupported)
     }
 
     /// Fails unless mapping the case of ASCII letters is all that the collation would do to `text`.

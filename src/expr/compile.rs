@@ -1,15 +1,16 @@
 //! A node tree to an [`Expression`], refusing whatever has no exact counterpart here.
 
-use super::Source;
 use super::collation::Rules;
 use super::expression::Expression;
 use super::function::{self, Function, Signature};
 use super::scalar::{Kind, MISMATCH, Scalar};
-use super::{Outcome, Problem};
+use super::{Outcome, Problem, Source};
 use crate::base::{Malformed, Oid};
-use crate::catalog::node_tree::{Node, Tree};
-use crate::catalog::rows::{Operator, Proc, Type};
-use crate::catalog::{Relation, View};
+use crate::catalog::{
+    Relation, View,
+    node_tree::{Node, Tree},
+    rows::{Operator, Proc, Type},
+};
 use crate::types::Session;
 
 const BPCHAR: Oid = Oid(1042);
@@ -90,11 +91,8 @@ impl Compiler<'_> {
         if column.attribute.attgenerated == b'v' {
             return Err(Problem::Unsupported(format!("the virtual column {name}")));
         }
-        Ok(Expression::Column {
-            source: Source::of(column, self.relation)?,
-            kind: Kind::of(column.type_oid(), self.view),
-            name,
-        })
+        let (source, kind) = (Source::of(column, self.relation)?, Kind::of(column.type_oid(), self.view));
+        Ok(Expression::Column { source, kind, name })
     }
 
     /// The same bytes as another type, which is another value only between `integer`, `oid` and the `reg` types.

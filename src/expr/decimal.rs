@@ -205,10 +205,7 @@ impl Decimal {
         }
         let (precision, places) = (bits >> 16 & 0xFFFF, ((bits & 0x7FF) ^ 1024) - 1024);
         let (result, limit) = (self.rounded(places, Rounding::Nearest)?, Self::new(1.into(), places - precision)?);
-        if result.absolute().compare(&limit).is_lt() {
-            Ok(result)
-        } else {
-            Err(Problem::Fails("numeric field overflow"))
-        }
+        let fits = result.absolute().compare(&limit).is_lt();
+        if fits { Ok(result) } else { Err(Problem::Fails("numeric field overflow")) }
     }
 }

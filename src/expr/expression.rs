@@ -4,46 +4,38 @@
 
 use super::function::Function;
 use super::scalar::{Kind, MISMATCH, Scalar};
-use super::{Outcome, Problem};
-use super::{Source, Tuple};
+use super::{Outcome, Problem, Source, Tuple};
 use crate::catalog::Name;
 use crate::rows::Value;
 
 pub(super) enum Expression {
+    /// A literal, or what was folded into one.
     Constant(Scalar<'static>),
-    Column {
-        source: Source,
-        kind: Kind,
-        name: Name,
-    },
+    /// Its name is for messages.
+    Column { source: Source, kind: Kind, name: Name },
     /// The value that the nearest `CASE value WHEN` examines.
     Subject,
     /// It gives null if any argument is null.
     Call(Function, Vec<Self>),
     /// OR if `decisive` is true, and AND if it is false.
-    Junction {
-        decisive: bool,
-        operands: Vec<Self>,
-    },
+    Junction { decisive: bool, operands: Vec<Self> },
+    /// NOT.
     Not(Box<Self>),
+    /// IS NULL.
     IsNull(Box<Self>),
     /// IS TRUE, IS FALSE or IS UNKNOWN.
     Is(Option<bool>, Box<Self>),
-    /// Each of these two has the operands' equality.
+    /// IS DISTINCT FROM, with the operands' equality.
     Distinct(Function, Box<[Self; 2]>),
+    /// NULLIF, with the same.
     NullIf(Function, Box<[Self; 2]>),
     /// `value operator ANY (array)` if `decisive` is true, and ALL if it is false.
-    Quantified {
-        decisive: bool,
-        operator: Function,
-        operands: Box<[Self; 2]>,
-    },
+    Quantified { decisive: bool, operator: Function, operands: Box<[Self; 2]> },
+    /// `ARRAY[...]`, of one dimension.
     Array(Vec<Self>),
-    Case {
-        subject: Option<Box<Self>>,
-        branches: Vec<[Self; 2]>,
-        otherwise: Box<Self>,
-    },
+    /// Each branch is a condition and its result.
+    Case { subject: Option<Box<Self>>, branches: Vec<[Self; 2]>, otherwise: Box<Self> },
+    /// COALESCE.
     Coalesce(Vec<Self>),
     /// GREATEST or LEAST, with the comparison by which a value beats the best so far.
     Extreme(Function, Vec<Self>),
@@ -143,10 +135,9 @@ impl Expression {
             Self::Junction { decisive, operands } => Some((operands, Some(*decisive))),
             _ => None,
         };
+        let is = |operand: &Self, truth| matches!(operand, Self::Constant(value) if value.truth().ok() == Some(truth));
         if let Some((operands, result)) = settled
-            && operands
-                .iter()
-                .any(|operand| matches!(operand, Self::Constant(value) if value.truth().ok() == Some(result)))
+            && operands.iter().any(|operand| is(operand, result))
         {
             return Self::Constant(result.into());
         }

@@ -50,10 +50,8 @@ fn comparison(symbol: &str, signature: &Signature) -> Option<Outcome<Function>> 
         Some((word, test, family(left, right)?))
     })?;
     let is_known = if is_collated && !["eq", "ne"].contains(&word) { signature.rules.check_order() } else { Ok(()) };
-    Some(
-        is_known
-            .map(|()| -> Function { Box::new(move |[left, right, _]| Ok(Scalar::Bool(test(compare(left, right)?)))) }),
-    )
+    let function: Function = Box::new(move |[left, right, _]| Ok(Scalar::Bool(test(compare(left, right)?))));
+    Some(is_known.map(|()| function))
 }
 
 /// How the functions compare whose symbols are `left`, the test and `right`, and whether a collation has a say.

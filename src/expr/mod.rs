@@ -21,9 +21,11 @@ use self::compile::Compiler;
 use self::expression::Expression;
 use self::scalar::Scalar;
 use crate::base::Malformed;
-use crate::catalog::node_tree::Tree;
-use crate::catalog::rows::{Publication, PublicationRel};
-use crate::catalog::{Name, Relation, View};
+use crate::catalog::{
+    Name, Relation, View,
+    node_tree::Tree,
+    rows::{Publication, PublicationRel},
+};
 use crate::rows::PrintError;
 use crate::types::{Session, ValueError};
 pub(crate) use tuple::{Source, Tuple};

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use super::decimal::Decimal;
 use super::{Outcome, Problem};
 use crate::base::{Cursor, Malformed, Oid};
-use crate::catalog::View;
-use crate::catalog::rows::Type;
+use crate::catalog::{View, rows::Type};
 use crate::tuple::Storage;
 use crate::types::array_elements;
 
@@ -58,10 +57,8 @@ impl Kind {
     pub fn of(oid: Oid, view: &View<'_>) -> Self {
         let element =
             view.get::<Type>(oid).filter(|row| row.typlen == -1).and_then(|row| view.get::<Type>(row.typelem));
-        element.map_or_else(
-            || Self::of_scalar(oid),
-            |row| Self::Array(Box::new(Self::of_scalar(row.oid)), Storage::new(row.typlen, row.typalign)),
-        )
+        let Some(row) = element else { return Self::of_scalar(oid) };
+        Self::Array(Box::new(Self::of_scalar(row.oid)), Storage::new(row.typlen, row.typalign))
     }
 
     pub fn read<'a>(&self, datum: &'a [u8]) -> Outcome<Scalar<'a>> {
@@ -86,7 +83,7 @@ impl Kind {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, derive_more::From)]
 pub(super) enum Scalar<'a> {
     Null,
     Bool(bool),
@@ -94,6 +91,7 @@ pub(super) enum Scalar<'a> {
     /// A `float4` is widened, which loses nothing.
     Float(f64),
     Numeric(Cow<'a, Decimal>),
+    #[from(Vec<u8>)]
     Bytes(Cow<'a, [u8]>),
     /// The elements, without the dimensions.
     Array(Arc<[Scalar<'static>]>),
@@ -102,12 +100,6 @@ pub(super) enum Scalar<'a> {
 impl From<Decimal> for Scalar<'_> {
     fn from(number: Decimal) -> Self {
         Self::Numeric(Cow::Owned(number))
-    }
-}
-
-impl From<Vec<u8>> for Scalar<'_> {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self::Bytes(bytes.into())
     }
 }
 

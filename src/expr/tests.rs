@@ -6,12 +6,13 @@ use super::function::{self, Signature};
 use super::scalar::Kind;
 use super::*;
 use crate::base::{Oid, with_deep_stack};
-use crate::catalog::Var;
-use crate::catalog::node_tree::tests::{deepest, fuzz_trees};
-use crate::catalog::rows::Proc;
-use crate::catalog::samples::{SESSION, VIEW, table};
-use crate::rows::Table;
-use crate::rows::tests::with_change;
+use crate::catalog::{
+    Var,
+    node_tree::tests::{deepest, fuzz_trees},
+    rows::Proc,
+    samples::{SESSION, VIEW, table},
+};
+use crate::rows::{Table, tests::with_change};
 
 /// Whether the filter has an answer for the tuple.
 fn answers(tree: &[u8], table: &Table, tuple: &[u8]) -> bool {

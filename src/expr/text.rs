@@ -140,9 +140,8 @@ impl Texts {
     /// Each character's length, and whether it is in `set`. Without a set, spaces are.
     fn marked(&self, text: &[u8], set: &Scalar<'_>) -> impl Iterator<Item = (usize, bool)> {
         let set = self.encoding.characters(set.bytes().unwrap_or(b" "));
-        self.encoding
-            .characters(text)
-            .map(move |character| (character.len(), set.clone().any(|member| member == character)))
+        let is_in = move |character| set.clone().any(|member| member == character);
+        self.encoding.characters(text).map(move |character| (character.len(), is_in(character)))
     }
 
     fn trim_start<'a>(&self, text: &'a [u8], set: &Scalar<'_>) -> &'a [u8] {

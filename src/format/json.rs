@@ -7,15 +7,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::clock::Clock;
 use super::label::Label;
+use super::sql::syntax::put;
 use super::topics::{self, Topics};
 use super::{FormatOptions, OptionError, integer};
 use crate::base::{Lsn, Out, Timestamp, VecWriter, Xid};
-use crate::catalog::{Relation, View};
+use crate::catalog::{Column, Relation, View};
 use crate::output::{Describe, Encoder, Format, Origins, Output, Position, Printed, Request, Route, Warnings, Writer};
 use crate::rows::{
     Action, Event, Prepared, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Table, Transaction, Value,
 };
-use crate::types::{Context, Session, digits, escape, type_name};
+use crate::types::{Context, Session, boolean_word, digits, escape, type_name};
+
+const KNOWN: &str =
+    "include-transactions, include-messages, include-schema-changes, only-local, stream-changes, topic.prefix";
 
 struct Json {
     session: Arc<Session>,
@@ -49,11 +53,7 @@ pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Fo
             "topic.prefix" => json.topics = Topics::new(option)?,
             "stream-changes" if options.is_routed => return Err(option.invalid("Kafka takes only committed changes")),
             "stream-changes" => request.streaming = option.boolean(true)?,
-            _ => {
-                return Err(option.unknown(
-                    "include-transactions, include-messages, include-schema-changes, only-local, stream-changes, topic.prefix",
-                ));
-            }
+            _ => return Err(option.unknown(KNOWN)),
         }
     }
     let json = Arc::new(json);
@@ -113,15 +113,13 @@ impl Json {
 
     fn schema_change(&self, change: &SchemaChange, out: &mut Vec<u8>) {
         let (before, after) = (change.before.as_deref(), change.after.as_deref());
-        open(
-            match change.kind {
-                SchemaChangeKind::Created => "create_table",
-                SchemaChangeKind::Altered => "alter_table",
-                SchemaChangeKind::Renamed => "rename_table",
-                SchemaChangeKind::Dropped => "drop_table",
-            },
-            out,
-        );
+        let operation = match change.kind {
+            SchemaChangeKind::Created => "create_table",
+            SchemaChangeKind::Altered => "alter_table",
+            SchemaChangeKind::Renamed => "rename_table",
+            SchemaChangeKind::Dropped => "drop_table",
+        };
+        open(operation, out);
         out.extend(after.or(before).iter().flat_map(|table| &*table.prepared::<Names>().table));
         for (label, table) in [(r#","before":"#, before), (r#","after":"#, after)] {
             out.extend_from_slice(label.as_bytes());
@@ -134,9 +132,12 @@ impl Json {
 }
 
 fn open(operation: &str, out: &mut Vec<u8>) {
-    out.extend_from_slice(br#"{"op":""#);
-    out.extend_from_slice(operation.as_bytes());
-    out.push(b'"');
+    put([br#"{"op":""#, operation.as_bytes(), b"\""], out);
+}
+
+fn boolean(label: &str, value: bool, out: &mut Vec<u8>) {
+    out.extend_from_slice(label.as_bytes());
+    boolean_word(value, out);
 }
 
 /// A name that has to be a string. One with no UTF-8 form is written as `\x` and its bytes in hex.
@@ -144,9 +145,8 @@ pub(super) fn key(name: &[u8], session: &Session) -> Vec<u8> {
     let mut key = Vec::new();
     session.json_string(name, &mut key);
     if key.starts_with(b"{") {
-        key = br#""\\x"#.to_vec();
-        escape::hex(name, &mut key);
-        key.push(b'"');
+        key.clear();
+        escape::json_bytea(name, &mut key);
     }
     key
 }
@@ -226,35 +226,20 @@ fn name_list(columns: &[Label], indexes: impl Iterator<Item = usize>, out: &mut 
 
 impl Describe for Json {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
-        let table = [
-            br#","schema":"#,
-            &key(relation.schema(), &self.session)[..],
-            br#","table":"#,
-            &key(relation.name(), &self.session),
-        ]
-        .concat();
-        let columns: Vec<Label> = relation
-            .columns
-            .iter()
-            .map(|column| [b",", &key(column.name(), &self.session)[..], b":"].concat().into())
-            .collect();
+        let names = [relation.schema(), relation.name()];
+        let [schema, table] = names.map(|name| key(name, &self.session));
+        let table = [br#","schema":"#, &schema[..], br#","table":"#, &table].concat().into();
+        let label = |column: &Column| [b",", &key(column.name(), &self.session)[..], b":"].concat().into();
+        let columns: Vec<Label> = relation.columns.iter().map(label).collect();
+        let context = Context { session: &self.session, lookup: view };
         let (mut definition, mut name) = (br#""columns":["#.to_vec(), Vec::new());
         for (index, (column, label)) in relation.columns.iter().zip(&columns).enumerate() {
             name.clear();
-            type_name(
-                column.type_oid(),
-                Some(column.type_modifier()),
-                &Context { session: &self.session, lookup: view },
-                &mut name,
-            )?;
+            type_name(column.type_oid(), Some(column.type_modifier()), &context, &mut name)?;
             definition.extend_from_slice(&br#",{"name":"#[usize::from(index == 0)..]);
             definition.extend_from_slice(&label[1..label.len() - 1]);
             self.text(r#","type":"#, &name, &mut definition);
-            definition.extend_from_slice(if column.attribute.attnotnull {
-                br#","not_null":true"#
-            } else {
-                br#","not_null":false"#
-            });
+            boolean(r#","not_null":"#, column.attribute.attnotnull, &mut definition);
             definition.extend_from_slice(if column.is_generated() { br#","generated":true}"# } else { b"}" });
         }
         definition.extend_from_slice(br#"],"key":"#);
@@ -266,16 +251,8 @@ impl Describe for Json {
             _ => "default",
         };
         self.text(r#","replica_identity":"#, identity.as_bytes(), &mut definition);
-        Ok(Box::new(Names {
-            topic: topics::address(
-                &self.topics.of_table(relation, &self.session),
-                [relation.schema(), relation.name()],
-            ),
-            table: table.into(),
-            columns,
-            definition,
-            has_warned: AtomicBool::new(false),
-        }))
+        let topic = topics::address(&self.topics.of_table(relation, &self.session), names);
+        Ok(Box::new(Names { topic, table, columns, definition, has_warned: AtomicBool::new(false) }))
     }
 }
 
@@ -327,46 +304,26 @@ impl Writer for Arc<Json> {
         let (operation, xid, lsn) = match event {
             Event::Truncate(truncate) => {
                 return truncate.tables.iter().zip(0..).try_for_each(|(table, index)| {
-                    let line = out.begin(truncate.lsn);
+                    let (names, line) = (table.prepared::<Names>(), out.begin(truncate.lsn));
                     open("truncate", line);
-                    line.extend_from_slice(&table.prepared::<Names>().table);
-                    line.extend(
-                        format!(r#","cascade":{},"restart_identity":{}"#, truncate.cascade, truncate.restart_identity)
-                            .bytes(),
-                    );
-                    self.finish(
-                        transaction,
-                        truncate.xid,
-                        truncate.lsn,
-                        index,
-                        (&table.prepared::<Names>().topic, 0..0),
-                        out,
-                    )
+                    line.extend_from_slice(&names.table);
+                    boolean(r#","cascade":"#, truncate.cascade, line);
+                    boolean(r#","restart_identity":"#, truncate.restart_identity, line);
+                    self.finish(transaction, truncate.xid, truncate.lsn, index, (&names.topic, 0..0), out)
                 });
             }
             Event::Message(message) => {
                 let line = out.begin(message.lsn);
                 open("message", line);
-                line.extend_from_slice(if message.transactional {
-                    br#","transactional":true"#
-                } else {
-                    br#","transactional":false"#
-                });
+                boolean(r#","transactional":"#, message.transactional, line);
                 self.text(r#","prefix":"#, message.prefix, line);
                 self.text(r#","content":"#, message.content, line);
                 // Its LSN is its record's end, where the next change may start.
                 return self.finish(transaction, xid, Lsn(message.lsn.0 - 1), 0, (&self.topics.message, 0..0), out);
             }
-            Event::Schema(change) => {
-                self.schema_change(change, out.begin(change.lsn));
-                return self.finish(
-                    transaction,
-                    change.xid,
-                    change.lsn,
-                    change.index,
-                    (&self.topics.schema, 0..0),
-                    out,
-                );
+            Event::Schema(change @ &SchemaChange { xid, lsn, index, .. }) => {
+                self.schema_change(change, out.begin(lsn));
+                return self.finish(transaction, xid, lsn, index, (&self.topics.schema, 0..0), out);
             }
             Event::Begin | Event::BeginPrepare if self.include_transactions => ("begin", xid, Lsn(0)),
             Event::Commit if self.include_transactions => ("commit", xid, end),

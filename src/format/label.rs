@@ -5,8 +5,10 @@ use crate::base::Out;
 const HALF: usize = 32;
 
 /// A short one is appended by a copy of a fixed size, which is a few stores rather than a call.
+#[derive(derive_more::Deref)]
 pub(super) struct Label {
     padded: [[u8; HALF]; 2],
+    #[deref(forward)]
     text: Vec<u8>,
 }
 
@@ -15,14 +17,6 @@ impl From<Vec<u8>> for Label {
         let (mut padded, len) = ([[0; HALF]; 2], text.len().min(2 * HALF));
         padded.as_flattened_mut()[..len].copy_from_slice(&text[..len]);
         Self { padded, text }
-    }
-}
-
-impl std::ops::Deref for Label {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.text
     }
 }
 

@@ -16,7 +16,11 @@ use std::sync::Arc;
 pub use options::{FormatName, FormatOptions, OptionError};
 
 use crate::output::Format;
+use crate::rows::PrintError;
 use crate::types::{Session, SettingError};
+
+/// What [`Writer::before_rows`](crate::output::Writer::before_rows) returns.
+pub(crate) type RowsLeft<'a> = Result<&'a [u8], PrintError>;
 
 impl FormatOptions {
     pub(crate) fn build(&self, session: &Arc<Session>) -> Result<Format, OptionError> {

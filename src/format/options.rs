@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::base::choice;
 use crate::output::{Framing, Layout};
+use crate::types::boolean;
 
 choice! {
     /// An output format.
@@ -88,23 +89,9 @@ impl PluginOption<'_> {
         self.invalid(format_args!("there is no such option; use one of {known}"))
     }
 
-    /// As PostgreSQL reads a Boolean, any unique prefix will do. With no value, it is `bare`.
+    /// As a setting's Boolean is read. With no value, it is `bare`.
     pub fn boolean(self, bare: bool) -> Result<bool, OptionError> {
         let Some(value) = self.value.map(str::to_ascii_lowercase) else { return Ok(bare) };
-        let words = [
-            ("true", true),
-            ("yes", true),
-            ("on", true),
-            ("1", true),
-            ("false", false),
-            ("no", false),
-            ("off", false),
-            ("0", false),
-        ];
-        let mut matches = words.into_iter().filter(|(word, _)| word.starts_with(&value));
-        match (matches.next(), matches.next()) {
-            (Some((_, truth)), None) => Ok(truth),
-            _ => Err(self.invalid(format_args!("{value:?} is not a Boolean; write on or off"))),
-        }
+        boolean(&value).ok_or_else(|| self.invalid(format_args!("{value:?} is not a Boolean; write on or off")))
     }
 }

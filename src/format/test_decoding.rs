@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use super::label::Label;
-use super::{FormatOptions, OptionError, integer};
+use super::sql::syntax::put;
+use super::{FormatOptions, OptionError, RowsLeft, integer};
 use crate::base::{Lsn, Oid, Out, Set, VecWriter, Xid};
-use crate::catalog::rows::Class;
-use crate::catalog::{Column, Relation, View};
+use crate::catalog::{Column, Relation, View, rows::Class};
 use crate::output::{Describe, EncodedRows, Encoder, Format, Origins, Output, Printed, Request, Writer};
 use crate::rows::{Datum, Event, Message, Prepared, PrintError, Row, RowChange, Table, Transaction, Truncate, Value};
 use crate::types::{Context, Form, Session, boolean_word, digits, escape, type_name};
+
+const KNOWN: &str =
+    "include-xids, include-timestamp, skip-empty-xacts, only-local, include-rewrites, stream-changes, force-binary";
 
 struct TestDecoding {
     session: Arc<Session>,
@@ -109,11 +112,7 @@ pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Fo
             "include-rewrites" => request.rewrites = option.boolean(request.rewrites)?,
             "stream-changes" => request.streaming = option.boolean(request.streaming)?,
             "force-binary" => _ = option.boolean(false)?,
-            _ => {
-                return Err(option.unknown(
-                    "include-xids, include-timestamp, skip-empty-xacts, only-local, include-rewrites, stream-changes, force-binary",
-                ));
-            }
+            _ => return Err(option.unknown(KNOWN)),
         }
     }
     let plugin = Arc::new(plugin);
@@ -121,33 +120,20 @@ pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Fo
 }
 
 impl TestDecoding {
-    fn qualified_name(&self, schema: &[u8], name: &[u8], out: &mut Vec<u8>) {
-        self.session.quote_identifier(schema, out);
-        out.push(b'.');
-        self.session.quote_identifier(name, out);
-    }
-
     #[inline(always)]
-    fn xid(&self, before: &str, xid: Xid, out: &mut impl Out) {
+    fn xid(&self, (before, xid): (&str, Xid), out: &mut impl Out) {
         if self.include_xids {
             out.extend_from_slice(before.as_bytes());
             digits::unsigned(xid.0, out);
         }
     }
 
-    /// `text` and the xid, with the time if the line ends a transaction.
+    /// `text` and the xid after its label, with the time if the line ends a transaction.
     #[inline(always)]
-    fn line(
-        &self,
-        lsn: Lsn,
-        text: &str,
-        (before, xid): (&str, Xid),
-        ends: Option<&Transaction>,
-        out: &mut Output,
-    ) -> Printed {
+    fn line(&self, lsn: Lsn, text: &str, xid: (&str, Xid), ends: Option<&Transaction>, out: &mut Output) -> Printed {
         let line = out.begin(lsn);
         line.extend_from_slice(text.as_bytes());
-        self.xid(before, xid, line);
+        self.xid(xid, line);
         ends.inspect(|transaction| self.timestamp(transaction, line));
         out.end()
     }
@@ -164,7 +150,7 @@ impl TestDecoding {
         let line = out.begin(transaction.end_lsn);
         line.extend_from_slice(text.as_bytes());
         escape::literal(&transaction.gid, line);
-        self.xid(", txid ", transaction.xid, line);
+        self.xid((", txid ", transaction.xid), line);
         self.timestamp(transaction, line);
         out.end()
     }
@@ -174,14 +160,14 @@ impl TestDecoding {
         let line = out.begin(lsn);
         line.extend_from_slice(what.as_bytes());
         line.extend_from_slice(if self.include_xids { b"" } else { b" transaction" });
-        self.xid(" TXN ", transaction.xid, line);
+        self.xid((" TXN ", transaction.xid), line);
         out.end()
     }
 
     fn truncate(&self, truncate: &Truncate, out: &mut Vec<u8>) {
         for (index, relation) in truncate.relations().enumerate() {
             out.extend_from_slice(if index == 0 { b"table " } else { b", " });
-            self.qualified_name(relation.schema(), relation.name(), out);
+            out.extend(self.session.quoted_name(&[relation.schema(), relation.name()]));
         }
         out.extend_from_slice(match (truncate.restart_identity, truncate.cascade) {
             (false, false) => b": TRUNCATE: (no-flags)",
@@ -193,16 +179,12 @@ impl TestDecoding {
 }
 
 fn message(message: Message<'_>, is_streamed: bool, out: &mut Vec<u8>) {
-    out.extend_from_slice(if is_streamed { b"streaming " } else { b"" });
-    out.extend_from_slice(b"message: transactional: ");
-    integer(u8::from(message.transactional), out);
-    out.extend_from_slice(b" prefix: ");
-    out.extend_from_slice(message.prefix);
-    out.extend_from_slice(b", sz: ");
+    let start: &[u8] = if is_streamed { b"streaming message" } else { b"message" };
+    put([start, b": transactional: ", &[b'0' + u8::from(message.transactional)]], out);
+    put([b" prefix: ", message.prefix, b", sz: "], out);
     integer(message.content.len(), out);
     if !is_streamed {
-        out.extend_from_slice(b" content:");
-        out.extend_from_slice(message.content);
+        put([b" content:", message.content], out);
     }
 }
 
@@ -234,18 +216,14 @@ impl Describe for TestDecoding {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
         let rewritten =
             Some(relation.class.relrewrite).filter(|&oid| oid != Oid::INVALID).and_then(|oid| view.get::<Class>(oid));
-        let mut heading = Vec::with_capacity(64);
-        heading.extend_from_slice(b"table ");
-        self.qualified_name(relation.schema(), rewritten.map_or(relation.name(), |class| &class.relname), &mut heading);
+        let name = rewritten.map_or(relation.name(), |class| &class.relname);
+        let name = self.session.quoted_name(&[relation.schema(), name]);
         let headings =
-            [": INSERT:", ": UPDATE:", ": DELETE:"].map(|action| [&heading, action.as_bytes()].concat().into());
+            [b"INSERT:", b"UPDATE:", b"DELETE:"].map(|action| [b"table ", &name[..], b": ", action].concat().into());
         let context = Context { session: &self.session, lookup: view };
         let mut columns = Vec::with_capacity(relation.columns.len());
         for column in &relation.columns {
-            let mut label = Vec::with_capacity(32);
-            label.push(b' ');
-            self.session.quote_identifier(column.name(), &mut label);
-            label.push(b'[');
+            let mut label = [b" ", &self.session.quoted_name(&[column.name()])[..], b"["].concat();
             type_name(column.type_oid(), None, &context, &mut label)?;
             label.extend_from_slice(b"]:");
             columns.push((label.into(), Literal::of(column)));
@@ -290,12 +268,7 @@ impl Lines {
 }
 
 impl Writer for Lines {
-    fn before_rows<'a>(
-        &mut self,
-        transaction: &Transaction,
-        rows: &EncodedRows<'a>,
-        out: &mut Output,
-    ) -> Result<&'a [u8], PrintError> {
+    fn before_rows<'a>(&mut self, transaction: &Transaction, rows: &EncodedRows<'a>, out: &mut Output) -> RowsLeft<'a> {
         self.open(transaction, Lsn(0), out).map(|()| rows.bytes)
     }
 
@@ -334,22 +307,15 @@ impl Writer for Lines {
             Event::StreamAbort { xid: aborted } => {
                 let is_shown =
                     if aborted == xid { was_streamed(&mut self.streamed) } else { self.streamed.contains(&xid) };
-                if is_shown {
-                    self.plugin.line(end, "aborting streamed (sub)transaction", (" TXN ", aborted), None, out)
-                } else {
-                    Ok(())
-                }
+                let text = "aborting streamed (sub)transaction";
+                if is_shown { self.plugin.line(end, text, (" TXN ", aborted), None, out) } else { Ok(()) }
             }
             Event::StreamCommit if was_streamed(&mut self.streamed) => {
                 self.plugin.line(end, "committing streamed transaction", (" TXN ", xid), ends, out)
             }
             Event::StreamPrepare if was_streamed(&mut self.streamed) => {
-                let text = if self.plugin.include_xids {
-                    "preparing streamed transaction TXN "
-                } else {
-                    "preparing streamed transaction "
-                };
-                self.plugin.two_phase_line(text, transaction, out)
+                let label = if self.plugin.include_xids { "TXN " } else { "" };
+                self.plugin.two_phase_line(&format!("preparing streamed transaction {label}"), transaction, out)
             }
             _ => Ok(()),
         }

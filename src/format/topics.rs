@@ -39,9 +39,8 @@ impl Topics {
 
     /// `prefix.schema.table`, with `_` for each character that Kafka does not allow.
     pub fn of_table(&self, relation: &Relation, session: &Session) -> String {
-        let mut name = [relation.schema(), b".", relation.name()].concat();
         // A name with no UTF-8 form is left as it is, and those bytes become underscores too.
-        _ = session.to_utf8(&mut name, 0);
+        let name = session.utf8_or_raw([relation.schema(), b".", relation.name()].concat());
         format!("{}.{}", self.prefix, String::from_utf8_lossy(&name).replace(|character| !is_legal(character), "_"))
     }
 }

@@ -19,14 +19,12 @@ pub(super) const CANCEL_REQUEST: u32 = 1234 << 16 | 5678;
 const GSSENC_REQUEST: u32 = 1234 << 16 | 5680;
 
 /// Why a client's request is not met.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
 pub(crate) enum Refusal {
     /// One of the sockets broke, so there is nothing to say.
     Gone(io::Error),
-    Error {
-        sqlstate: String,
-        message: String,
-    },
+    #[display("{message}")]
+    Error { sqlstate: String, message: String },
 }
 
 impl Refusal {
@@ -46,15 +44,6 @@ impl Refusal {
     pub fn reported(body: &[u8]) -> Self {
         let field = |code| String::from_utf8_lossy(report_field(body, code).unwrap_or_default());
         Self::new(&field(b'C'), field(b'M'))
-    }
-}
-
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Gone(error) => error.fmt(f),
-            Self::Error { message, .. } => f.write_str(message),
-        }
     }
 }
 

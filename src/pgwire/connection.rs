@@ -44,26 +44,26 @@ impl Connection {
 
     /// Runs one or more statements, and returns the rows of all of them in order.
     pub fn query(&mut self, sql: &str) -> Result<Vec<Row>, ConnectionError> {
-        self.explained(|this| {
-            this.send_query(sql)?;
-            this.rows()
-        })
+        self.explained(|this| this.send_query(sql).and_then(|()| this.rows()))
+    }
+
+    /// The first value in the answer that is not NULL.
+    pub fn value(&mut self, sql: &str) -> Result<Option<String>, ConnectionError> {
+        Ok(self.query(sql)?.into_iter().flatten().flatten().next().map(|value| String::from_utf8_lossy(&value).into()))
     }
 
     /// Runs one or more statements, and returns all the bytes of each `COPY ... TO STDOUT` among them.
     pub fn copy_out(&mut self, sql: &str) -> Result<Vec<Vec<u8>>, ConnectionError> {
         let mut copies: Vec<Vec<u8>> = Vec::new();
-        self.explained(|this| {
-            this.send_query(sql)?;
-            this.until_ready(|tag, body| {
-                match tag {
-                    b'H' => copies.push(Vec::new()),
-                    b'd' => copies.last_mut().ok_or_else(|| Fault::unexpected(tag))?.extend_from_slice(body),
-                    _ => {}
-                }
-                Ok(())
-            })
-        })?;
+        let collect = |tag, body: &[u8]| {
+            match tag {
+                b'H' => copies.push(Vec::new()),
+                b'd' => copies.last_mut().ok_or_else(|| Fault::unexpected(tag))?.extend_from_slice(body),
+                _ => {}
+            }
+            Ok(())
+        };
+        self.explained(|this| this.send_query(sql).and_then(|()| this.until_ready(collect)))?;
         Ok(copies)
     }
 
@@ -106,9 +106,9 @@ impl Connection {
         work(self).map_err(|fault| self.peer.explain(fault))
     }
 
-    pub(super) fn send_query(&mut self, sql: &str) -> std::io::Result<()> {
+    pub(super) fn send_query(&mut self, sql: &str) -> Result<(), Fault> {
         self.wire.send(b'Q', &[without_nul(sql.as_bytes())?, b"\0"])?;
-        self.wire.flush()
+        Ok(self.wire.flush()?)
     }
 
     fn send_extended(&mut self, sql: &[u8], parameters: &[Parameter<'_>], binary: &[bool]) -> std::io::Result<()> {

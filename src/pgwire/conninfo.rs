@@ -8,61 +8,28 @@ use std::str::FromStr;
 
 use super::ConnectionError;
 
-/// Each of libpq's keywords, with the environment variable that supplies its default.
-pub(super) const KEYWORDS: &[(&str, Option<&str>)] = &[
-    ("host", Some("PGHOST")),
-    ("hostaddr", Some("PGHOSTADDR")),
-    ("port", Some("PGPORT")),
-    ("user", Some("PGUSER")),
-    ("dbname", Some("PGDATABASE")),
-    ("password", Some("PGPASSWORD")),
-    ("passfile", Some("PGPASSFILE")),
-    ("service", Some("PGSERVICE")),
-    ("options", Some("PGOPTIONS")),
-    ("application_name", Some("PGAPPNAME")),
-    ("fallback_application_name", None),
-    ("client_encoding", Some("PGCLIENTENCODING")),
-    ("replication", None),
-    ("connect_timeout", Some("PGCONNECT_TIMEOUT")),
-    ("keepalives", None),
-    ("keepalives_idle", None),
-    ("keepalives_interval", None),
-    ("keepalives_count", None),
-    ("tcp_user_timeout", None),
-    ("target_session_attrs", Some("PGTARGETSESSIONATTRS")),
-    ("load_balance_hosts", Some("PGLOADBALANCEHOSTS")),
-    ("require_auth", Some("PGREQUIREAUTH")),
-    ("channel_binding", Some("PGCHANNELBINDING")),
-    ("requirepeer", Some("PGREQUIREPEER")),
-    // An old spelling of the next, which overrides it.
-    ("requiressl", Some("PGREQUIRESSL")),
-    ("sslmode", Some("PGSSLMODE")),
-    ("sslnegotiation", Some("PGSSLNEGOTIATION")),
-    ("sslcompression", Some("PGSSLCOMPRESSION")),
-    ("sslrootcert", Some("PGSSLROOTCERT")),
-    ("sslcert", Some("PGSSLCERT")),
-    ("sslkey", Some("PGSSLKEY")),
-    ("sslpassword", None),
-    ("sslcertmode", Some("PGSSLCERTMODE")),
-    ("sslcrl", Some("PGSSLCRL")),
-    ("sslcrldir", Some("PGSSLCRLDIR")),
-    ("sslsni", Some("PGSSLSNI")),
-    ("sslkeylogfile", None),
-    ("ssl_min_protocol_version", Some("PGSSLMINPROTOCOLVERSION")),
-    ("ssl_max_protocol_version", Some("PGSSLMAXPROTOCOLVERSION")),
-    ("min_protocol_version", Some("PGMINPROTOCOLVERSION")),
-    ("max_protocol_version", Some("PGMAXPROTOCOLVERSION")),
-    ("gssencmode", Some("PGGSSENCMODE")),
-    ("krbsrvname", Some("PGKRBSRVNAME")),
-    ("gsslib", Some("PGGSSLIB")),
-    ("gssdelegation", Some("PGGSSDELEGATION")),
-    ("scram_client_key", None),
-    ("scram_server_key", None),
-    ("oauth_issuer", None),
-    ("oauth_client_id", None),
-    ("oauth_client_secret", None),
-    ("oauth_scope", None),
-];
+/// libpq's keywords. `requiressl` is an old spelling of `sslmode`, which overrides it by coming later.
+const KEYWORDS: &str = "host hostaddr port user dbname password passfile service options application_name \
+    fallback_application_name client_encoding replication connect_timeout keepalives keepalives_idle \
+    keepalives_interval keepalives_count tcp_user_timeout target_session_attrs load_balance_hosts require_auth \
+    channel_binding requirepeer requiressl sslmode sslnegotiation sslcompression sslrootcert sslcert sslkey \
+    sslpassword sslcertmode sslcrl sslcrldir sslsni sslkeylogfile ssl_min_protocol_version ssl_max_protocol_version \
+    min_protocol_version max_protocol_version gssencmode krbsrvname gsslib gssdelegation scram_client_key \
+    scram_server_key oauth_issuer oauth_client_id oauth_client_secret oauth_scope";
+
+/// The environment variable that supplies a keyword's default, such as `PGSSLMODE` or `PGTARGETSESSIONATTRS`.
+fn variable_for(keyword: &str) -> Option<String> {
+    Some(match keyword {
+        "dbname" => "PGDATABASE".into(),
+        "application_name" => "PGAPPNAME".into(),
+        "connect_timeout" => "PGCONNECT_TIMEOUT".into(),
+        "fallback_application_name" | "replication" | "tcp_user_timeout" | "sslpassword" | "sslkeylogfile" => {
+            return None;
+        }
+        _ if ["keepalives", "scram_", "oauth_"].iter().any(|family| keyword.starts_with(family)) => return None,
+        _ => format!("PG{}", keyword.replace('_', "").to_ascii_uppercase()),
+    })
+}
 
 const SECRETS: [&str; 5] = ["password", "sslpassword", "scram_client_key", "scram_server_key", "oauth_client_secret"];
 
@@ -70,12 +37,23 @@ const SECRETS: [&str; 5] = ["password", "sslpassword", "scram_client_key", "scra
 ///
 /// What it leaves out comes from the service file and the `PG*` variables each time a connection is opened. It
 /// prints as `key=value` pairs, without passwords.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(derive_more::Debug, Clone, Default, PartialEq, Eq)]
+#[debug("ConnInfo({self})")]
 pub struct ConnInfo {
     values: BTreeMap<&'static str, String>,
 }
 
 impl ConnInfo {
+    pub(super) fn from_environment(variable: &dyn Fn(&str) -> Option<String>) -> Result<Self, ConnectionError> {
+        let mut info = Self::default();
+        for keyword in KEYWORDS.split(' ') {
+            if let Some(value) = variable_for(keyword).and_then(|name| variable(&name)) {
+                info.set(keyword, value)?;
+            }
+        }
+        Ok(info)
+    }
+
     /// The same server and role, but another database if one is named.
     pub(crate) fn with_database(&self, database: Option<&str>) -> Self {
         let mut other = self.clone();
@@ -102,7 +80,7 @@ impl ConnInfo {
     }
 
     pub(super) fn set(&mut self, keyword: &str, value: String) -> Result<(), ConnectionError> {
-        let Some(&(keyword, _)) = KEYWORDS.iter().find(|(known, _)| *known == keyword) else {
+        let Some(keyword) = KEYWORDS.split(' ').find(|known| *known == keyword) else {
             let after_secret = SECRETS.iter().any(|secret| self.values.contains_key(secret));
             let which = if after_secret { "a word after the password".into() } else { format!("{keyword:?}") };
             return Err(ConnectionError::settings(
@@ -239,20 +217,14 @@ impl FromStr for ConnInfo {
 
 impl fmt::Display for ConnInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = KEYWORDS.iter().filter(|(keyword, _)| !SECRETS.contains(keyword));
-        let pairs = shown.filter_map(|(keyword, _)| {
+        let shown = KEYWORDS.split(' ').filter(|keyword| !SECRETS.contains(keyword));
+        let pairs = shown.filter_map(|keyword| {
             let value = self.get(keyword)?;
             let plain = !value.is_empty() && !value.contains(|c: char| c.is_whitespace() || c == '\'' || c == '\\');
             let escaped = value.replace('\\', r"\\").replace('\'', r"\'");
             Some(if plain { format!("{keyword}={value}") } else { format!("{keyword}='{escaped}'") })
         });
         f.write_str(&pairs.collect::<Vec<_>>().join(" "))
-    }
-}
-
-impl fmt::Debug for ConnInfo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ConnInfo({self})")
     }
 }
 

@@ -62,19 +62,16 @@ impl ConnectionError {
 /// A failure on one connection, before [`Peer::explain`] has said where.
 #[derive(Debug)]
 pub(super) enum Fault {
+    /// The socket failed.
     Io(io::Error),
+    /// The peer does not follow the protocol.
     Protocol(String),
+    /// The server sent an error.
     Server(Box<Report>),
-    Handshake {
-        cause: String,
-        remedy: String,
-    },
+    /// The session cannot meet the settings.
+    Handshake { cause: String, remedy: String },
     /// `is_distrusted` if the server's certificate was understood, and is refused by the user's own roots or lists.
-    Tls {
-        cause: String,
-        remedy: &'static str,
-        is_distrusted: bool,
-    },
+    Tls { cause: String, remedy: &'static str, is_distrusted: bool },
 }
 
 impl Fault {

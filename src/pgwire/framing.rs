@@ -43,7 +43,7 @@ impl Wire {
     }
 
     pub fn tls(&self) -> Option<&rustls::Connection> {
-        self.socket.tls()
+        self.socket.tls.as_deref()
     }
 
     /// Lifts the small limit on messages that holds until the peer has authenticated.
@@ -54,11 +54,7 @@ impl Wire {
     /// After `deadline`, a read that would wait fails with `TimedOut`, and can be tried again.
     pub fn set_deadline(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         self.deadline = deadline;
-        self.apply_deadline()
-    }
-
-    fn apply_deadline(&mut self) -> io::Result<()> {
-        self.socket.set_read_timeout(self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())))
+        self.socket.set_read_timeout(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())))
     }
 
     /// Queues a message. Only the first packet of a connection has no tag.
@@ -137,7 +133,7 @@ impl Wire {
         if self.end == self.input.len() {
             self.input.resize(2 * self.end, 0);
         }
-        self.apply_deadline()?;
+        self.set_deadline(self.deadline)?;
         match self.socket.read(&mut self.input[self.end..]) {
             Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the other side closed the connection")),
             Ok(read) => self.end += read,
@@ -219,7 +215,7 @@ impl Wire {
             let mut events = PollFlags::empty();
             events.set(PollFlags::IN, reads);
             events.set(PollFlags::OUT, wire.backlog() > 0);
-            sockets.extend((!events.is_empty()).then(|| PollFd::new(wire.socket.raw(), events)));
+            sockets.extend((!events.is_empty()).then(|| PollFd::new(&wire.socket.raw, events)));
         }
         match poll(&mut sockets, timeout.try_into().ok().as_ref()) {
             Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),

@@ -25,10 +25,11 @@ mod startup;
 mod tls;
 
 pub(crate) use backend::{Opening, Refusal, ServerTls, Startup};
-pub(crate) use connection::{Connection, Parameter};
+pub(crate) use connection::{Connection, Parameter, Row as TextRow};
 pub use conninfo::ConnInfo;
 pub use error::ConnectionError;
 pub(crate) use framing::{Wire, data_row};
-pub(crate) use relay::{Route, Upstream, authenticate};
+pub(crate) use relay::{Upstream, authenticate};
 pub(crate) use replication::{Event, Replication};
 pub(crate) use settings::account_name;
+pub(crate) use startup::Route;

@@ -5,10 +5,9 @@
 
 use std::time::Instant;
 
-use socket2::SockAddr;
-
 use super::backend::{CANCEL_REQUEST, Refusal, ServerTls, Startup};
-use super::settings::{Host, Settings, SslMode};
+use super::settings::{Settings, SslMode};
+use super::startup::Route;
 use super::tls::Tls;
 use super::{ConnInfo, ConnectionError, Wire, startup};
 use crate::base::Cursor;
@@ -19,19 +18,6 @@ const PLUS: &[u8] = b"SCRAM-SHA-256-PLUS";
 pub(crate) struct Upstream {
     settings: Settings,
     tls: Option<Tls>,
-}
-
-/// The address of one of them.
-#[derive(Clone)]
-pub(crate) struct Route {
-    host: Host,
-    address: SockAddr,
-}
-
-impl Route {
-    pub fn is_unix(&self) -> bool {
-        self.address.is_unix()
-    }
 }
 
 impl Upstream {
@@ -49,14 +35,8 @@ impl Upstream {
         let chosen = (self.settings.hosts.len() > 1).then(probe).transpose()?;
         let mut errors = Vec::new();
         for host in &self.settings.hosts {
-            let addresses = startup::addresses(host).unwrap_or_else(|cause| {
-                errors.push(ConnectionError::Unreachable { server: host.to_string(), cause });
-                Vec::new()
-            });
-            for address in addresses {
-                let host = Host { address: address.as_socket().map(|address| address.ip()), ..host.clone() };
-                if chosen.as_ref().is_none_or(|chosen| chosen.peer.server == host.to_string()) {
-                    let route = Route { host, address };
+            for route in startup::routes(host, &mut errors) {
+                if chosen.as_ref().is_none_or(|chosen| chosen.peer.server == route.host.to_string()) {
                     match self.connect(&route, deadline) {
                         Ok(wire) => return Ok((route, wire)),
                         Err(error) => errors.push(error),
@@ -68,9 +48,8 @@ impl Upstream {
     }
 
     fn connect(&self, route: &Route, deadline: Instant) -> Result<Wire, ConnectionError> {
-        let dialled = startup::dial(&self.settings, &route.host, &route.address, Some(deadline));
-        let unreachable = |cause| ConnectionError::Unreachable { server: route.host.to_string(), cause };
-        let (mut wire, peer) = dialled.map_err(unreachable)?;
+        let dialled = startup::dial(&self.settings, route, Some(deadline));
+        let (mut wire, peer) = dialled.map_err(|cause| route.host.unreachable(cause))?;
         if let Some(tls) = self.tls.as_ref().filter(|_| !route.is_unix()) {
             tls.start(&mut wire, &route.host.name).map_err(|fault| peer.explain(fault))?;
         }

@@ -39,21 +39,13 @@ pub(crate) struct SlotStatus {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Event<'a> {
     /// Log bytes from `start` on, and the end of the log on the server.
-    Wal {
-        start: Lsn,
-        bytes: &'a [u8],
-        server_end: Lsn,
-    },
+    Wal { start: Lsn, bytes: &'a [u8], server_end: Lsn },
     /// The server has nothing to send. It has been answered if it asked to be.
-    Keepalive {
-        server_end: Lsn,
-    },
+    Keepalive { server_end: Lsn },
+    /// Nothing came in time.
     Timeout,
     /// The timeline ends at `start`, where `next` branches off. Bytes past `start` may have come, and are void.
-    EndOfTimeline {
-        next: Timeline,
-        start: Lsn,
-    },
+    EndOfTimeline { next: Timeline, start: Lsn },
 }
 
 /// A session with a WAL sender. It is either streaming, from `start` to `stop` or the timeline's end, or idle.

@@ -9,7 +9,6 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::authentication::Policy;
-use super::conninfo::KEYWORDS;
 use super::{ConnInfo, ConnectionError, files};
 
 /// Where distributions and the source build put the server's socket.
@@ -47,6 +46,9 @@ pub(super) struct Host {
 }
 
 impl Host {
+    pub fn unreachable(&self, cause: std::io::Error) -> ConnectionError {
+        ConnectionError::Unreachable { server: self.to_string(), cause }
+    }
     pub fn socket_path(&self) -> Option<String> {
         let is_socket = self.address.is_none() && self.name.starts_with(['/', '@']);
         is_socket.then(|| format!("{}/.s.PGSQL.{}", self.name, self.port))
@@ -145,13 +147,7 @@ impl Values {
         variable: &dyn Fn(&str) -> Option<String>,
         home: Option<PathBuf>,
     ) -> Result<Self, ConnectionError> {
-        let mut environment = ConnInfo::default();
-        for (keyword, name) in KEYWORDS {
-            if let Some(value) = name.and_then(variable) {
-                environment.set(keyword, value)?;
-            }
-        }
-        let mut info = info.clone();
+        let (mut info, environment) = (info.clone(), ConnInfo::from_environment(variable)?);
         if let Some(service) = info.get("service").or(environment.get("service")).filter(|name| !name.is_empty()) {
             let named = variable("PGSERVICEFILE").map(PathBuf::from);
             let own = home.as_ref().filter(|_| named.is_none()).map(|home| home.join(".pg_service.conf"));
@@ -175,13 +171,12 @@ impl Values {
 
     pub fn choice<T: Copy>(&self, keyword: &str, choices: &[(&str, T)]) -> Result<Option<T>, ConnectionError> {
         let Some(text) = self.text(keyword) else { return Ok(None) };
-        choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|&(_, value)| Some(value)).ok_or_else(
-            || {
-                let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
-                let remedy = format!("set {keyword} to one of: {}", names.join(", "));
-                ConnectionError::settings(format!("{keyword}={text} is not supported"), remedy)
-            },
-        )
+        let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        chosen.map(|&(_, value)| Some(value)).ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+            let remedy = format!("set {keyword} to one of: {}", names.join(", "));
+            ConnectionError::settings(format!("{keyword}={text} is not supported"), remedy)
+        })
     }
 
     fn positive(&self, keyword: &str) -> Result<Option<u32>, ConnectionError> {

@@ -7,8 +7,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// A TCP or Unix socket, with or without TLS, on either side of a connection.
 pub(super) struct Socket {
-    raw: socket2::Socket,
-    tls: Option<Box<rustls::Connection>>,
+    pub raw: socket2::Socket,
+    pub tls: Option<Box<rustls::Connection>>,
     read_timeout: Option<Duration>,
     is_nonblocking: bool,
 }
@@ -25,14 +25,6 @@ impl Socket {
             session.complete_io(&mut self.raw)?;
         }
         Ok(())
-    }
-
-    pub fn tls(&self) -> Option<&rustls::Connection> {
-        self.tls.as_deref()
-    }
-
-    pub fn raw(&self) -> &socket2::Socket {
-        &self.raw
     }
 
     pub fn set_nonblocking(&mut self) -> io::Result<()> {

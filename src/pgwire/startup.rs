@@ -48,13 +48,9 @@ impl Search<'_> {
     fn run(&mut self) -> Option<Connection> {
         let mut fallback = None;
         for host in self.ordered(self.settings.hosts.clone()) {
-            let addresses = addresses(&host).unwrap_or_else(|cause| {
-                self.errors.push(ConnectionError::Unreachable { server: host.to_string(), cause });
-                Vec::new()
-            });
-            for address in self.ordered(addresses) {
-                let host = Host { address: address.as_socket().map(|address| address.ip()), ..host.clone() };
-                let Some(mut connection) = self.log_in(&host, &address) else {
+            let routes = routes(&host, &mut self.errors);
+            for route in self.ordered(routes) {
+                let Some(mut connection) = self.log_in(&route) else {
                     if self.errors.last().is_some_and(is_absent) {
                         continue;
                     }
@@ -81,25 +77,25 @@ impl Search<'_> {
     }
 
     /// `allow` and `prefer` make a second attempt the other way, since pg_hba.conf may admit only one.
-    fn log_in(&mut self, host: &Host, address: &SockAddr) -> Option<Connection> {
+    fn log_in(&mut self, route: &Route) -> Option<Connection> {
         let timeout = self.settings.connect_timeout.map(|timeout| Instant::now() + timeout);
         let deadline = timeout.into_iter().chain(self.deadline).min();
         let attempts: &[bool] = match self.settings.ssl_mode {
-            _ if address.is_unix() => &[false],
+            _ if route.is_unix() => &[false],
             SslMode::Disable => &[false],
             SslMode::Allow => &[false, true],
             SslMode::Prefer => &[true, false],
             _ => &[true],
         };
         for &with_tls in attempts {
-            let mut connection = match dial(self.settings, host, address, deadline) {
+            let mut connection = match dial(self.settings, route, deadline) {
                 Ok((wire, peer)) => Connection::new(wire, Peer { replication: self.replication, ..peer }),
                 Err(cause) => {
-                    self.errors.push(ConnectionError::Unreachable { server: host.to_string(), cause });
+                    self.errors.push(route.host.unreachable(cause));
                     break;
                 }
             };
-            let Err(fault) = self.start(&mut connection, host, with_tls) else { return Some(connection) };
+            let Err(fault) = self.start(&mut connection, &route.host, with_tls) else { return Some(connection) };
             let declined_tls = with_tls && connection.wire.tls().is_none();
             // libpq knows more ciphers and kinds of key, so it may well encrypt where walrow cannot.
             let is_incompatible = matches!(fault, Fault::Tls { is_distrusted: false, .. })
@@ -144,12 +140,8 @@ impl Search<'_> {
     }
 }
 
-pub(super) fn dial(
-    settings: &Settings,
-    host: &Host,
-    address: &SockAddr,
-    deadline: Option<Instant>,
-) -> io::Result<(Wire, Peer)> {
+pub(super) fn dial(settings: &Settings, route: &Route, deadline: Option<Instant>) -> io::Result<(Wire, Peer)> {
+    let Route { host, address } = route;
     let raw = socket2::Socket::new(address.domain(), socket2::Type::STREAM, None)?;
     let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
     match settings.connect_timeout.into_iter().chain(left).min() {
@@ -162,14 +154,9 @@ pub(super) fn dial(
         #[cfg(target_os = "linux")]
         raw.set_tcp_user_timeout(settings.tcp_user_timeout)?;
     }
-    let peer = Peer {
-        server: host.to_string(),
-        user: settings.user.clone(),
-        database: settings.database.clone(),
-        replication: false,
-        own_address: raw.local_addr()?.as_socket().map(|address| address.ip()),
-        logged_in: false,
-    };
+    let (server, user, database) = (host.to_string(), settings.user.clone(), settings.database.clone());
+    let own_address = raw.local_addr()?.as_socket().map(|address| address.ip());
+    let peer = Peer { server, user, database, replication: false, own_address, logged_in: false };
     let mut wire = Wire::new(Socket::new(raw));
     wire.set_deadline(deadline)?;
     Ok((wire, peer))
@@ -180,7 +167,27 @@ fn is_absent(error: &ConnectionError) -> bool {
     matches!(error, ConnectionError::Unreachable { .. }) || error.sqlstate() == Some(CANNOT_CONNECT_NOW)
 }
 
-pub(super) fn addresses(host: &Host) -> io::Result<Vec<SockAddr>> {
+/// One address of a host.
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub(super) host: Host,
+    address: SockAddr,
+}
+
+impl Route {
+    pub fn is_unix(&self) -> bool {
+        self.address.is_unix()
+    }
+}
+
+/// None if the host's name cannot be resolved, which is added to `errors`.
+pub(super) fn routes(host: &Host, errors: &mut Vec<ConnectionError>) -> Vec<Route> {
+    let addresses = addresses(host).map_err(|cause| errors.push(host.unreachable(cause))).unwrap_or_default();
+    let at = |address: &SockAddr| Host { address: address.as_socket().map(|address| address.ip()), ..host.clone() };
+    addresses.into_iter().map(|address| Route { host: at(&address), address }).collect()
+}
+
+fn addresses(host: &Host) -> io::Result<Vec<SockAddr>> {
     Ok(match (host.socket_path(), host.address) {
         (Some(path), _) => {
             vec![SockAddr::unix(path.strip_prefix('@').map(|name| format!("\0{name}")).unwrap_or(path))?]
@@ -217,6 +224,5 @@ fn is_read_only(connection: &mut Connection) -> Result<bool, ConnectionError> {
 }
 
 fn is_true(connection: &mut Connection, sql: &str) -> Result<bool, ConnectionError> {
-    let rows = connection.query(sql)?;
-    Ok(matches!(rows.first().and_then(|row| row.first()?.as_deref()), Some(b"t" | b"on")))
+    Ok(matches!(connection.value(sql)?.as_deref(), Some("t" | "on")))
 }

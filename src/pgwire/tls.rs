@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{ResolvesClientCert, WebPkiServerVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::sign::CertifiedKey;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme, version};
 
 use super::ConnectionError;
@@ -49,12 +49,13 @@ impl Tls {
         let no_version = |_| {
             ConnectionError::settings("ssl_min_protocol_version is above ssl_max_protocol_version", "leave one out")
         };
-        let mut config = ClientConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&versions)
-            .map_err(no_version)?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier::new(settings, &provider)?))
-            .with_client_cert_resolver(Arc::new(Identity::load(values, &provider)?));
+        let builder = ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(&versions);
+        let builder = builder.map_err(no_version)?.dangerous();
+        let builder = builder.with_custom_certificate_verifier(Arc::new(Verifier::new(settings, &provider)?));
+        let mut config = match identity(values, &provider)? {
+            Some(key) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key))),
+            None => builder.with_no_client_auth(),
+        };
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         config.enable_sni = values.choice("sslsni", &[("0", false), ("1", true)])?.unwrap_or(true);
         config.resumption = rustls::client::Resumption::disabled();
@@ -157,31 +158,16 @@ pub(super) fn read_key(keyword: &str, path: &Path) -> Result<PrivateKeyDer<'stat
 }
 
 /// The client's certificate, if it has one.
-#[derive(Debug)]
-struct Identity(Option<Arc<CertifiedKey>>);
-
-impl Identity {
-    fn load(values: &Values, provider: &CryptoProvider) -> Result<Self, ConnectionError> {
-        let wanted = values.choice("sslcertmode", &[("disable", false), ("allow", true)])?.unwrap_or(true);
-        let Some(path) = optional_file(values, "sslcert", ".postgresql/postgresql.crt").filter(|_| wanted) else {
-            return Ok(Self(None));
-        };
-        let chain = read_pem("sslcert", &path)?;
-        let path = values.path("sslkey", ".postgresql/postgresql.key").unwrap_or_default();
-        let key = read_key("sslkey", &path)?;
-        let key = provider.key_provider.load_private_key(key).map_err(|error| bad_file("sslkey", &path, error))?;
-        Ok(Self(Some(Arc::new(CertifiedKey::new(chain, key)))))
-    }
-}
-
-impl ResolvesClientCert for Identity {
-    fn resolve(&self, _issuers: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        self.0.clone()
-    }
-
-    fn has_certs(&self) -> bool {
-        self.0.is_some()
-    }
+fn identity(values: &Values, provider: &CryptoProvider) -> Result<Option<CertifiedKey>, ConnectionError> {
+    let wanted = values.choice("sslcertmode", &[("disable", false), ("allow", true)])?.unwrap_or(true);
+    let Some(path) = optional_file(values, "sslcert", ".postgresql/postgresql.crt").filter(|_| wanted) else {
+        return Ok(None);
+    };
+    let chain = read_pem("sslcert", &path)?;
+    let path = values.path("sslkey", ".postgresql/postgresql.key").unwrap_or_default();
+    let key = read_key("sslkey", &path)?;
+    let key = provider.key_provider.load_private_key(key).map_err(|error| bad_file("sslkey", &path, error))?;
+    Ok(Some(CertifiedKey::new(chain, key)))
 }
 
 /// Checks as much of the server's certificate as `sslmode` asks for.
@@ -225,20 +211,6 @@ impl Verifier {
         }
         let check_name = settings.ssl_mode == SslMode::VerifyFull;
         Ok(Self { chain, roots: unrevoked, check_name, algorithms: provider.signature_verification_algorithms })
-    }
-
-    /// Checks the handshake's signature by the bare key, whatever the certificate's version.
-    fn verify_signature(
-        &self,
-        message: &[u8],
-        der: &[u8],
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        let twin = PSS_KEY_SCHEMES.iter().find(|(own, _)| *own == signature.scheme);
-        let wanted = twin.map_or(signature.scheme, |(_, twin)| *twin);
-        let algorithms = self.algorithms.mapping.iter().find(|(scheme, _)| *scheme == wanted);
-        let valid = parse(der)?.signed(message, signature.signature(), algorithms.map_or(&[], |found| found.1));
-        valid.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
     }
 }
 
@@ -304,13 +276,18 @@ impl ServerCertVerifier for Verifier {
         Ok(ServerCertVerified::assertion())
     }
 
+    /// Checks the handshake's signature by the bare key, whatever the certificate's version.
     fn verify_tls12_signature(
         &self,
         message: &[u8],
         der: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.verify_signature(message, der, signature)
+        let twin = PSS_KEY_SCHEMES.iter().find(|(own, _)| *own == signature.scheme);
+        let wanted = twin.map_or(signature.scheme, |(_, twin)| *twin);
+        let algorithms = self.algorithms.mapping.iter().find(|(scheme, _)| *scheme == wanted);
+        let valid = parse(der)?.signed(message, signature.signature(), algorithms.map_or(&[], |found| found.1));
+        valid.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
     }
 
     fn verify_tls13_signature(
@@ -319,10 +296,9 @@ impl ServerCertVerifier for Verifier {
         der: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        if PSS_KEY_SCHEMES.iter().any(|(own, _)| *own == signature.scheme)
-            || parse(der).is_ok_and(|it| it.is_version_1())
-        {
-            return self.verify_signature(message, der, signature);
+        let is_pss_key = PSS_KEY_SCHEMES.iter().any(|(own, _)| *own == signature.scheme);
+        if is_pss_key || parse(der).is_ok_and(|it| it.is_version_1()) {
+            return self.verify_tls12_signature(message, der, signature);
         }
         rustls::crypto::verify_tls13_signature(message, der, signature, &self.algorithms)
     }

@@ -1,9 +1,9 @@
 //! Why a run stopped.
 
 use std::io;
+use std::path::Path;
 
-use crate::base::SpillError;
-use crate::base::{Lsn, Xid};
+use crate::base::{Lsn, SpillError, Xid};
 use crate::catalog::CatalogError;
 use crate::format::OptionError;
 use crate::rows::PrintError;
@@ -166,6 +166,10 @@ impl Error {
     /// Whether the options are at fault, rather than the WAL, the catalog or the machine.
     pub fn is_usage(&self) -> bool {
         matches!(self, Self::Usage(_) | Self::Option(_) | Self::Setting(_))
+    }
+
+    pub(crate) fn state(path: &Path, problem: &'static str, cause: impl ToString, remedy: &'static str) -> Self {
+        Self::State { path: path.to_owned(), problem, cause: cause.to_string(), remedy }
     }
 
     pub(crate) fn in_table(lsn: Lsn, table: impl std::fmt::Display, source: impl Into<PrintError>) -> Self {

@@ -1,12 +1,15 @@
 //! Which tables were asked for.
 
 use std::cell::Cell;
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
+
 use crate::base::{Map, Oid};
-use crate::catalog::rows::{Class, Namespace};
-use crate::catalog::{Seed, View};
+use crate::catalog::{
+    Seed, View,
+    rows::{Class, Namespace},
+};
 use crate::types::Session;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,7 +25,8 @@ enum Token {
 ///
 /// Outside double quotes, letters are folded to lower case, and `*` and `?` are wildcards. With no schema, it matches
 /// in every one.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
+#[display("{text}")]
 pub struct TablePattern {
     text: String,
     schema: Vec<Token>,
@@ -62,12 +66,6 @@ impl TablePattern {
     }
 }
 
-impl fmt::Display for TablePattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
 fn matches(pattern: &[Token], name: &str) -> bool {
     // Only the last `*` ever needs another try.
     let (mut tokens, mut rest, mut retry) = (pattern, name.chars(), None);
@@ -99,10 +97,8 @@ pub(crate) struct TableFilter {
 
 impl TableFilter {
     pub fn new(patterns: &[TablePattern], seed: &Seed, session: &Session) -> Self {
-        let mut filter = Self {
-            patterns: patterns.iter().map(|pattern| (pattern.clone(), Cell::new(false))).collect(),
-            now: Vec::new(),
-        };
+        let patterns = patterns.iter().map(|pattern| (pattern.clone(), Cell::new(false))).collect();
+        let mut filter = Self { patterns, now: Vec::new() };
         if filter.is_active() {
             let schemas: Map<_, _> = seed.rows::<Namespace>().map(|schema| (schema.oid, &schema.nspname)).collect();
             let matches = |class: &&Class| {
@@ -119,20 +115,14 @@ impl TableFilter {
     }
 
     fn matches(&self, schema: &[u8], class: &Class, session: &Session) -> bool {
-        let utf8 = |name: &[u8]| {
-            let mut name = name.to_vec();
-            // A name with no UTF-8 form can still be matched by wildcards.
-            let _ = session.to_utf8(&mut name, 0);
-            String::from_utf8_lossy(&name).into_owned()
-        };
+        // A name with no UTF-8 form can still be matched by wildcards.
+        let utf8 = |name: &[u8]| String::from_utf8_lossy(&session.utf8_or_raw(name)).into_owned();
         if !b"rpm".contains(&class.relkind) {
             return false;
         }
         let (schema, table) = (utf8(schema), utf8(&class.relname));
-        let matching = self
-            .patterns
-            .iter()
-            .filter(|(pattern, _)| matches(&pattern.schema, &schema) && matches(&pattern.table, &table));
+        let is_match = |pattern: &TablePattern| matches(&pattern.schema, &schema) && matches(&pattern.table, &table);
+        let matching = self.patterns.iter().filter(|(pattern, _)| is_match(pattern));
         matching.map(|(_, has_matched)| has_matched.set(true)).count() > 0
     }
 

@@ -9,7 +9,7 @@ use crate::catalog::{CatalogError, Fetched, Seed};
 use crate::pgwire::ConnInfo;
 use crate::source::{DataDir, Request, Source};
 use crate::types::{Encoding, Session};
-use crate::wal::Feed;
+use crate::wal::{Feed, Geometry};
 
 pub(crate) struct Inputs {
     pub source: Source,
@@ -75,10 +75,8 @@ impl Inputs {
 
 pub(crate) fn session(seed: &Seed, options: &Options) -> Result<Arc<Session>, Error> {
     let encoding = seed.database_row().and_then(|database| Encoding::from_id(database.encoding));
-    let encoding = encoding.ok_or_else(|| CatalogError::Unreadable {
-        origin: seed.origin.clone(),
-        what: "the database's encoding is unknown",
-    })?;
+    let what = "the database's encoding is unknown";
+    let encoding = encoding.ok_or_else(|| CatalogError::Unreadable { origin: seed.origin.clone(), what })?;
     let mut session = Session::new(seed.major, encoding, &options.settings, &options.printers)?;
     session.database = seed.database;
     session.database_name = seed.database_row().map(|database| database.datname.to_vec()).unwrap_or_default();
@@ -108,16 +106,8 @@ pub(crate) fn source_of(options: &Options, major: Option<Major>) -> Result<Sourc
 /// The WAL files that were named, on their newest timeline.
 pub(crate) fn files(options: &Options) -> Request<'_> {
     let (temp_dir, s3_endpoint) = (&options.temp_dir, options.s3_endpoint.as_deref());
-    Request {
-        places: &options.wal,
-        server: None,
-        timeline: None,
-        diverged: false,
-        major: None,
-        is_hurried: false,
-        temp_dir,
-        s3_endpoint,
-    }
+    let (server, timeline, diverged, major, is_hurried) = Default::default();
+    Request { places: &options.wal, server, timeline, diverged, major, is_hurried, temp_dir, s3_endpoint }
 }
 
 /// The server that the seed is to come from.
@@ -133,7 +123,7 @@ pub(crate) fn seed(options: &Options) -> Result<Seed, Error> {
         (None, Some(path), _) => {
             Seed::from_pgdata(path, options.database.as_deref(), &files(options), &Pool::new(options.threads()))?
         }
-        (None, None, Some(server)) => Seed::from_server(&server)?,
+        (None, None, Some(server)) => Seed::from_server(&server, "")?,
         (None, None, None) => {
             return Err(Error::Usage(
                 "no catalog was given: name a server with -d, a data directory with --pgdata, or a saved catalog with --catalog".into(),
@@ -141,29 +131,21 @@ pub(crate) fn seed(options: &Options) -> Result<Seed, Error> {
         }
     };
     match (&options.database, seed.database_row()) {
-        (Some(wanted), Some(found)) if wanted.as_bytes() != &*found.datname => Err(CatalogError::OtherDatabase {
-            found: found.datname.to_string(),
-            wanted: wanted.clone(),
-            origin: seed.origin,
+        (Some(wanted), Some(found)) if wanted.as_bytes() != &*found.datname => {
+            let (found, wanted) = (found.datname.to_string(), wanted.clone());
+            Err(CatalogError::OtherDatabase { found, wanted, origin: seed.origin }.into())
         }
-        .into()),
         _ => Ok(seed),
     }
 }
 
 pub(crate) fn check_cluster(source: &Source, seed: &Seed) -> Result<(), CatalogError> {
-    let geometry = source.geometry();
-    if (geometry.system_id, geometry.major) == (seed.system_id, seed.major) {
+    let (Geometry { major: wal_major, system_id: wal_id, .. }, major, id) =
+        (source.geometry(), seed.major, seed.system_id);
+    if (wal_id, wal_major) == (id, major) {
         return Ok(());
     }
     let lsn = source.segment_from(Lsn(0)).unwrap_or_default();
-    Err(CatalogError::OtherCluster {
-        segment: source.segment_name(lsn),
-        lsn,
-        wal_major: geometry.major,
-        wal_id: geometry.system_id,
-        origin: seed.origin.clone(),
-        major: seed.major,
-        id: seed.system_id,
-    })
+    let (segment, origin) = (source.segment_name(lsn), seed.origin.clone());
+    Err(CatalogError::OtherCluster { segment, lsn, wal_major, wal_id, origin, major, id })
 }

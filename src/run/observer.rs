@@ -1,6 +1,6 @@
 //! What a run says on its way: progress, and decisions that the user should know of.
 
-use std::fmt;
+use derive_more::Display;
 
 use super::Options;
 use crate::base::{Lsn, Timeline, Xid};
@@ -26,16 +26,22 @@ pub enum Phase {
 }
 
 /// A decision that walrow made.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
 #[non_exhaustive]
 pub enum Notice {
     /// No start was given, so this earliest one was chosen.
+    #[display("starting at LSN {_0}, the earliest point that can be decoded")]
     StartsAt(Lsn),
     /// The WAL is missing from here up to the catalog.
+    #[display(
+        "the WAL from LSN {_0} up to the catalog is not at hand: only tables that are older than the range are \
+         trusted, and their keys and publications are assumed not to have been dropped since"
+    )]
     CatalogGap(Lsn),
     /// The WAL at hand ends before the server's, or before a time that was given.
     Ends(super::WalEnd),
     /// Transactions of the range are not listed, since they are of another database.
+    #[display("{count} more transactions are in the database {database}; name that one to list them")]
     #[non_exhaustive]
     OtherDatabase {
         /// Its name.
@@ -46,11 +52,17 @@ pub enum Notice {
     /// How an undo falls short of putting the tables back as they were.
     Undo(String),
     /// The catalog cannot be taken back to some records, so they are shown with names but no values.
+    #[display(
+        "the WAL at hand does not show what the catalog was {}, so those records get the nearest names that it has, \
+         and no values; supply the WAL from an earlier checkpoint up to the catalog, or use --assume-catalog",
+        until.map_or_else(|| "in this range".into(), |lsn| format!("before LSN {lsn}"))
+    )]
     NamesOnly {
         /// Where the values begin, if anywhere.
         until: Option<Lsn>,
     },
     /// The existing rows are being read.
+    #[display("{}", snapshot_text(*lsn, *is_redo))]
     #[non_exhaustive]
     Snapshot {
         /// Where the changes that they lack begin.
@@ -59,32 +71,43 @@ pub enum Notice {
         is_redo: bool,
     },
     /// No timeline was given, and the newest leaves this earlier one at this LSN, within the range.
+    #[display("timeline {_0} is left at LSN {_1} for a newer one; --diverged shows what it committed after that")]
     LeavesTimeline(Timeline, Lsn),
     /// For [`Options::diverged`]: the timeline that was left behind, and where.
+    #[display("reading timeline {_0} from LSN {_1}, where a newer one branches off")]
     Diverges(Timeline, Lsn),
     /// Following cannot start until this transaction ends, since it began before the WAL at hand.
+    #[display("waiting for transaction {_0} to end: it began before the WAL at hand")]
     Awaits(Xid),
     /// Something is not as the user may expect, such as a value or a change that the format leaves out as its plugin does.
     Warning(String),
     /// Following goes on from this LSN.
+    #[display("following from LSN {_0}")]
     Follows(Lsn),
     /// Metrics are served at this address.
+    #[display("serving /metrics and /health on {_0}")]
     Metrics(std::net::SocketAddr),
     /// The slot could not be moved, for this reason. That will be tried again.
+    #[display("the slot cannot be made or moved: {_0}")]
     SlotStays(String),
     /// A run that has no end to report it at has met this loss.
     Lost(super::Loss),
     /// Replication clients can now connect there.
+    #[display("listening on {_0}")]
     Listens(std::net::SocketAddr),
     /// What a replication client did, or why it was refused.
     Serves(String),
     /// WAL now comes from the server, from this LSN.
+    #[display("streaming from LSN {_0}")]
     Streams(Lsn),
     /// The WAL between these came from the archive.
+    #[display("read the archive from LSN {_0} to {_1}")]
     ReadArchive(Lsn, Lsn),
     /// The server is on this new timeline, which branches off at this LSN.
+    #[display("following timeline {_0}, which branches off at LSN {_1}")]
     Timeline(Timeline, Lsn),
     /// The server supplies no WAL, and will be asked again.
+    #[display("trying again in {delay:?}: {cause}")]
     #[non_exhaustive]
     Retries {
         /// What went wrong.
@@ -94,54 +117,11 @@ pub enum Notice {
     },
 }
 
-impl fmt::Display for Notice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::StartsAt(lsn) => write!(f, "starting at LSN {lsn}, the earliest point that can be decoded"),
-            Self::Awaits(xid) => write!(f, "waiting for transaction {xid} to end: it began before the WAL at hand"),
-            Self::Follows(lsn) => write!(f, "following from LSN {lsn}"),
-            Self::Metrics(address) => write!(f, "serving /metrics and /health on {address}"),
-            Self::SlotStays(cause) => write!(f, "the slot cannot be made or moved: {cause}"),
-            Self::Ends(end) => end.fmt(f),
-            Self::OtherDatabase { database, count } => {
-                write!(f, "{count} more transactions are in the database {database}; name that one to list them")
-            }
-            Self::Warning(text) => f.write_str(text),
-            Self::Lost(loss) => loss.fmt(f),
-            Self::Listens(address) => write!(f, "listening on {address}"),
-            Self::Serves(what) => f.write_str(what),
-            Self::Streams(lsn) => write!(f, "streaming from LSN {lsn}"),
-            Self::ReadArchive(from, to) => write!(f, "read the archive from LSN {from} to {to}"),
-            Self::Timeline(timeline, lsn) => {
-                write!(f, "following timeline {timeline}, which branches off at LSN {lsn}")
-            }
-            Self::Retries { cause, delay } => write!(f, "trying again in {delay:?}: {cause}"),
-            Self::Snapshot { lsn, is_redo: false } => write!(f, "reading the rows that exist at LSN {lsn}"),
-            Self::Snapshot { lsn, .. } => write!(
-                f,
-                "redoing an interrupted snapshot at LSN {lsn}: a truncate of each table comes first, and voids the rows \
-                 that were sent before"
-            ),
-            Self::Diverges(timeline, lsn) => {
-                write!(f, "reading timeline {timeline} from LSN {lsn}, where a newer one branches off")
-            }
-            Self::LeavesTimeline(timeline, lsn) => write!(
-                f,
-                "timeline {timeline} is left at LSN {lsn} for a newer one; --diverged shows what it committed after that"
-            ),
-            Self::Undo(note) => f.write_str(note),
-            Self::NamesOnly { until } => write!(
-                f,
-                "the WAL at hand does not show what the catalog was {}, so those records get the nearest names that it \
-                 has, and no values; supply the WAL from an earlier checkpoint up to the catalog, or use --assume-catalog",
-                until.map_or_else(|| "in this range".into(), |lsn| format!("before LSN {lsn}"))
-            ),
-            Self::CatalogGap(lsn) => write!(
-                f,
-                "the WAL from LSN {lsn} up to the catalog is not at hand: only tables that are older than the range are \
-                 trusted, and their keys and publications are assumed not to have been dropped since"
-            ),
-        }
+fn snapshot_text(lsn: Lsn, is_redo: bool) -> String {
+    const REDO: &str = "a truncate of each table comes first, and voids the rows that were sent before";
+    match is_redo {
+        true => format!("redoing an interrupted snapshot at LSN {lsn}: {REDO}"),
+        false => format!("reading the rows that exist at LSN {lsn}"),
     }
 }
 

@@ -4,13 +4,15 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use smart_default::SmartDefault;
+
 use super::{Bound, Notice, Observer, Shortcut, TablePattern};
 use crate::base::{Lsn, Timeline, Xid};
 use crate::pgwire::ConnInfo;
 use crate::types::{Printers, Settings};
 
 /// Everything but the output format. Start from [`Options::default`] and set what you need.
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 #[non_exhaustive]
 pub struct Options {
     /// Segment files, folders or tar files of them, and `s3://` prefixes. If empty, the WAL comes from `server`.
@@ -61,10 +63,13 @@ pub struct Options {
     /// What lies before this is damaged.
     pub(crate) sound_from: Lsn,
     /// The budget in bytes for everything buffered.
+    #[default(256 << 20)]
     pub memory: usize,
     /// The bytes that an open transaction gathers before a format that asks for streaming gets them.
+    #[default(64 << 20)]
     pub stream_threshold: usize,
     /// Where what exceeds `memory` goes.
+    #[default(std::env::temp_dir())]
     pub temp_dir: PathBuf,
     /// The threads to use. By default, one a core.
     pub jobs: Option<NonZeroUsize>,
@@ -72,41 +77,6 @@ pub struct Options {
     pub no_shortcuts: Vec<Shortcut>,
     /// Told of progress and of decisions on the way.
     pub observer: Option<Arc<dyn Observer>>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            wal: Vec::new(),
-            s3_endpoint: None,
-            server: None,
-            catalog: None,
-            pgdata: None,
-            database: None,
-            from: None,
-            to: None,
-            timeline: None,
-            diverged: false,
-            tables: Vec::new(),
-            xids: Vec::new(),
-            settings: Settings::default(),
-            printers: Printers::default(),
-            old_rows: false,
-            backup: None,
-            two_phase: false,
-            two_phase_at: None,
-            assume_catalog: false,
-            skip_damage: false,
-            is_strict: false,
-            sound_from: Lsn(0),
-            memory: 256 << 20,
-            stream_threshold: 64 << 20,
-            temp_dir: std::env::temp_dir(),
-            jobs: None,
-            no_shortcuts: Vec::new(),
-            observer: None,
-        }
-    }
 }
 
 impl Options {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use derive_more::Display;
+
 use super::ShortcutCounts;
 use crate::base::{Lsn, Map, Oid, Timestamp, Xid};
 use crate::reorder::Counters;
@@ -107,135 +109,111 @@ pub struct Stats {
     pub shortcuts: ShortcutCounts,
 }
 
+const NO_IMAGE: &str = "their pages have no image in the WAL at hand; supply the WAL from the checkpoint before, or a \
+                        base backup with --backup";
+
 /// Something that the output lacks.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's text describes its fields")]
 pub enum Loss {
     /// A transaction began before the WAL at hand, and is left out.
+    #[display(
+        "transaction {xid}, which committed at LSN {commit}, is left out: it may have begun in WAL that is not at \
+         hand; supply earlier segments"
+    )]
     #[non_exhaustive]
     Incomplete { xid: Xid, commit: Lsn },
     /// A stretch of the WAL is damaged or missing, up to the end if `to` is `None`.
+    #[display(
+        "whatever was committed from LSN {from} to {} is lost: {cause}",
+        to.map_or_else(|| "the end".into(), |to| to.to_string())
+    )]
     #[non_exhaustive]
     Damage { from: Lsn, to: Option<Lsn>, cause: String },
     /// The range was to start at a time before the WAL at hand.
+    #[display(
+        "the WAL at hand does not go back to {wanted}: what was committed before its start is left out; supply \
+         earlier segments"
+    )]
     #[non_exhaustive]
     BeforeWal { wanted: Timestamp },
     /// The range was to start or end at a time after the WAL at hand, and the server may have more.
+    #[display("whatever was committed up to {wanted} may not all be there: {end}")]
     #[non_exhaustive]
     AfterWal { wanted: Timestamp, end: WalEnd },
     /// A file has the name of the next segment, and no WAL can be had from it.
+    #[display("{file} should hold the next segment, but {cause}; fetch it again. Without it, {end}")]
     #[non_exhaustive]
     LastSegment { file: String, cause: &'static str, end: WalEnd },
     /// A transaction that was asked for by its id is not one of the database's that commit in the range.
+    #[display("--xid {xid} matches nothing: {cause}")]
     #[non_exhaustive]
     NoSuchTransaction { xid: Xid, cause: String },
     /// A table logged changes in another way than heap does.
+    #[display(
+        "changes to {table} are left out: its access method does not log them as heap does; choose other tables with \
+         --table"
+    )]
     #[non_exhaustive]
     AccessMethod { table: String },
     /// An extension wrote records of its own, which may hold rows.
+    #[display(
+        "the records of resource manager {id} are left out, and they may hold rows: only the extension that wrote \
+         them can read them; pg_get_wal_resource_managers() names it"
+    )]
     #[non_exhaustive]
     ResourceManager { id: u8 },
     /// The server ran with `wal_level=minimal`, which leaves some rows out of the log.
+    #[display(
+        "from LSN {lsn} the server ran with wal_level=minimal, which does not log the rows of new or truncated \
+         tables"
+    )]
     #[non_exhaustive]
     MinimalWal { lsn: Lsn },
     /// Changes to a file that no table in the catalog has are left out.
+    #[display("{rows} changes to file {file} are left out: no table in the catalog has that file")]
     #[non_exhaustive]
     UnknownFile { file: Oid, rows: u64 },
     /// Changes are left out because the new row could not be rebuilt.
+    #[display("{count} changes to {table} are left out: {NO_IMAGE}")]
     #[non_exhaustive]
     Rows { table: String, count: u64 },
     /// Updates or deletes lack their old row.
+    #[display("{count} changes to {table} lack their old row: {NO_IMAGE}")]
     #[non_exhaustive]
     OldRows { table: String, count: u64 },
     /// Rows lack values.
+    #[display(
+        "{count} values in rows of {table} are not in the WAL at hand, and are marked as missing; name a base backup \
+         with --backup"
+    )]
     #[non_exhaustive]
     Values { table: String, count: u64 },
     /// The rows that a TRUNCATE or DROP removed are left out.
+    #[display(
+        "the rows that {table} held when it was truncated or dropped at LSN {lsn} are not in the WAL; name a base \
+         backup from before that with --backup"
+    )]
     #[non_exhaustive]
     VanishedRows { table: String, lsn: Lsn },
     /// Undo leaves these changes as they are.
+    #[display("{count} changes to {table} are not undone: {reason}")]
     #[non_exhaustive]
     NotUndone { table: String, count: u64, reason: String },
     /// Undo found nothing to reverse, in one transaction that was asked for or in all of the selection.
+    #[display(
+        "there is nothing to undo in {}: it matches no change to a row that was committed from LSN {from} to \
+         {to}; `walrow log` lists what was",
+        xid.map_or_else(|| "the selection".into(), |xid| format!("transaction {xid}"))
+    )]
     #[non_exhaustive]
     NothingToUndo { xid: Option<Xid>, from: Lsn, to: Lsn },
     /// Values of a type with an unknown output function are printed as marked hex.
+    #[display(
+        "type {name} (OID {oid}) has an output function that walrow does not know: its values are printed as marked \
+         hex"
+    )]
     #[non_exhaustive]
     UnknownType { name: String, oid: Oid },
-}
-
-impl fmt::Display for Loss {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const NO_IMAGE: &str = "their pages have no image in the WAL at hand; supply the WAL from the checkpoint before, or a base backup with --backup";
-        match self {
-            Self::Incomplete { xid, commit } => write!(
-                f,
-                "transaction {xid}, which committed at LSN {commit}, is left out: it may have begun in WAL that is not at hand; supply earlier segments"
-            ),
-            Self::Damage { from, to, cause } => {
-                let to = to.map_or_else(|| "the end".into(), |to| to.to_string());
-                write!(f, "whatever was committed from LSN {from} to {to} is lost: {cause}")
-            }
-            Self::BeforeWal { wanted } => {
-                write!(
-                    f,
-                    "the WAL at hand does not go back to {wanted}: what was committed before its start is left out; supply earlier segments"
-                )
-            }
-            Self::AfterWal { wanted, end } => {
-                write!(f, "whatever was committed up to {wanted} may not all be there: {end}")
-            }
-            Self::LastSegment { file, cause, end } => {
-                write!(f, "{file} should hold the next segment, but {cause}; fetch it again. Without it, {end}")
-            }
-            Self::NoSuchTransaction { xid, cause } => write!(f, "--xid {xid} matches nothing: {cause}"),
-            Self::AccessMethod { table } => write!(
-                f,
-                "changes to {table} are left out: its access method does not log them as heap does; choose other tables with --table"
-            ),
-            Self::ResourceManager { id } => write!(
-                f,
-                "the records of resource manager {id} are left out, and they may hold rows: only the extension that wrote them \
-                 can read them; pg_get_wal_resource_managers() names it"
-            ),
-            Self::MinimalWal { lsn } => write!(
-                f,
-                "from LSN {lsn} the server ran with wal_level=minimal, which does not log the rows of new or truncated tables"
-            ),
-            Self::UnknownFile { file, rows } => {
-                write!(f, "{rows} changes to file {file} are left out: no table in the catalog has that file")
-            }
-            Self::Rows { table, count } => write!(f, "{count} changes to {table} are left out: {NO_IMAGE}"),
-            Self::OldRows { table, count } => write!(f, "{count} changes to {table} lack their old row: {NO_IMAGE}"),
-            Self::Values { table, count } => {
-                write!(
-                    f,
-                    "{count} values in rows of {table} are not in the WAL at hand, and are marked as missing; name a base backup with --backup"
-                )
-            }
-            Self::VanishedRows { table, lsn } => write!(
-                f,
-                "the rows that {table} held when it was truncated or dropped at LSN {lsn} are not in the WAL; \
-                 name a base backup from before that with --backup"
-            ),
-            Self::NotUndone { table, count, reason } => {
-                write!(f, "{count} changes to {table} are not undone: {reason}")
-            }
-            Self::NothingToUndo { xid, from, to } => {
-                let place = xid.map_or_else(|| "the selection".into(), |xid| format!("transaction {xid}"));
-                write!(
-                    f,
-                    "there is nothing to undo in {place}: it matches no change to a row that was committed from LSN \
-                     {from} to {to}; `walrow log` lists what was"
-                )
-            }
-            Self::UnknownType { name, oid } => {
-                write!(
-                    f,
-                    "type {name} (OID {oid}) has an output function that walrow does not know: its values are printed as marked hex"
-                )
-            }
-        }
-    }
 }

@@ -59,12 +59,8 @@ fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
 
 impl Files {
     pub fn open(folder: &Path, opening: &Opening<'_>) -> Result<Self, Error> {
-        let refuse = |cause, remedy| Error::State {
-            path: folder.to_owned(),
-            problem: "the files there do not go with the state",
-            cause,
-            remedy,
-        };
+        let refuse =
+            |cause: String, remedy| Error::state(folder, "the files there do not go with the state", cause, remedy);
         let failed = |error| Error::Output(naming(folder)(error));
         let first = Mark { series: RandomState::new().hash_one(0) as u32, number: 1, len: 0 };
         let at = opening.mark.map_or(Ok(first), Mark::parse);
@@ -166,11 +162,8 @@ mod tests {
     const LAST: &str = "000000000007-3fa85f64.json";
 
     fn open(folder: &Path, mark: &[u8]) -> Result<Files, Error> {
-        let (format, stop) = Default::default();
-        Files::open(
-            folder,
-            &Opening { mark: Some(mark), format: &format, rotate_size: 100, stop: &stop, observer: None },
-        )
+        let (format, waiting) = Default::default();
+        Files::open(folder, &Opening { mark: Some(mark), format: &format, rotate_size: 100, waiting })
     }
 
     #[test]

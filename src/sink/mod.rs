@@ -11,14 +11,14 @@ mod url;
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use url::SinkUrl;
 
 use crate::format::FormatOptions;
 use crate::output::Destination;
-use crate::run::Observer;
+use crate::run::{Notice, Observer};
 
 /// How often a wait for the consumer is reported, and how long one may last once the run is to stop.
 const REMINDER: Duration = Duration::from_secs(5);
@@ -70,12 +70,29 @@ impl<S: Sink> AnySink for S {
     }
 }
 
+/// Who is told of a long wait for the consumer, and what can end one.
+#[derive(Clone, Default)]
+pub(crate) struct Waiting {
+    pub stop: Arc<AtomicBool>,
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+impl Waiting {
+    /// Reports a wait, or fails if the run is to stop. `then` says what the next run does about that.
+    fn remind(&self, cause: String, delay: Duration, then: &str) -> io::Result<()> {
+        if self.stop.load(Ordering::Relaxed) {
+            return Err(io::Error::other(format!("{cause}. The next run {then}")));
+        }
+        self.observer.as_ref().inspect(|observer| observer.notice(&Notice::Retries { cause, delay }));
+        Ok(())
+    }
+}
+
 /// What a sink is opened with.
 pub(crate) struct Opening<'a> {
     /// From its last commit that reached the state; `None` on the first run.
     pub mark: Option<&'a [u8]>,
     pub format: &'a FormatOptions,
     pub rotate_size: u64,
-    pub stop: &'a Arc<AtomicBool>,
-    pub observer: Option<&'a Arc<dyn Observer>>,
+    pub waiting: Waiting,
 }

@@ -6,15 +6,12 @@ use std::fs::{File, FileType};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionread};
 
-use super::{Opening, REMINDER, Sink};
-use crate::run::{Notice, Observer};
+use super::{Opening, REMINDER, Sink, Waiting};
 
 /// How often a pipe is looked at, and how long its reader is given to leave after it has emptied it, as `head` does.
 const GLANCE: Duration = Duration::from_millis(5);
@@ -25,8 +22,7 @@ pub(super) struct Stdout {
     kind: FileType,
     /// Whether nothing was written since the last commit.
     is_committed: bool,
-    stop: Arc<AtomicBool>,
-    observer: Option<Arc<dyn Observer>>,
+    waiting: Waiting,
 }
 
 /// Not of the kind `BrokenPipe`, which for a command with an end means that its reader has seen enough.
@@ -37,8 +33,7 @@ fn reader_left() -> io::Error {
 impl Stdout {
     pub fn open(opening: &Opening<'_>) -> io::Result<Self> {
         let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-        let (stop, observer) = (Arc::clone(opening.stop), opening.observer.cloned());
-        Ok(Self { kind: file.metadata()?.file_type(), file, is_committed: true, stop, observer })
+        Ok(Self { kind: file.metadata()?.file_type(), file, is_committed: true, waiting: opening.waiting.clone() })
     }
 
     /// Fails if the reader has left, or leaves within `time`.
@@ -64,11 +59,7 @@ impl Stdout {
             if reminded.elapsed() >= REMINDER {
                 reminded = Instant::now();
                 let cause = format!("the reader of stdout has not taken the last {unread} bytes");
-                if self.stop.load(Ordering::Relaxed) {
-                    return Err(io::Error::other(format!("{cause}. The next run repeats them")));
-                }
-                let notice = Notice::Retries { cause, delay: GLANCE };
-                self.observer.iter().for_each(|observer| observer.notice(&notice));
+                self.waiting.remind(cause, GLANCE, "repeats them")?;
             }
         }
     }
@@ -77,9 +68,8 @@ impl Stdout {
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.is_committed &= bytes.is_empty();
-        self.file
-            .write(bytes)
-            .map_err(|error| if error.kind() == io::ErrorKind::BrokenPipe { reader_left() } else { error })
+        let has_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+        self.file.write(bytes).map_err(|error| if has_left(&error) { reader_left() } else { error })
     }
 
     fn flush(&mut self) -> io::Result<()> {

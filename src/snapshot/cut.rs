@@ -14,7 +14,7 @@ use crate::catalog::CatalogError;
 use crate::pgwire::Connection;
 use crate::run::{Error, Options, inputs};
 use crate::source::{Source, SourceError};
-use crate::wal::{Content, Feed, Reader, Rmgr, WalError};
+use crate::wal::{Content, Feed, Reader, Record, Rmgr, WalError};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 /// How much later than it promises the WAL writer of a loaded machine may flush.
@@ -107,10 +107,9 @@ impl Answer {
 
     fn get<T: FromStr>(&self, row: usize, column: usize) -> Result<T, CatalogError> {
         let text = self.0.get(row).and_then(|row| str::from_utf8(row.get(column)?.as_deref()?).ok());
-        text.and_then(|text| text.parse().ok()).ok_or_else(|| CatalogError::Unreadable {
-            origin: "the server".into(),
-            what: "the answer to a query has an unexpected form",
-        })
+        let what = "the answer to a query has an unexpected form";
+        text.and_then(|text| text.parse().ok())
+            .ok_or_else(|| CatalogError::Unreadable { origin: "the server".into(), what })
     }
 }
 
@@ -146,13 +145,8 @@ impl Log {
 
     fn scan(&mut self, span: Range<Lsn>) -> Result<Lsn, WalError> {
         let (pool, open) = (Pool::new(1), self.open.clone());
-        let mut reader = Reader::new(
-            &mut self.source,
-            &pool,
-            span.start,
-            span.end,
-            Arc::new(move |record| record.rmgr() == Rmgr::XACT || open.contains(&record.xid())),
-        );
+        let is_wanted = move |record: Record<'_>| record.rmgr() == Rmgr::XACT || open.contains(&record.xid());
+        let mut reader = Reader::new(&mut self.source, &pool, span.start, span.end, Arc::new(is_wanted));
         reader.for_each::<WalError>(|record, _, content| {
             self.open.remove(&record.xid());
             if let Content::Outcome(outcome) = content {

@@ -13,16 +13,13 @@ use std::sync::Arc;
 pub(crate) use cut::export_snapshot;
 
 use crate::base::{Lsn, Oid, Timestamp, Xid};
-use crate::catalog::rows::Class;
-use crate::catalog::{Catalog, Relation, Seed, View};
+use crate::catalog::{Catalog, Relation, Seed, View, rows::Class};
 use crate::decode::is_logged;
 use crate::format::FormatOptions;
 use crate::output::{Destination, EncodedRows, Format, Layout, Output, Printer, Request};
 use crate::pgwire::{ConnInfo, Connection, ConnectionError};
 use crate::rows::{Cells, Event, PrintError, Table, Transaction, Truncate};
-use crate::run::filter::TableFilter;
-use crate::run::observer::tell_warnings;
-use crate::run::{Error, Options, inputs};
+use crate::run::{Error, Options, filter::TableFilter, inputs, observer::tell_warnings};
 use crate::types::{Context, Session, escape};
 use table::Query;
 
@@ -68,7 +65,7 @@ impl<'a> SnapshotRows<'a> {
         snapshot: &str,
     ) -> Result<Option<Self>, Error> {
         let import = format!("SET TRANSACTION SNAPSHOT {};", String::from_utf8_lossy(&literal(snapshot.as_bytes())));
-        let seed = Seed::from_server_after(server, &import)?;
+        let seed = Seed::from_server(server, &import)?;
         let session = format.session(&inputs::session(&seed, options)?)?;
         let (layout, format) = (format.layout(), format.build(&session)?);
         if format.request.binary_values && session.client_encoding() != session.encoding() {
@@ -78,13 +75,9 @@ impl<'a> SnapshotRows<'a> {
         }
         let filter = TableFilter::new(&options.tables, &seed, &session);
         let catalog = Catalog::new(seed, Lsn::MAX);
-        let tables = choose(
-            &View::new(&catalog.store().read(), Xid::INVALID, Lsn::MAX),
-            &filter,
-            &format.request,
-            &session,
-            options,
-        )?;
+        let store = catalog.store().read();
+        let tables = choose(&View::new(&store, Xid::INVALID, Lsn::MAX), &filter, &format.request, &session, options)?;
+        drop(store);
 
         let mut connection = Connection::open(server).map_err(refused)?;
         connection.query(BEGIN).map_err(refused)?;
@@ -186,23 +179,17 @@ fn choose(
     if let Some(pattern) = filter.unmatched(view, session) {
         return Err(Error::NoSuchTable { pattern: pattern.to_string() });
     }
-    let is_chosen = |class: &&Class| {
-        class.relkind == b'r'
-            && class.oid >= Oid::FIRST_NORMAL
-            && is_logged(class)
-            && filter.selects(class, view, session)
-    };
+    let is_users = |class: &Class| class.relkind == b'r' && class.oid >= Oid::FIRST_NORMAL && is_logged(class);
+    let is_chosen = |class: &&Class| is_users(class) && filter.selects(class, view, session);
     let mut classes: Vec<_> = view.all::<Class>().filter(is_chosen).collect();
     classes.sort_by_key(|class| class.oid);
     let prepare = |class: &Class| {
         let mut table = request.table(Relation::new(class, view, session)?, options.old_rows, view)?;
-        let query = Query::new(&mut table.relation, view, request.binary_values);
+        let query = Query::new(&mut table.relation, view, session, request.binary_values);
         Ok::<_, PrintError>((Arc::new(table), query))
     };
-    classes
-        .into_iter()
-        .map(|class| prepare(class).map_err(|error| Error::in_table(Lsn(0), &class.relname, error)))
-        .collect()
+    let failed = |class: &Class, error| Error::in_table(Lsn(0), &class.relname, error);
+    classes.into_iter().map(|class| prepare(class).map_err(|error| failed(class, error))).collect()
 }
 
 /// Its answer changes with anything that the tables' queries rest on.

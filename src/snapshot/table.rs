@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::base::{Cursor, Malformed};
 use crate::catalog::{Column, Relation, View};
 use crate::rows::Cells;
-use crate::types::Lookup;
+use crate::types::{Lookup, Session};
 
 #[derive(Clone, Copy)]
 enum Form {
@@ -28,10 +28,6 @@ pub(super) struct Query {
     forms: Vec<Form>,
 }
 
-pub(super) fn quoted(name: &[u8]) -> Vec<u8> {
-    [b"\"", &name.split(|&byte| byte == b'"').collect::<Vec<_>>().join(&b"\"\""[..])[..], b"\""].concat()
-}
-
 /// The symbol of the send function of the column's type, or of its domain's base.
 fn send_function(column: &Column, view: &View<'_>) -> Vec<u8> {
     let types = std::iter::successors(view.type_entry(column.type_oid()), |entry| {
@@ -41,11 +37,12 @@ fn send_function(column: &Column, view: &View<'_>) -> Vec<u8> {
 }
 
 impl Query {
-    pub fn new(relation: &mut Relation, view: &View<'_>, wants_binary: bool) -> Self {
+    pub fn new(relation: &mut Relation, view: &View<'_>, session: &Session, wants_binary: bool) -> Self {
         let (mut items, mut binary, mut forms) = (Vec::new(), Vec::new(), Vec::new());
         for column in &mut relation.columns {
             // The log has no value for a virtual column either.
-            let mut item = if column.attribute.attgenerated == b'v' { b"NULL".to_vec() } else { quoted(column.name()) };
+            let is_virtual = column.attribute.attgenerated == b'v';
+            let mut item = if is_virtual { b"NULL".to_vec() } else { session.quoted_name(&[column.name()]) };
             let form = match &send_function(column, view)[..] {
                 b"boolsend" | b"int2send" | b"int4send" | b"int8send" | b"oidsend" => Form::Swapped,
                 b"float4send" | b"float8send" => Form::Swapped,
@@ -69,8 +66,8 @@ impl Query {
             binary.extend(asked);
             forms.push(form);
         }
-        let (schema, name) = (quoted(relation.schema()), quoted(relation.name()));
-        let sql = [b"SELECT ", &items.join(&b',')[..], b" FROM ONLY ", &schema, b".", &name].concat();
+        let name = session.quoted_name(&[relation.schema(), relation.name()]);
+        let sql = [b"SELECT ", &items.join(&b',')[..], b" FROM ONLY ", &name].concat();
         Self { sql, binary, forms }
     }
 

@@ -9,9 +9,9 @@ use std::io::{self, BufRead, Read};
 use std::ops::ControlFlow;
 use std::path::{Component, Path, PathBuf};
 
-use super::SourceError;
 use super::codec::Codec;
 use super::tar::{Input, Member, scan};
+use super::{RecoveryStart, SourceError};
 use crate::base::Oid;
 use crate::wal::{BLOCK_SIZE, Locator};
 
@@ -97,7 +97,7 @@ impl DataDir {
     /// Shows each block of the relations' main forks, in any order, and returns the relations that have no file.
     pub fn read_blocks(
         &self,
-        cluster: &super::RecoveryStart,
+        cluster: &RecoveryStart,
         relations: &[Locator],
         mut each: impl FnMut(Locator, u32, &[u8; BLOCK_SIZE]),
     ) -> Result<Vec<Locator>, SourceError> {
@@ -129,17 +129,15 @@ impl DataDir {
     ///
     /// `cp -a` keeps the links in `pg_tblspc`, so they lead to the live tablespaces. `pg_basebackup` writes `pg_control`
     /// last, and whoever copies a tablespace by hand has to make its link anew.
-    pub fn check_links(&self, cluster: &super::RecoveryStart, relation: Locator) -> Result<(), SourceError> {
+    pub fn check_links(&self, cluster: &RecoveryStart, relation: Locator) -> Result<(), SourceError> {
         let folder = self.root.join(database_folder(cluster, relation));
         let (Ok(root), Ok(target)) = (self.root.canonicalize(), folder.canonicalize()) else { return Ok(()) };
         let link = folder.ancestors().take_while(|path| *path != self.root).find(|path| path.is_symlink());
         let Some(link) = link.filter(|_| !target.starts_with(root)) else { return Ok(()) };
         let changed = |path: &Path| path.symlink_metadata().and_then(|file| file.modified()).ok();
         let copied = changed(link).max(changed(&self.root.join("global/pg_control")));
-        match segment_files(&target, relation)
-            .map_while(|file| Some((changed(&file)?, file)))
-            .find(|(at, _)| Some(*at) > copied)
-        {
+        let mut files = segment_files(&target, relation).map_while(|file| Some((changed(&file)?, file)));
+        match files.find(|(at, _)| Some(*at) > copied) {
             Some((_, file)) => Err(SourceError::LiveTablespace { link: link.to_owned(), file }),
             None => Ok(()),
         }
@@ -157,16 +155,11 @@ impl DataDir {
 
 /// The names that the files of a relation's main fork would have.
 fn segment_files(folder: &Path, Locator { number, .. }: Locator) -> impl Iterator<Item = PathBuf> {
-    std::iter::once(number.to_string())
-        .chain((1..).map(move |segment| format!("{number}.{segment}")))
-        .map(|name| folder.join(name))
+    (0..).map(move |segment| folder.join(if segment == 0 { number.to_string() } else { format!("{number}.{segment}") }))
 }
 
 /// The folder of a relation's files. PostgreSQL's counterpart: `GetDatabasePath`.
-pub(crate) fn database_folder(
-    cluster: &super::RecoveryStart,
-    Locator { tablespace, database, .. }: Locator,
-) -> PathBuf {
+pub(crate) fn database_folder(cluster: &RecoveryStart, Locator { tablespace, database, .. }: Locator) -> PathBuf {
     match tablespace {
         GLOBAL_TABLESPACE => "global".into(),
         DEFAULT_TABLESPACE => format!("base/{database}").into(),

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::Source;
 use super::file::File;
+use super::name::SegmentId;
 use crate::base::Lsn;
 use crate::wal::{Fault, Feed, SegmentHeader};
 
@@ -40,12 +41,8 @@ impl Source {
     fn files_at(&self, lsn: Lsn) -> impl Iterator<Item = &File> {
         let (geometry, start) = (self.geometry(), self.geometry().segment_start(lsn));
         let timeline = self.history.timeline_of_segment(geometry, start);
-        let files = self
-            .listing
-            .segments
-            .iter()
-            .filter(move |(id, _)| (id.start(geometry), id.timeline) == (Some(start), timeline));
-        files.map(|(_, file)| &**file)
+        let is_wanted = move |id: &SegmentId| (id.start(geometry), id.timeline) == (Some(start), timeline);
+        self.listing.segments.iter().filter(move |(id, _)| is_wanted(id)).map(|(_, file)| &**file)
     }
 
     /// Whether the WAL just before `lsn` comes from the server, or from where it writes.
@@ -77,11 +74,8 @@ impl Source {
         if self.server.is_some() {
             return None;
         }
-        if let Some((_, file)) = self
-            .listing
-            .strangers
-            .iter()
-            .find(|(id, _)| id.start(geometry) == Some(next) && self.history.has(id.timeline))
+        let is_next = |id: &SegmentId| id.start(geometry) == Some(next) && self.history.has(id.timeline);
+        if let Some((_, file)) = self.listing.strangers.iter().find(|(id, _)| is_next(id))
             && self.files_at(next).next().is_none()
         {
             return unreadable(file, "its name ends in a packing that walrow does not know");

@@ -15,11 +15,8 @@ use crate::wal::SegmentHeader;
 #[derive(Clone)]
 pub(super) enum Bytes {
     /// The file is opened anew for each read: that shows when the server has recycled it, and holds no descriptors.
-    Disk {
-        path: Arc<Path>,
-        start: u64,
-        len: u64,
-    },
+    Disk { path: Arc<Path>, start: u64, len: u64 },
+    /// Unpacked or fetched earlier.
     Spooled(Spooled),
 }
 

@@ -20,7 +20,8 @@ impl History {
     }
 
     pub fn parse(timeline: Timeline, text: &[u8], file: &str) -> Result<Self, SourceError> {
-        let mut history = Self::unknown(timeline);
+        let (mut history, bad) =
+            (Self::unknown(timeline), |line| SourceError::BadHistory { file: file.to_owned(), line });
         for (index, line) in String::from_utf8_lossy(text).lines().map(str::trim).enumerate() {
             if line.is_empty() || line.starts_with('#') {
                 continue;
@@ -31,13 +32,10 @@ impl History {
             let follows = |&(parent, _): &(Timeline, Lsn)| {
                 parent < timeline && history.ancestors.last().is_none_or(|last| last.0 < parent)
             };
-            let entry = entry
-                .filter(follows)
-                .ok_or_else(|| SourceError::BadHistory { file: file.to_owned(), line: index + 1 })?;
-            history.ancestors.push(entry);
+            history.ancestors.push(entry.filter(follows).ok_or_else(|| bad(index + 1))?);
         }
         if history.ancestors.is_empty() && timeline > Timeline(1) {
-            return Err(SourceError::BadHistory { file: file.to_owned(), line: 1 });
+            return Err(bad(1));
         }
         // A recovery that stopped early can branch off before its parent did, and then has nothing of the parent's.
         let mut limit = Lsn::MAX;

@@ -1,12 +1,11 @@
 //! Finds the segments and history files in the places that the user named, going by names alone.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io;
 use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fs, io};
 
 use super::file::{Bytes, Content, File, Home};
 use super::name::{Kind, MAX_HISTORY_SIZE, Name, SegmentId};
@@ -30,13 +29,8 @@ pub(super) struct Listing {
 impl Listing {
     pub fn make(request: &Request<'_>) -> Result<Self, SourceError> {
         let places = request.places.iter().map(|place| place.display().to_string()).collect::<Vec<_>>().join(", ");
-        let mut listing = Self {
-            segments: Vec::new(),
-            strangers: Vec::new(),
-            histories: BTreeMap::new(),
-            spool: Spool::new(request.temp_dir),
-            places,
-        };
+        let (segments, histories, strangers) = Default::default();
+        let mut listing = Self { segments, histories, strangers, spool: Spool::new(request.temp_dir), places };
         let mut seen = Set::default();
         for place in request.places {
             match place.to_str().filter(|place| place.starts_with("s3://")) {
@@ -97,17 +91,12 @@ impl Listing {
     }
 
     fn add_path(&mut self, path: &Path, wants_tar: impl Fn(&str) -> bool) -> Result<(), SourceError> {
-        match Name::parse(file_name(path)).filter(|name| name.kind != Kind::Tar || wants_tar(file_name(path))) {
-            Some(name) => self.add(File {
-                name,
-                label: path.display().to_string().into(),
-                home: Home::Here(Bytes::of_file(path)),
-            }),
-            None => {
-                self.note_stranger(path);
-                Ok(())
-            }
-        }
+        let name = Name::parse(file_name(path)).filter(|name| name.kind != Kind::Tar || wants_tar(file_name(path)));
+        let Some(name) = name else {
+            self.note_stranger(path);
+            return Ok(());
+        };
+        self.add(File { name, label: path.display().to_string().into(), home: Home::Here(Bytes::of_file(path)) })
     }
 
     fn note_stranger(&mut self, path: &Path) {

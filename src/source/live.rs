@@ -13,9 +13,9 @@ use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use super::server::{Identity, UNDEFINED_FILE, identify};
-use super::{History, SourceError, lock};
-use crate::base::{Lsn, Timeline};
+use super::server::{Call, Identity, UNDEFINED_FILE};
+use super::{History, SourceError};
+use crate::base::{Lsn, Timeline, lock};
 use crate::pgwire::{ConnInfo, ConnectionError, Event, Replication};
 use crate::wal::{Extent, Feed, Geometry, PAGE_SIZE, WalError};
 
@@ -40,10 +40,7 @@ impl Hub {
 
     /// Connects, but does not stream yet.
     pub fn call(&self) -> Result<Call, SourceError> {
-        let label = format!("the server ({})", self.server);
-        let mut replication = Replication::open(&self.server)?;
-        let identity = identify(&mut replication, &label)?;
-        Ok(Call { replication, identity, label })
+        Call::open(&self.server)
     }
 
     /// Streams from the page that holds `from`.
@@ -72,13 +69,6 @@ impl Hub {
 
 fn page_of(lsn: Lsn) -> Lsn {
     Lsn(lsn.0 - lsn.0 % PAGE_SIZE as u64)
-}
-
-/// A replication session, and who answered it.
-pub(crate) struct Call {
-    pub replication: Replication,
-    pub identity: Identity,
-    pub label: String,
 }
 
 /// Why a stream gives no more.

@@ -30,7 +30,7 @@ mod upgrade;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use archive::Archive;
 pub(crate) use datadir::{DataDir, GLOBAL_TABLESPACE, database_folder};
@@ -38,9 +38,10 @@ pub(crate) use end::Beyond;
 pub use error::SourceError;
 pub(crate) use history::History;
 use listing::Listing;
-pub(crate) use live::{Call, Ending, Hub, Live};
+pub(crate) use live::{Ending, Hub, Live};
 pub(crate) use recovery::{RecoveryStart, State};
 use segment::Cluster;
+pub(crate) use server::Call;
 use server::Server;
 
 use crate::base::{Lsn, Major, Pool, Timeline};
@@ -111,9 +112,8 @@ impl Source {
             None if listing.timelines().any(|other| other < timeline) => {
                 let server = request.server.and_then(|info| connect(info, &cluster).ok());
                 let history = server.map(|server| server.history).filter(|history| history.has(timeline));
-                history
-                    .ok_or_else(|| SourceError::NoHistory { timeline, places: listing.places.clone() })?
-                    .up_to(timeline)
+                let missing = || SourceError::NoHistory { timeline, places: listing.places.clone() };
+                history.ok_or_else(missing)?.up_to(timeline)
             }
             None => History::unknown(timeline),
         };
@@ -126,19 +126,10 @@ impl Source {
         history: History,
         server: Option<Server>,
     ) -> Result<Self, SourceError> {
-        let (listing, cluster, archive) =
-            (Arc::clone(listing), Arc::clone(cluster), Archive::new(listing, cluster, &history)?);
-        let source = Self {
-            listing,
-            cluster,
-            history,
-            archive,
-            server,
-            reserve: None,
-            onward: None,
-            fork: None,
-            reads_past_holes: false,
-        };
+        let archive = Archive::new(listing, cluster, &history)?;
+        let (listing, cluster) = (Arc::clone(listing), Arc::clone(cluster));
+        let (reserve, onward, fork, reads_past_holes) = Default::default();
+        let source = Self { listing, cluster, history, archive, server, reserve, onward, fork, reads_past_holes };
         match source.segment_from(Lsn(0)) {
             Some(_) => Ok(source),
             None => Err(SourceError::NoTimeline { timeline: source.history.timeline, places: source.places() }),
@@ -278,9 +269,4 @@ fn connect(info: &ConnInfo, cluster: &Cluster) -> Result<Server, SourceError> {
         server if server.geometry == cluster.geometry => Ok(server),
         Server { label, geometry, .. } => Err(cluster.mixed_with(&label, geometry)),
     }
-}
-
-/// A panic elsewhere is reported by whoever waits for that thread.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

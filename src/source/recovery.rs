@@ -42,16 +42,14 @@ pub(crate) enum State {
 impl RecoveryStart {
     pub fn read(directory: &DataDir) -> Result<Self, SourceError> {
         let path = || directory.root().to_owned();
+        let unsupported = |what| SourceError::UnsupportedDataDir { path: path(), what };
         let (Some(version), Some(control)) = (directory.read("PG_VERSION")?, directory.read("global/pg_control")?)
         else {
             return Err(SourceError::NoDataDir { path: path() });
         };
         let version = String::from_utf8_lossy(&version).trim().chars().take(16).collect::<String>();
         let Some(major) = version.parse().ok().map(Major).filter(|major| major.is_supported()) else {
-            return Err(SourceError::UnsupportedDataDir {
-                path: path(),
-                what: format!("it is of PostgreSQL {version}"),
-            });
+            return Err(unsupported(format!("it is of PostgreSQL {version}")));
         };
         let damaged = |file: &str, Malformed(what)| SourceError::DamagedDataDir { path: path().join(file), what };
         // A running server may have been in the middle of writing it.
@@ -61,7 +59,7 @@ impl RecoveryStart {
         }
         .map_err(|what| damaged("global/pg_control", what))?;
         if Cursor::at(&control, 216).and_then(|mut data| data.u32()) != Ok(BLOCK_SIZE as u32) {
-            return Err(SourceError::UnsupportedDataDir { path: path(), what: "its pages are not of 8 kB".into() });
+            return Err(unsupported("its pages are not of 8 kB".into()));
         }
         if let Some(label) = directory.read("backup_label")? {
             let label = String::from_utf8_lossy(&label);

@@ -17,7 +17,8 @@ use super::file::{File, Home};
 use super::listing::is_wal_tar;
 use super::name::{Kind, Name};
 use super::spool::{Spool, Spooled};
-use super::{Request, SourceError, lock};
+use super::{Request, SourceError};
+use crate::base::lock;
 
 /// A request that fails for a passing reason is repeated for this long. S3 answers 503 while it scales up.
 const PATIENCE: Duration = Duration::from_secs(60);

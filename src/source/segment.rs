@@ -6,10 +6,10 @@
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
+use super::SourceError;
 use super::file::{Bytes, Content, File};
 use super::spool::Spool;
-use super::{SourceError, lock};
-use crate::base::{Lsn, Pool, Timeline};
+use crate::base::{Lsn, Pool, Timeline, lock};
 use crate::wal::{Extent, Feed, Geometry, PAGE_SIZE, Reader, SegmentHeader, WalError};
 
 /// What all segments of an archive share.
@@ -191,15 +191,8 @@ impl Segment {
             true => format!("{} (in place of {})", file.label, geometry.segment_name(self.timeline, self.start)).into(),
             false => Arc::clone(&file.label),
         };
-        Ok(Opened {
-            start: self.start,
-            timeline: self.timeline,
-            geometry: *geometry,
-            label,
-            bytes,
-            limit: *limit,
-            failure,
-        })
+        let Self { start, timeline, .. } = *self;
+        Ok(Opened { start, timeline, geometry: *geometry, label, bytes, limit: *limit, failure })
     }
 }
 

@@ -39,21 +39,10 @@ pub(super) struct Server {
 
 impl Server {
     pub fn connect(info: &ConnInfo, spool: &Arc<Spool>) -> Result<Self, SourceError> {
-        let label = format!("the server ({info})");
-        let mut replication = Replication::open(info)?;
-        let Identity { geometry, history, flushed } = identify(&mut replication, &label)?;
-        let mut server = Self {
-            info: info.clone(),
-            label,
-            geometry,
-            history,
-            span: Lsn(0)..flushed,
-            replication,
-            stream: None,
-            spool: Arc::clone(spool),
-            received: BTreeMap::new(),
-            recent: VecDeque::new(),
-        };
+        let Call { replication, identity: Identity { geometry, history, flushed }, label } = Call::open(info)?;
+        let (info, span, spool) = (info.clone(), Lsn(0)..flushed, Arc::clone(spool));
+        let (stream, received, recent) = Default::default();
+        let mut server = Self { info, label, geometry, history, span, replication, stream, spool, received, recent };
         server.span.start = server.oldest_segment()?;
         Ok(server)
     }
@@ -199,19 +188,30 @@ pub(crate) struct Identity {
     pub flushed: Lsn,
 }
 
-pub(super) fn identify(replication: &mut Replication, label: &str) -> Result<Identity, SourceError> {
-    let system = replication.identify_system()?;
-    let version = replication.show("server_version_num")?.parse::<u32>().ok();
-    let major = version.and_then(|version| u8::try_from(version / 10_000).ok()).map(Major);
-    let Some((major, segment_size)) = major.zip(segment_size(&replication.show("wal_segment_size")?)) else {
-        let cause = "its version or its wal_segment_size is not one that PostgreSQL has".into();
-        return Err(ConnectionError::Protocol { server: label.into(), cause }.into());
-    };
-    let history = match system.timeline {
-        Timeline(1) => History::unknown(system.timeline),
-        timeline => History::parse(timeline, &replication.timeline_history(timeline)?, label)?,
-    };
-    Ok(Identity { geometry: Geometry { major, system_id: system.id, segment_size }, history, flushed: system.flushed })
+/// A replication session, and who answered it.
+pub(crate) struct Call {
+    pub replication: Replication,
+    pub identity: Identity,
+    pub label: String,
+}
+
+impl Call {
+    pub(super) fn open(info: &ConnInfo) -> Result<Self, SourceError> {
+        let (mut replication, label) = (Replication::open(info)?, format!("the server ({info})"));
+        let system = replication.identify_system()?;
+        let version = replication.show("server_version_num")?.parse::<u32>().ok();
+        let major = version.and_then(|version| u8::try_from(version / 10_000).ok()).map(Major);
+        let Some((major, segment_size)) = major.zip(segment_size(&replication.show("wal_segment_size")?)) else {
+            let cause = "its version or its wal_segment_size is not one that PostgreSQL has".into();
+            return Err(ConnectionError::Protocol { server: label, cause }.into());
+        };
+        let history = match system.timeline {
+            Timeline(1) => History::unknown(system.timeline),
+            timeline => History::parse(timeline, &replication.timeline_history(timeline)?, &label)?,
+        };
+        let geometry = Geometry { major, system_id: system.id, segment_size };
+        Ok(Self { replication, identity: Identity { geometry, history, flushed: system.flushed }, label })
+    }
 }
 
 /// From what SHOW prints, such as `16MB`.

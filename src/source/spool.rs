@@ -12,7 +12,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::{SourceError, lock};
+use super::SourceError;
+use crate::base::lock;
 
 const BLOCK_SIZE: usize = 256 << 10;
 /// How many blocks may be held in memory: more than the segments of the usual size that are read at once.

@@ -12,12 +12,8 @@ use crate::run::Error;
 const LOCK: &str = "lock";
 
 pub(crate) fn unusable(path: &Path) -> impl Fn(io::Error) -> Error {
-    |error| Error::State {
-        path: path.to_owned(),
-        problem: "the state cannot be kept there",
-        cause: error.to_string(),
-        remedy: "check the path, its owner and the free space, and rerun",
-    }
+    let remedy = "check the path, its owner and the free space, and rerun";
+    |error| Error::state(path, "the state cannot be kept there", error, remedy)
 }
 
 /// A state folder that no other process uses. The lock ends with the process, however that ends.
@@ -30,12 +26,9 @@ pub(crate) struct Folder {
 
 impl Folder {
     pub fn lock(path: &Path) -> Result<Self, Error> {
-        Self::try_lock(path)?.ok_or_else(|| Error::State {
-            path: path.to_owned(),
-            problem: "the state is in use",
-            cause: "another walrow holds its lock".into(),
-            remedy: "stop that one first, or give this one a --state of its own",
-        })
+        let (cause, remedy) =
+            ("another walrow holds its lock", "stop that one first, or give this one a --state of its own");
+        Self::try_lock(path)?.ok_or_else(|| Error::state(path, "the state is in use", cause, remedy))
     }
 
     /// `None` if another keeps holding it.

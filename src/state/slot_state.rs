@@ -86,16 +86,14 @@ impl SlotState {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Malformed> {
+        type Reader<T> = fn(&mut Cursor<'_>) -> Result<T, Malformed>;
         fn id(data: &mut Cursor<'_>) -> Result<u32, Malformed> {
             u32::try_from(data.u64()?).map_err(|_| Malformed("a number is out of range"))
         }
         fn lsn(data: &mut Cursor<'_>) -> Result<Lsn, Malformed> {
             data.u64().map(Lsn)
         }
-        fn list<T>(
-            data: &mut Cursor<'_>,
-            each: impl Fn(&mut Cursor<'_>) -> Result<T, Malformed>,
-        ) -> Result<Vec<T>, Malformed> {
+        fn list<T>(data: &mut Cursor<'_>, each: Reader<T>) -> Result<Vec<T>, Malformed> {
             (0..data.u64()?).map(|_| each(data)).collect()
         }
         let data = &mut Cursor::new(bytes);

@@ -39,15 +39,13 @@ impl Stored {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(unusable(&path))?,
         };
-        let refuse = |cause, remedy| Error::State { path: path.clone(), problem: self.problem, cause, remedy };
-        let damaged = |Malformed(what)| refuse(what.into(), self.remedy);
-        match self.unseal(&bytes).map_err(damaged)? {
-            (version, fields) if version == self.version => parse(fields).map(Some).map_err(damaged),
-            (version, _) => Err(refuse(
-                format!("it has format version {version}, and this walrow reads version {}", self.version),
-                "use the walrow that wrote it, or a later one",
-            )),
+        let damaged = |what| Error::state(&path, self.problem, what, self.remedy);
+        let (version, fields) = self.unseal(&bytes).map_err(damaged)?;
+        if version != self.version {
+            let cause = format!("it has format version {version}, and this walrow reads version {}", self.version);
+            return Err(Error::state(&path, self.problem, cause, "use the walrow that wrote it, or a later one"));
         }
+        parse(fields).map(Some).map_err(damaged)
     }
 
     fn magic(&self) -> Vec<u8> {

@@ -93,12 +93,8 @@ impl ToastPointer {
             return Err(Malformed("a TOAST pointer has an unknown tag"));
         }
         let (raw_size, stored_size) = (data.u32()? as usize, (data.u32()? & SIZE_MASK) as usize);
-        Ok(Self {
-            value: Oid(data.u32()?),
-            relation: Oid(data.u32()?),
-            stored_size,
-            compressed: stored_size + 4 < raw_size,
-        })
+        let (value, relation) = (Oid(data.u32()?), Oid(data.u32()?));
+        Ok(Self { value, relation, stored_size, compressed: stored_size + 4 < raw_size })
     }
 }
 

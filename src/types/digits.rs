@@ -38,12 +38,8 @@ pub(super) fn four(n: u32) -> [u8; 4] {
     static FOURS: [[u8; 4]; 10_000] = {
         let (mut fours, mut n) = ([[0; 4]; 10_000], 0);
         while n < 10_000 {
-            fours[n] = [
-                b'0' + (n / 1000) as u8,
-                b'0' + (n / 100 % 10) as u8,
-                b'0' + (n / 10 % 10) as u8,
-                b'0' + (n % 10) as u8,
-            ];
+            let (high, low) = ((n / 100) as u8, (n % 100) as u8);
+            fours[n] = [b'0' + high / 10, b'0' + high % 10, b'0' + low / 10, b'0' + low % 10];
             n += 1;
         }
         fours

@@ -35,23 +35,14 @@ pub(super) fn malformed<T>(what: &'static str) -> Result<T, ValueError> {
 /// A setting that PostgreSQL would refuse too, or that needs something which this machine lacks.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[expect(missing_docs, reason = "each field is a part of the message, and is named for it")]
 pub enum SettingError {
     /// No setting of this name shapes values.
     #[error("{name:?} is not a setting that shapes values; use one of {}", super::settings::NAMES.join(", "))]
     #[non_exhaustive]
-    Unknown {
-        /// The name as it was given.
-        name: String,
-    },
+    Unknown { name: String },
     /// The setting cannot take this value.
     #[error("{value:?} is not a usable value for {name}: {remedy}")]
     #[non_exhaustive]
-    Invalid {
-        /// The setting.
-        name: &'static str,
-        /// The value as it was given.
-        value: String,
-        /// What would work.
-        remedy: String,
-    },
+    Invalid { name: &'static str, value: String, remedy: String },
 }

@@ -93,6 +93,12 @@ pub(super) fn enclose(out: &mut Vec<u8>, start: usize) {
     out.push(b'"');
 }
 
+/// Makes a quoted identifier of `out[start..]`.
+pub(super) fn identifier(out: &mut Vec<u8>, start: usize) {
+    double(out, start, b'"', b'"');
+    enclose(out, start);
+}
+
 /// C's `isspace`, which unlike Rust's counts the vertical tab.
 #[inline]
 pub(super) const fn is_space(byte: u8) -> bool {
@@ -189,6 +195,14 @@ pub(crate) fn hex_word(bytes: [u8; 4]) -> [u8; 8] {
         pairs
     };
     bytes.iter().rfold(0, |word, &byte| word << 16 | u64::from(PAIRS[usize::from(byte)])).to_le_bytes()
+}
+
+/// Appends the JSON string of a `bytea`'s text.
+#[inline]
+pub(crate) fn json_bytea(bytes: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(br#""\\x"#);
+    hex(bytes, out);
+    out.push(b'"');
 }
 
 /// Appends two lower-case digits for each byte.

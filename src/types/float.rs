@@ -156,12 +156,7 @@ fn general(value: f64, precision: i32, out: &mut Vec<u8>) {
 
 /// For an IEEE format with `FRACTION` stored bits, whose smallest value is `2^LEAST`, that holds `DIGITS` digits.
 #[inline]
-fn print<const FRACTION: u32, const LEAST: i32, const DIGITS: i32>(
-    value: f64,
-    bits: u64,
-    extra: i8,
-    out: &mut Vec<u8>,
-) {
+fn ieee<const FRACTION: u32, const LEAST: i32, const DIGITS: i32>(value: f64, bits: u64, extra: i8, out: &mut Vec<u8>) {
     if extra < SHORTEST {
         general(value, DIGITS + i32::from(extra), out);
     } else if begin(value, out) {
@@ -173,9 +168,9 @@ fn print<const FRACTION: u32, const LEAST: i32, const DIGITS: i32>(
 }
 
 pub(super) fn float4(value: f32, extra_float_digits: i8, out: &mut Vec<u8>) {
-    print::<23, -149, 6>(value.into(), value.abs().to_bits().into(), extra_float_digits, out);
+    ieee::<23, -149, 6>(value.into(), value.abs().to_bits().into(), extra_float_digits, out);
 }
 
 pub(super) fn float8(value: f64, extra_float_digits: i8, out: &mut Vec<u8>) {
-    print::<52, -1074, 15>(value, value.abs().to_bits(), extra_float_digits, out);
+    ieee::<52, -1074, 15>(value, value.abs().to_bits(), extra_float_digits, out);
 }

@@ -72,11 +72,8 @@ pub(super) fn text(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed
     if data.u32()? & JSONPATH_LAX == 0 {
         out.extend_from_slice(b"strict ");
     }
-    Writer { cx, start: out.len(), out, len: datum.len(), items_left: datum.len() / 4, depth: 0 }.chain(
-        data.rest(),
-        0,
-        Some(u8::MAX),
-    )
+    let mut writer = Writer { cx, start: out.len(), out, len: datum.len(), items_left: datum.len() / 4, depth: 0 };
+    writer.chain(data.rest(), 0, Some(u8::MAX))
 }
 
 impl Writer<'_> {

@@ -39,7 +39,6 @@ pub(crate) fn type_with_parts(oid: Oid, lookup: &dyn Lookup) -> Vec<(Oid, TypeEn
 #[derive(Debug, Clone)]
 pub(crate) struct TypeEntry {
     pub storage: Storage,
-
     /// `typtype`.
     pub kind: u8,
     pub delimiter: u8,

@@ -44,7 +44,6 @@ mod xml;
 mod zone;
 
 pub(crate) use array::array_elements;
-
 pub(crate) use describe::{Form, Type};
 pub(crate) use encoding::Encoding;
 pub use error::SettingError;
@@ -56,9 +55,8 @@ pub(crate) use numeric::numeric_text;
 pub use printers::Printers;
 pub(crate) use scalar::boolean_word;
 pub(crate) use session::{Context, Session};
-pub(crate) use settings::NAMES as SETTING_NAMES;
 pub use settings::Settings;
-pub(crate) use settings::identifiers;
+pub(crate) use settings::{NAMES as SETTING_NAMES, boolean, identifiers};
 
 /// What a printer returns.
 type Printed = Result<(), ValueError>;

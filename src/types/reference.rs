@@ -72,8 +72,7 @@ fn role(oid: Oid, cx: &Context<'_>, out: &mut Vec<u8>) {
     let start = out.len();
     out.extend_from_slice(&name);
     if !name.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-        escape::double(out, start, b'"', b'"');
-        escape::enclose(out, start);
+        escape::identifier(out, start);
     }
 }
 
@@ -81,11 +80,9 @@ fn role(oid: Oid, cx: &Context<'_>, out: &mut Vec<u8>) {
 pub(super) fn aclitem(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     let mut data = Cursor::new(datum);
     let (grantee, grantor) = (Oid(data.u32()?), Oid(data.u32()?));
-    let (privileges, options) = if cx.session.major().since(16) {
-        (data.u32()?, data.u32()?)
-    } else {
-        (data.u16()?.into(), data.u16()?.into())
-    };
+    let is_wide = cx.session.major().since(16);
+    let mut mask = || if is_wide { data.u32() } else { data.u16().map(u32::from) };
+    let (privileges, options) = (mask()?, mask()?);
     // No grantee means PUBLIC.
     if grantee != Oid::INVALID {
         role(grantee, cx, out);

@@ -2,9 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::Type;
 use super::encoding::Conversion;
-use super::{Encoding, Lookup, Printed, Printers, SettingError, Settings, datetime, escape, keywords};
+use super::{Encoding, Lookup, Printed, Printers, SettingError, Settings, Type, datetime, escape, keywords};
 use crate::base::{Major, Map, Oid, Out, Timestamp};
 
 /// What a printer may consult.
@@ -84,11 +83,8 @@ impl Session {
     /// The same database under the default settings, in which every value's text reads back unchanged, and with names
     /// quoted so that any major reads them.
     pub fn portable(&self) -> Result<Self, SettingError> {
-        Ok(Self {
-            grammar: Major(u8::MAX),
-            database_name: self.database_name.clone(),
-            ..Self::new(self.major, self.encoding, &Settings::default(), &self.printers)?
-        })
+        let plain = Self::new(self.major, self.encoding, &Settings::default(), &self.printers)?;
+        Ok(Self { grammar: Major(u8::MAX), database_name: self.database_name.clone(), ..plain })
     }
 
     fn convert_monetary_symbols(&mut self) -> Result<(), SettingError> {
@@ -124,20 +120,10 @@ impl Session {
             ("lc_monetary", "C"),
             ("quote_all_identifiers", "off"),
         ];
-        let given = DEFAULTS
-            .into_iter()
-            .filter_map(|(name, _)| Some((name, self.settings.given.get(name)?.trim_matches('\''))));
-        let mut path = Vec::new();
-        for schema in &self.search_path {
-            path.extend((!path.is_empty()).then_some(b','));
-            self.quote_identifier(schema, &mut path);
-        }
-        DEFAULTS
-            .into_iter()
-            .chain(given)
-            .map(|(name, value)| (name, value.into()))
-            .chain([("search_path", path)])
-            .collect()
+        let value = |(name, _)| Some((name, self.settings.given.get(name)?.trim_matches('\'')));
+        let settings = DEFAULTS.into_iter().chain(DEFAULTS.into_iter().filter_map(value));
+        let path: Vec<_> = self.search_path.iter().map(|schema| self.quoted_name(&[schema])).collect();
+        settings.map(|(name, value)| (name, value.into())).chain([("search_path", path.join(&b','))]).collect()
     }
 
     /// The database's encoding.
@@ -159,9 +145,18 @@ impl Session {
         let start = out.len();
         out.extend_from_slice(name);
         if !is_bare {
-            escape::double(out, start, b'"', b'"');
-            escape::enclose(out, start);
+            escape::identifier(out, start);
         }
+    }
+
+    /// Names with dots between them, each as [`Self::quote_identifier`] writes it.
+    pub fn quoted_name(&self, parts: &[&[u8]]) -> Vec<u8> {
+        let mut name = Vec::new();
+        for (index, part) in parts.iter().enumerate() {
+            name.extend((index > 0).then_some(b'.'));
+            self.quote_identifier(part, &mut name);
+        }
+        name
     }
 
     #[inline]
@@ -179,6 +174,13 @@ impl Session {
     #[inline]
     pub fn to_utf8(&self, out: &mut Vec<u8>, start: usize) -> Printed {
         if out[start..].is_ascii() { Ok(()) } else { self.to_utf8.apply(out, start) }
+    }
+
+    /// A name with no UTF-8 form is better shown as it is than not at all.
+    pub fn utf8_or_raw(&self, name: impl Into<Vec<u8>>) -> Vec<u8> {
+        let mut name = name.into();
+        _ = self.to_utf8(&mut name, 0);
+        name
     }
 
     /// `text` in the database's encoding, if it can be written in it.

@@ -1,5 +1,7 @@
 //! The settings that shape values, parsed as `SET` parses them. None of them is in the log.
 
+use smart_default::SmartDefault;
+
 use super::money::Monetary;
 use super::zone::Zone;
 use super::{Encoding, SettingError};
@@ -20,13 +22,19 @@ pub(crate) const NAMES: [&str; 10] = [
 /// The settings of the session that values are printed for.
 ///
 /// The defaults are those of a `pg_recvlogical` session, whose search path is empty, in the zone UTC and the locale C.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, SmartDefault)]
 pub struct Settings {
+    #[default(DateStyle::Iso)]
     pub(super) date_style: DateStyle,
+    #[default(DateOrder::Mdy)]
     pub(super) date_order: DateOrder,
+    #[default(Zone::utc())]
     pub(super) zone: Zone,
+    #[default(IntervalStyle::Postgres)]
     pub(super) interval_style: IntervalStyle,
+    #[default(1)]
     pub(super) extra_float_digits: i8,
+    #[default(true)]
     pub(super) bytea_hex: bool,
     pub(super) monetary: Monetary,
     pub(super) search_path: Vec<String>,
@@ -61,25 +69,6 @@ pub(super) enum IntervalStyle {
     Iso8601,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            date_style: DateStyle::Iso,
-            date_order: DateOrder::Mdy,
-            zone: Zone::utc(),
-            interval_style: IntervalStyle::Postgres,
-            extra_float_digits: 1,
-            bytea_hex: true,
-            monetary: Monetary::default(),
-            search_path: Vec::new(),
-            quote_all_identifiers: false,
-            client_encoding: None,
-            role: None,
-            given: Default::default(),
-        }
-    }
-}
-
 impl Settings {
     /// Changes one setting. The name is in any case, and the value is what `set_config` would take.
     ///
@@ -91,20 +80,16 @@ impl Settings {
             return Err(SettingError::Unknown { name: name.into() });
         };
         let unquoted = value.strip_prefix('\'').and_then(|value| value.strip_suffix('\''));
-        self.apply(name, unquoted.unwrap_or(value)).map_err(|remedy| SettingError::Invalid {
-            name,
-            value: value.into(),
-            remedy,
-        })
+        let applied = self.apply(name, unquoted.unwrap_or(value));
+        applied.map_err(|remedy| SettingError::Invalid { name, value: value.into(), remedy })
     }
 
     fn apply(&mut self, name: &str, value: &str) -> Result<(), String> {
         let lower = value.to_ascii_lowercase();
         match name {
             "DateStyle" => {
-                (self.date_style, self.date_order) = self
-                    .parse_date_style(value)
-                    .ok_or("give one of ISO, SQL, Postgres and German, one of MDY, DMY and YMD, or one of each")?;
+                let remedy = "give one of ISO, SQL, Postgres and German, one of MDY, DMY and YMD, or one of each";
+                (self.date_style, self.date_order) = self.parse_date_style(value).ok_or(remedy)?;
             }
             "TimeZone" => self.zone = Zone::parse(value)?,
             "IntervalStyle" => {
@@ -160,7 +145,8 @@ impl Settings {
     }
 }
 
-fn boolean(lower: &str) -> Option<bool> {
+/// As PostgreSQL reads a Boolean, any unique prefix will do.
+pub(crate) fn boolean(lower: &str) -> Option<bool> {
     let abbreviates = |word: &str| !lower.is_empty() && word.starts_with(lower);
     match lower {
         "on" | "1" => Some(true),

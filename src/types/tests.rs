@@ -5,8 +5,7 @@
 
 use super::limits::{MAX_TYPE_DEPTH, MAX_VALUE_DEPTH};
 use super::*;
-use crate::base::fuzz::fuzz;
-use crate::base::{Major, Oid, with_deep_stack};
+use crate::base::{Major, Oid, fuzz::fuzz, with_deep_stack};
 use crate::tuple::Storage;
 
 const TEXT: Oid = Oid(25);
@@ -35,9 +34,7 @@ impl Lookup for Catalog<'_> {
         };
         Some(TypeEntry {
             storage: Storage::VARLENA,
-
             kind: b'b',
-
             delimiter: b',',
             relation: TESTED,
             element,
@@ -92,9 +89,8 @@ fn no_printer_panics_on_a_damaged_datum() {
     let (mut lookups, mut samples) = (Vec::new(), Vec::new());
     for line in include_str!("samples.txt").lines() {
         let [output, send, hex] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        let byte = |n: usize| u8::from_str_radix(&hex[2 * n..][..2], 16).unwrap();
         lookups.push(Catalog(output, send));
-        samples.push((0..hex.len() / 2).map(byte).collect::<Vec<_>>());
+        samples.push(hex::decode(hex).unwrap());
     }
     let prints = |lookup: &Catalog<'_>, datum: &[u8], session: &Session| {
         let (cx, tested) = (Context { session, lookup }, Type::resolve(TESTED, lookup, session).unwrap());

@@ -4,12 +4,9 @@
 //! own. For integers and strings the datum follows from the binary form. For any other type the server is asked to plan
 //! a query with the value as a parameter and to show the plan, in which each constant appears byte for byte.
 
-use super::server::TextRow;
 use crate::base::{Cursor, Map, Oid, Xid};
-use crate::catalog::field::ARRAY_HEADER;
-use crate::catalog::rows::Row;
-use crate::catalog::{CatalogError, Var};
-use crate::pgwire::{Connection, Parameter};
+use crate::catalog::{CatalogError, Var, field::ARRAY_HEADER, rows::Row};
+use crate::pgwire::{Connection, Parameter, TextRow};
 
 /// Each value's base type and its storage, and the binary form of the array if there is one, else its text. Both are
 /// made and read in this session, so its settings cancel out.
@@ -36,11 +33,9 @@ struct Value {
 }
 
 pub(super) fn fetch(connection: &mut Connection, rows: &mut [(Row, Xid)]) -> Result<(), CatalogError> {
-    let attributes: Vec<_> = rows
-        .iter_mut()
-        .filter_map(|(row, _)| if let Row::Attribute(attribute) = row { Some(attribute) } else { None })
-        .filter(|attribute| attribute.atthasmissing)
-        .collect();
+    let attributes =
+        rows.iter_mut().filter_map(|(row, _)| if let Row::Attribute(row) = row { Some(row) } else { None });
+    let attributes: Vec<_> = attributes.filter(|attribute| attribute.atthasmissing).collect();
     if attributes.is_empty() {
         return Ok(());
     }
@@ -66,18 +61,11 @@ fn read(row: &TextRow) -> Option<((Oid, i16), Value)> {
     /// In `array_send`'s form: dimensions, flags, element type, length, lower bound and the element's size.
     const SEND_HEADER: usize = 24;
     let text = |index: usize| str::from_utf8(row.get(index)?.as_deref()?).ok();
-    let digits = text(6)?.strip_prefix("\\x")?.as_bytes().chunks(2);
-    let bytes: Vec<u8> =
-        digits.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok()).collect::<Option<_>>()?;
+    let bytes = hex::decode(text(6)?.strip_prefix("\\x")?).ok()?;
     let is_binary = text(5)? == "t";
     let bytes = if is_binary { bytes.get(SEND_HEADER..)?.to_vec() } else { bytes };
-    let value = Value {
-        type_oid: Oid(text(2)?.parse().ok()?),
-        by_value: text(3)? == "t",
-        len: text(4)?.parse().ok()?,
-        is_binary,
-        bytes,
-    };
+    let (type_oid, len) = (Oid(text(2)?.parse().ok()?), text(4)?.parse().ok()?);
+    let value = Value { type_oid, by_value: text(3)? == "t", len, is_binary, bytes };
     Some(((Oid(text(0)?.parse().ok()?), text(1)?.parse().ok()?), value))
 }
 

@@ -53,6 +53,24 @@ struct Snapshot {
 }
 
 impl Seed {
+    /// One with no rows and no history yet.
+    fn new(origin: String, (system_id, major): (u64, Major), timeline: Timeline, files: Files, lsn: Lsn) -> Self {
+        Self {
+            origin,
+            system_id,
+            major,
+            timeline,
+            database: files.database,
+            lsn,
+            may_see_unflushed: false,
+            snapshot: Snapshot::default(),
+            rows: Vec::new(),
+            files,
+            since: lsn,
+            changes: Vec::new(),
+            doubt_from: None,
+        }
+    }
     pub fn rows<T: CatalogRow + 'static>(&self) -> impl Iterator<Item = &T> + Clone {
         self.rows.iter().filter_map(|(row, _)| T::of(row))
     }
@@ -93,21 +111,9 @@ impl Seed {
 
     /// The seed of a catalog that has been followed up to `lsn`.
     pub(super) fn of_store(store: &Store, files: &Files, lsn: Lsn, geometry: Geometry, timeline: Timeline) -> Self {
-        Self {
-            origin: "the followed catalog".into(),
-            system_id: geometry.system_id,
-            major: geometry.major,
-            timeline,
-            database: files.database,
-            lsn,
-            snapshot: Snapshot::default(),
-            rows: store.committed_rows().map(|row| (row.clone(), FROZEN)).collect(),
-            files: files.clone(),
-            since: lsn,
-            changes: Vec::new(),
-            doubt_from: None,
-            may_see_unflushed: false,
-        }
+        let rows = store.committed_rows().map(|row| (row.clone(), FROZEN)).collect();
+        let cluster = (geometry.system_id, geometry.major);
+        Self { rows, ..Self::new("the followed catalog".into(), cluster, timeline, files.clone(), lsn) }
     }
 
     pub(super) fn history_covers(&self, commit: Lsn) -> bool {

@@ -14,11 +14,13 @@ use std::path::Path;
 
 use super::{Seed, Snapshot};
 use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Xid};
-use crate::catalog::field::Cell;
-use crate::catalog::files::Contents;
-use crate::catalog::rewind::Change;
-use crate::catalog::rows::{Kind, Row};
-use crate::catalog::{CatalogError, Files};
+use crate::catalog::{
+    CatalogError, Files,
+    field::Cell,
+    files::Contents,
+    rewind::Change,
+    rows::{Kind, Row},
+};
 
 const MAGIC: &[u8] = b"walrow catalog\n";
 const VERSION: u32 = 1;
@@ -80,14 +82,8 @@ impl Seed {
             out.0.extend(number.to_le_bytes());
         }
         let Snapshot { visible_before, running, xmax } = &self.snapshot;
-        for number in [
-            self.major.0.into(),
-            self.timeline.0,
-            self.database.0,
-            self.doubt_from.unwrap_or_default().0,
-            visible_before.0,
-            xmax.0,
-        ] {
+        let doubt_from = self.doubt_from.unwrap_or_default();
+        for number in [self.major.0.into(), self.timeline.0, self.database.0, doubt_from.0, visible_before.0, xmax.0] {
             out.u32(number);
         }
         out.list(running, |out, xid| out.u32(xid.0));
@@ -202,21 +198,8 @@ impl<'a> Decoder<'a> {
             let key = old.as_ref().or(new.as_ref()).map(Row::key).ok_or(Malformed("a change has no row"))?;
             Ok(Change { commit, key, old, new })
         })?;
-        let mut seed = Seed {
-            origin,
-            system_id,
-            major,
-            timeline,
-            database,
-            lsn,
-            snapshot,
-            rows,
-            files,
-            since,
-            changes,
-            doubt_from,
-            may_see_unflushed: false,
-        };
+        let empty = Seed::new(origin, (system_id, major), timeline, files, lsn);
+        let mut seed = Seed { snapshot, rows, since, changes, doubt_from, ..empty };
         seed.notice_own_files();
         Ok(seed)
     }
@@ -263,11 +246,8 @@ fn kind(oid: u32) -> Result<Kind, Malformed> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::Set;
-    use crate::base::fuzz::fuzz;
-    use crate::catalog::Var;
-    use crate::catalog::rows::AttrDefault;
-    use crate::catalog::samples::SEED;
+    use crate::base::{Set, fuzz::fuzz};
+    use crate::catalog::{Var, rows::AttrDefault, samples::SEED};
 
     #[test]
     fn damage_behind_the_checksum_is_read_or_refused() {

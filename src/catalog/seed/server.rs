@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 
 use super::{Seed, Snapshot, missing};
 use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Xid};
-use crate::catalog::field::{Cell, Field};
-use crate::catalog::rows::{Kind, Proc, Row};
-use crate::catalog::{CatalogError, Files};
-use crate::pgwire::{ConnInfo, Connection};
+use crate::catalog::{
+    CatalogError, Files,
+    field::{Cell, Field},
+    rows::{Kind, Proc, Row},
+};
+use crate::pgwire::{ConnInfo, Connection, TextRow};
 use crate::wal::PAGE_SIZE;
 
 /// The lock comes before the snapshot so that the mapped catalogs, whose files are not versioned, stay where they are.
@@ -33,19 +35,13 @@ const FACTS: &str = "
 
 const UNEXPECTED: Malformed = Malformed("the answer to a query has an unexpected form");
 
-pub(super) type TextRow = Vec<Option<Vec<u8>>>;
-
 fn parsed<T: FromStr>(row: &TextRow, index: usize) -> Result<T, Malformed> {
     row.get(index).and_then(|cell| str::from_utf8(cell.as_deref()?).ok()?.parse().ok()).ok_or(UNEXPECTED)
 }
 
 impl Seed {
-    pub fn from_server(server: &ConnInfo) -> Result<Self, CatalogError> {
-        Self::from_server_after(server, "")
-    }
-
     /// `first` is run at the start of the transaction, and can choose its snapshot.
-    pub fn from_server_after(server: &ConnInfo, first: &str) -> Result<Self, CatalogError> {
+    pub fn from_server(server: &ConnInfo, first: &str) -> Result<Self, CatalogError> {
         let (mut seed, rows) = Self::outline(server, first, true)?;
         seed.complete(rows.fetch()?);
         Ok(seed)
@@ -73,11 +69,8 @@ impl Seed {
             return Err(CatalogError::UnsupportedServer { origin, major: seed.major });
         }
 
-        let has = |kind: Kind, name: &str| {
-            columns
-                .iter()
-                .any(|row| parsed(row, 0) == Ok(kind.oid().0) && parsed::<String>(row, 1).as_deref() == Ok(name))
-        };
+        let columns: Vec<_> = columns.iter().map(|row| (parsed(row, 0).map(Oid), parsed::<String>(row, 1))).collect();
+        let has = |kind: Kind, name: &str| columns.contains(&(Ok(kind.oid()), Ok(name.to_owned())));
         let copy = |kind, condition: &str| copy_statement(kind, |name| has(kind, name), condition);
         let is_builtin = format!("oid < {}", Oid::FIRST_NORMAL);
         let outline = [(Kind::Class, &*is_builtin), (Kind::Attribute, &is_followed), (Kind::Database, "true")];
@@ -152,38 +145,20 @@ fn read_rows(kinds: &[Kind], tables: &[Vec<u8>]) -> Result<Vec<(Row, Xid)>, Malf
 
 fn read_facts(row: &TextRow, origin: &str) -> Result<(Seed, Flush), Malformed> {
     let snapshot: String = parsed(row, 0)?;
-    let xids = snapshot
-        .split([':', ','])
-        .filter(|xid| !xid.is_empty())
-        .map(|xid| xid.parse::<u64>().map(|xid| Xid(xid as u32)));
-    let xids = xids.collect::<Result<Vec<_>, _>>().map_err(|_| UNEXPECTED)?;
+    let xids = snapshot.split([':', ',']).filter(|xid| !xid.is_empty());
+    let xids = xids.map(|xid| xid.parse::<u64>().map(|xid| Xid(xid as u32)).map_err(|_| UNEXPECTED));
+    let xids = xids.collect::<Result<Vec<_>, _>>()?;
     let (&[xmin, xmax], running) = xids.split_first_chunk().ok_or(UNEXPECTED)?;
     // A standby's snapshot does not list what is running.
     let visible_before = if parsed(row, 1) == Ok('t') { xmin } else { xmax };
     let delay: String = parsed(row, 6)?;
     let delay = delay.parse::<jiff::SignedDuration>().map_err(|_| UNEXPECTED)?.unsigned_abs();
-    let flush = Flush {
-        inserted: parsed(row, 2)?,
-        flushed: parsed(row, 3)?,
-        deadline: Instant::now() + 3 * delay + Duration::from_millis(20),
-    };
-    let database = Oid(parsed(row, 9)?);
-    let seed = Seed {
-        origin: origin.to_owned(),
-        system_id: parsed::<i64>(row, 7)?.cast_unsigned(),
-        major: Major((parsed::<u32>(row, 4)? / 10_000) as u8),
-        timeline: Timeline(parsed(row, 8)?),
-        database,
-        lsn: flush.inserted,
-        snapshot: Snapshot { visible_before, running: running.to_vec(), xmax },
-        rows: Vec::new(),
-        files: Files::new(database),
-        since: flush.inserted,
-        changes: Vec::new(),
-        doubt_from: None,
-        may_see_unflushed: false,
-    };
-    Ok((seed, flush))
+    let deadline = Instant::now() + 3 * delay + Duration::from_millis(20);
+    let flush = Flush { inserted: parsed(row, 2)?, flushed: parsed(row, 3)?, deadline };
+    let cluster = (parsed::<i64>(row, 7)?.cast_unsigned(), Major((parsed::<u32>(row, 4)? / 10_000) as u8));
+    let (timeline, files) = (Timeline(parsed(row, 8)?), Files::new(Oid(parsed(row, 9)?)));
+    let snapshot = Snapshot { visible_before, running: running.to_vec(), xmax };
+    Ok((Seed { snapshot, ..Seed::new(origin.to_owned(), cluster, timeline, files, flush.inserted) }, flush))
 }
 
 /// Selects the kept columns, then `xmin`.
@@ -193,8 +168,7 @@ fn copy_statement(kind: Kind, has: impl Fn(&str) -> bool, condition: &str) -> St
         let [internal, c] = Proc::C_LANGUAGES;
         let _ = match name {
             "prosrc" => write!(columns, "CASE WHEN prolang IN ({internal}, {c}) THEN prosrc END, "),
-            "attmissingval" => write!(columns, "NULL, "),
-            _ if has(name) => write!(columns, "{name}{cast}, "),
+            _ if name != "attmissingval" && has(name) => write!(columns, "{name}{cast}, "),
             _ => write!(columns, "NULL, "),
         };
     }

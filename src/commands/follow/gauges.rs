@@ -4,12 +4,12 @@
 //! server's progress, just when the lag is of interest. A thread then asks the server in its place.
 
 use std::fmt::Write as _;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
 use super::lag;
-use crate::base::{Lsn, Timeline, Timestamp};
+use crate::base::{Lsn, Timeline, Timestamp, lock};
 use crate::pgwire::{ConnInfo, Replication};
 use crate::run::Stats;
 
@@ -25,7 +25,7 @@ impl Board {
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Gauges) -> T) -> T {
-        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        change(&mut lock(&self.0))
     }
 
     pub fn read(&self) -> Gauges {
@@ -84,11 +84,11 @@ impl Gauges {
     }
 
     pub fn render(&self) -> String {
-        let Self { stats, position, .. } = self;
+        let (Self { stats, position, .. }, now) = (self, Timestamp::now());
         // A run that has yet to find its start is behind nothing.
         let behind = |lsn: Lsn, end: Lsn| if lsn == Lsn(0) { 0.0 } else { end.0.saturating_sub(lsn.0) as f64 };
         let (oldest, first) = stats.oldest_open.map_or((0, *position), |(xid, first)| (xid.0, first));
-        let open_for = if oldest == 0 { Duration::ZERO } else { lag(self.oldest_since, Timestamp::now()) };
+        let open_for = if oldest == 0 { Duration::ZERO } else { lag(self.oldest_since, now) };
         let all = [
             ("streaming", "1 while WAL comes from the server", f64::from(u8::from(self.is_streaming))),
             ("timeline", "The timeline being followed", self.timeline.0.into()),
@@ -96,11 +96,7 @@ impl Gauges {
             ("saved_lsn", "Every commit before this is durable", self.saved.0 as f64),
             ("restart_lsn", "The oldest WAL that a restart needs", self.restart.0 as f64),
             ("lag_bytes", "WAL that the server has and that is not yet decoded", behind(*position, self.server_end)),
-            (
-                "lag_seconds",
-                "How old the newest delivered state is",
-                lag(self.current_at, Timestamp::now()).as_secs_f64(),
-            ),
+            ("lag_seconds", "How old the newest delivered state is", lag(self.current_at, now).as_secs_f64()),
             ("oldest_open_xid", "The oldest open transaction, or 0", oldest.into()),
             ("oldest_open_bytes", "WAL since its first record", behind(first, *position)),
             ("oldest_open_seconds", "How long it has been the oldest", open_for.as_secs_f64()),

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crate::live::PhysicalSlot;
-use crate::state::Folder;
+use crate::live::{LiveDecoder, PhysicalSlot, Start};
+use crate::state::{Folder, SlotState};
 use delivery::Delivery;
 use gauges::Board;
 use metrics::Metrics;
@@ -24,12 +24,10 @@ pub use status::Status;
 
 use crate::base::{Timestamp, with_deep_stack};
 use crate::format::FormatOptions;
-use crate::live::{LiveDecoder, Start};
 use crate::pgwire::{ConnInfo, Connection};
 use crate::run::{Error, Notice, Options, Report};
-use crate::sink::{AnySink, Opening, Sink, SinkUrl};
+use crate::sink::{AnySink, Opening, Sink, SinkUrl, Waiting};
 use crate::source::Hub;
-use crate::state::SlotState;
 
 /// How often an idle run looks whether it is to stop.
 const TICK: Duration = Duration::from_millis(250);
@@ -76,19 +74,9 @@ pub struct Follower {
 impl Follower {
     /// With the defaults of the command.
     pub fn new(options: Options, state: impl Into<PathBuf>) -> Self {
-        let (format, slot, metrics, stop) = Default::default();
-        Self {
-            options,
-            format,
-            state: state.into(),
-            slot,
-            take_slot: false,
-            metrics,
-            rotate_size: 64 << 20,
-            reconfigure: false,
-            snapshot: false,
-            stop,
-        }
+        let (format, slot, take_slot, metrics, reconfigure, snapshot, stop) = Default::default();
+        let (state, rotate_size) = (state.into(), 64 << 20);
+        Self { options, format, state, slot, take_slot, metrics, rotate_size, reconfigure, snapshot, stop }
     }
 
     /// Follows into a built-in sink, until it is stopped or reaches [`Options::to`].
@@ -100,8 +88,9 @@ impl Follower {
             self.options.check_destination(folder)?;
         }
         let this = Self { format: sink.adapt(&self.format)?, ..self.clone() };
-        let (format, rotate_size, observer) = (&this.format, self.rotate_size, self.options.observer.as_ref());
-        this.follow(sink.kind(), |mark| sink.open(&Opening { mark, format, rotate_size, stop: &self.stop, observer }))
+        let (format, rotate_size) = (&this.format, self.rotate_size);
+        let waiting = Waiting { stop: Arc::clone(&self.stop), observer: self.options.observer.clone() };
+        this.follow(sink.kind(), |mark| sink.open(&Opening { mark, format, rotate_size, waiting }))
     }
 
     /// Follows into a sink of your own. `open` gets the mark of the last [`Sink::commit`] that was saved, or `None` on
@@ -143,7 +132,7 @@ impl Follower {
             None => {
                 let mut sink = open(self.interrupted_snapshot(sink_kind)?.as_deref().filter(|mark| !mark.is_empty()))?;
                 board.update(|gauges| gauges.is_starting = true);
-                let Some((mut slot_state, losses)) = self.first_run(&decoder, &mut slot)? else {
+                let Some((mut slot_state, losses)) = self.start(&decoder, &mut slot)? else {
                     return Ok(Report::default());
                 };
                 board.update(|gauges| gauges.position = slot_state.position);
@@ -153,11 +142,8 @@ impl Follower {
                 }
                 let (server_end, current_at) =
                     (slot_state.position, self.options.from.map_or(Timestamp::now(), |_| Timestamp(0)));
-                (
-                    sink,
-                    State { shape, mark: Vec::new(), slot_state, saved_at: Timestamp::now(), server_end, current_at },
-                    losses,
-                )
+                let (mark, saved_at) = (Vec::new(), Timestamp::now());
+                (sink, State { shape, mark, slot_state, saved_at, server_end, current_at }, losses)
             }
         };
         (state.mark, state.saved_at) = (sink.commit().map_err(Error::Output)?, Timestamp::now());
@@ -173,14 +159,9 @@ impl Follower {
     }
 
     /// Decides where to start. No state is saved until this returns, so a run that is killed here is done again.
-    fn first_run(
-        &self,
-        decoder: &LiveDecoder<'_>,
-        slot: &mut Option<PhysicalSlot<'_>>,
-    ) -> Result<Option<Start>, Error> {
+    fn start(&self, decoder: &LiveDecoder<'_>, slot: &mut Option<PhysicalSlot<'_>>) -> Result<Option<Start>, Error> {
         slot.iter_mut().try_for_each(PhysicalSlot::reserve)?;
-        let from = self.options.from;
-        let start = decoder.start(from, &mut || !self.stop.load(Ordering::Relaxed))?;
+        let start = decoder.start(self.options.from, &mut || !self.stop.load(Ordering::Relaxed))?;
         if let Some((slot_state, _)) = &start {
             decoder.check(slot_state)?;
             // A snapshot may take hours, and the restart point may be older than a new slot.
@@ -223,14 +204,10 @@ impl Follower {
             slot_state.database,
             slot_state.system_id.cast_signed()
         );
-        let rows = Connection::open(&server).and_then(|mut connection| connection.query(&sql)).unwrap_or_default();
-        let Some(name) = rows.into_iter().flatten().flatten().next() else { return Ok(()) };
-        Err(Error::State {
-            path: self.state.clone(),
-            problem: "the state is of another database",
-            cause: format!("it follows {}", String::from_utf8_lossy(&name)),
-            remedy: "name that database, or give this one a --state of its own",
-        })
+        let name = Connection::open(&server).and_then(|mut connection| connection.value(&sql));
+        let Ok(Some(name)) = name else { return Ok(()) };
+        let remedy = "name that database, or give this one a --state of its own";
+        Err(Error::state(&self.state, "the state is of another database", format!("it follows {name}"), remedy))
     }
 
     fn reshape(&self, state: &mut State, shape: Shape) -> Result<(), Error> {
@@ -249,12 +226,9 @@ impl Follower {
             return Ok(());
         }
         if !self.reconfigure {
-            return Err(Error::State {
-                path: self.state.clone(),
-                problem: "the options are not those of the last run",
-                cause: changes.join("; "),
-                remedy: "give the same ones, or pass --reconfigure to go on from here with these",
-            });
+            let remedy = "give the same ones, or pass --reconfigure to go on from here with these";
+            let problem = "the options are not those of the last run";
+            return Err(Error::state(&self.state, problem, changes.join("; "), remedy));
         }
         if state.shape.differs_in(&shape, shape::TABLES) {
             state.slot_state.selected.clear();

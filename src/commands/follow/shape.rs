@@ -45,9 +45,7 @@ impl Shape {
     pub fn changes_to(&self, new: &Self) -> Vec<String> {
         let show = |shape: &Self, name| shape.0.get(name).cloned().unwrap_or_else(|| "not given".into());
         let names: BTreeSet<_> = self.0.keys().chain(new.0.keys()).filter(|name| self.differs_in(new, name)).collect();
-        names
-            .into_iter()
-            .map(|name| format!("{name} was {}, and is now {}", show(self, name), show(new, name)))
-            .collect()
+        let change = |name| format!("{name} was {}, and is now {}", show(self, name), show(new, name));
+        names.into_iter().map(change).collect()
     }
 }

@@ -15,8 +15,7 @@ use crate::run::{Error, Notice};
 use crate::sink::AnySink;
 use crate::snapshot::{SnapshotRows, export_snapshot};
 use crate::source::SourceError;
-use crate::state::SlotState;
-use crate::state::{Folder, Stored};
+use crate::state::{Folder, SlotState, Stored};
 
 /// The kind of sink on a line, then its mark.
 const NOTE: Stored = Stored {
@@ -30,15 +29,12 @@ impl Follower {
     /// The sink's mark from before a snapshot that was not finished; empty unless the sink is continuous.
     pub(super) fn interrupted_snapshot(&self, sink_kind: &str) -> Result<Option<Vec<u8>>, Error> {
         let Some(note) = NOTE.load(&self.state, |fields| Ok(fields.rest().to_vec()))? else { return Ok(None) };
-        match note.strip_prefix(format!("{sink_kind}\n").as_bytes()) {
-            Some(mark) if self.snapshot => Ok(Some(mark.to_vec())),
-            _ => Err(Error::State {
-                path: self.state.join(NOTE.name),
-                problem: "a snapshot was interrupted",
-                cause: "the sink of that run may hold a part of it".into(),
-                remedy: "give --snapshot and the same sink to redo it, or delete this file and what the sink holds",
-            }),
-        }
+        let mark = note.strip_prefix(format!("{sink_kind}\n").as_bytes()).filter(|_| self.snapshot);
+        mark.map(|mark| Some(mark.to_vec())).ok_or_else(|| {
+            let cause = "the sink of that run may hold a part of it";
+            let remedy = "give --snapshot and the same sink to redo it, or delete this file and what the sink holds";
+            Error::state(&self.state.join(NOTE.name), "a snapshot was interrupted", cause, remedy)
+        })
     }
 
     /// Writes the rows, and moves `slot_state` to where the changes that they lack begin. False if it was stopped.

@@ -5,8 +5,7 @@ use std::path::Path;
 use super::shape::Shape;
 use crate::base::{Cursor, Lsn, Malformed, Timestamp};
 use crate::run::Error;
-use crate::state::SlotState;
-use crate::state::{Folder, Stored};
+use crate::state::{Folder, SlotState, Stored};
 
 const FILE: Stored = Stored {
     name: "state",

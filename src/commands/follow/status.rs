@@ -47,38 +47,31 @@ impl Status {
     pub fn read(folder: impl AsRef<Path>, server: Option<&ConnInfo>) -> Result<Self, Error> {
         let folder = folder.as_ref();
         check_local(folder)?;
-        let refuse = |problem, cause, remedy| Error::State { path: folder.to_owned(), problem, cause, remedy };
-        let State { shape, slot_state, saved_at, mut server_end, current_at, .. } =
-            State::load(folder)?.ok_or_else(|| {
-                refuse(
-                    "there is no state",
-                    "walrow follow has not saved one there".into(),
-                    "give the folder of its --state",
-                )
-            })?;
+        let Some(State { shape, slot_state, saved_at, mut server_end, current_at, .. }) = State::load(folder)? else {
+            let cause = "walrow follow has not saved one there";
+            return Err(Error::state(folder, "there is no state", cause, "give the folder of its --state"));
+        };
         if let Some(server) = server {
             let call = Hub::new(server.clone(), 0).call()?;
             let found = call.identity.geometry.system_id;
             if found != slot_state.system_id {
                 let cause =
                     format!("it has the system identifier {}, and {} {found}", slot_state.system_id, call.label);
-                return Err(refuse("the state is of another cluster", cause, "name the server that is followed"));
+                let remedy = "name the server that is followed";
+                return Err(Error::state(folder, "the state is of another cluster", cause, remedy));
             }
             server_end = call.identity.flushed;
         }
         let (is_running, lag_bytes) = (Folder::is_locked(folder), server_end.0.saturating_sub(slot_state.position.0));
         let is_current = lag_bytes == 0 && (server.is_some() || is_running && lag(current_at, saved_at).is_zero());
+        let last_commit = slot_state.delivered.iter().rfind(|one| one.time.0 != 0);
         Ok(Self {
             is_running,
             system_id: slot_state.system_id,
             timeline: slot_state.timeline(),
             position: slot_state.position,
             restart_lsn: slot_state.restart_lsn(),
-            last_commit: slot_state
-                .delivered
-                .iter()
-                .rfind(|one| one.time.0 != 0)
-                .map(|one| (one.xid, one.end, one.time)),
+            last_commit: last_commit.map(|one| (one.xid, one.end, one.time)),
             saved_at,
             server_end,
             lag_bytes,

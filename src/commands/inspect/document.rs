@@ -65,7 +65,7 @@ impl Document {
             return &mut self.bytes;
         }
         if self.is_json || !is_bare(name) {
-            self.string(name.as_bytes());
+            escape::json_quoted(name.as_bytes(), &mut self.bytes);
         } else {
             self.bytes.extend_from_slice(name.as_bytes());
         }
@@ -104,14 +104,6 @@ impl Document {
         self.is_first = true;
     }
 
-    fn string(&mut self, text: &[u8]) {
-        self.bytes.push(b'"');
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(text);
-        escape::json(&mut self.bytes, start);
-        self.bytes.push(b'"');
-    }
-
     /// Writes what needs no escapes, in quotes if this is JSON.
     fn plain(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         self.bytes.extend(self.is_json.then_some(b'"'));
@@ -127,7 +119,7 @@ impl Document {
             Field::Word(word) => self.plain(|out| out.extend_from_slice(word.as_bytes())),
             Field::Text(text) => match str::from_utf8(text) {
                 Ok(word) if !self.is_json && is_bare(word) => self.bytes.extend_from_slice(text),
-                Ok(_) => self.string(text),
+                Ok(_) => escape::json_quoted(text, &mut self.bytes),
                 Err(_) => {
                     self.bytes.extend_from_slice(br#"{"hex":""#);
                     escape::hex(text, &mut self.bytes);

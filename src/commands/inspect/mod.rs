@@ -21,9 +21,11 @@ pub use options::{Grouping, Hex, InspectOptions, Inspection, PageName};
 
 use crate::base::{Lsn, Malformed, Pool, with_deep_stack};
 use crate::plan::{self, Present};
-use crate::run::inputs::{self, Inputs};
-use crate::run::observer::Progress;
-use crate::run::{Error, Loss, Options, Phase, Report};
+use crate::run::{
+    Error, Loss, Options, Phase, Report,
+    inputs::{self, Inputs},
+    observer::Progress,
+};
 use crate::source::Source;
 use crate::wal::{Body, Feed, Reader, Record, RecordFilter};
 use document::Document;
@@ -110,8 +112,8 @@ fn run(options: &Options, inspect: &InspectOptions, out: &mut dyn Write) -> Resu
     let mut read_from = geometry.segment_start(from);
     let present = catalog.as_ref().map(|(seed, _)| Present::of(seed, options)).unwrap_or_default();
     let reach = catalog.as_ref().map(|(seed, _)| to.max(seed.lsn));
-    if let Some((seed, session)) = catalog {
-        read_from = read_from.min(names.follow(seed, session, &mut source, &pool, options, given, to)?);
+    if let Some(catalog) = catalog {
+        read_from = read_from.min(names.follow(catalog, &mut source, &pool, options, (given, to))?);
     } else if matches!(inspect.inspection, Inspection::Page(_) | Inspection::Check) && given.is_some() {
         read_from = read_from.min(plan::redo_point_before(&mut source, &pool, from)?);
     }
@@ -119,8 +121,8 @@ fn run(options: &Options, inspect: &InspectOptions, out: &mut dyn Write) -> Resu
     selection.choose_xids(&options.xids, &parents);
     names.parents = parents;
 
-    let (mut inspector, replays): (Box<dyn Inspector>, _) = match &inspect.inspection {
-        Inspection::Records => (Box::new(records::Records::new(inspect, options)), names.is_following()),
+    let (inspector, replays): (Box<dyn Inspector>, _) = match &inspect.inspection {
+        Inspection::Records => (Box::new(rows::Records::new(inspect, options)), names.is_following()),
         Inspection::Summary(groupings) => (Box::new(summary::Summary::new(groupings, geometry.major)), false),
         Inspection::Page(page) => (Box::new(history::History::new(page.block, inspect, options)), true),
         Inspection::Check => (Box::new(check::Check::new(options)), true),
@@ -130,14 +132,8 @@ fn run(options: &Options, inspect: &InspectOptions, out: &mut dyn Write) -> Resu
         let selection = Arc::clone(&selection);
         Arc::new(move |record| reads_all && !record.rmgr().is_index() || selection.admits(record))
     };
-    let mut walk = Walk {
-        selection: &selection,
-        inspector: &mut *inspector,
-        names,
-        document: Document::new(inspect.json),
-        remaining: inspect.limit.unwrap_or(u64::MAX),
-        malformed: None,
-    };
+    let (document, remaining) = (Document::new(inspect.json), inspect.limit.unwrap_or(u64::MAX));
+    let mut walk = Walk { selection: &selection, inspector, names, document, remaining, malformed: None };
     let progress = Progress::new(options, Phase::Decoding, read_from..to.min(source.upper_bound()));
     let walked = walk.run(Reader::new(&mut source, &pool, read_from, to, filter), progress, out);
     let end = walked.as_ref().ok().copied().flatten();
@@ -151,7 +147,7 @@ fn run(options: &Options, inspect: &InspectOptions, out: &mut dyn Write) -> Resu
 
 struct Walk<'a> {
     selection: &'a Selection,
-    inspector: &'a mut dyn Inspector,
+    inspector: Box<dyn Inspector>,
     names: Names,
     document: Document,
     remaining: u64,

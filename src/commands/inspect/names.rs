@@ -9,11 +9,9 @@ use std::sync::Arc;
 
 use super::selection::Parents;
 use crate::base::{Cursor, Lsn, Malformed, Map, Oid, Pool, Xid};
-use crate::catalog::rows::Class;
-use crate::catalog::{Cache, Catalog, CatalogError, Relation, Seed, View};
+use crate::catalog::{Cache, Catalog, CatalogError, Relation, Seed, View, rows::Class};
 use crate::plan::{Plan, Purpose};
-use crate::run::filter::TableFilter;
-use crate::run::{Bound, Error, Notice, Options};
+use crate::run::{Bound, Error, Notice, Options, filter::TableFilter};
 use crate::source::Source;
 use crate::types::{Context, Session};
 use crate::wal::{Body, Content, Heap, Locator, Operation, Record, Rmgr, StorageChange, Verdict};
@@ -66,16 +64,13 @@ impl Names {
     }
 
     /// Takes the seed as near to the start of the range as the WAL allows, and returns where reading has to start.
-    #[expect(clippy::too_many_arguments, reason = "they are those of the plan")]
     pub fn follow(
         &mut self,
-        mut seed: Seed,
-        session: Arc<Session>,
+        (mut seed, session): (Seed, Arc<Session>),
         source: &mut Source,
         pool: &Pool,
         options: &Options,
-        from: Option<Lsn>,
-        to: Lsn,
+        (from, to): (Option<Lsn>, Lsn),
     ) -> Result<Lsn, Error> {
         let mut plan = |from: Option<Lsn>| {
             let (from, to) = (from.map(Bound::Lsn), (to != Lsn::MAX).then_some(Bound::Lsn(to)));
@@ -89,11 +84,8 @@ impl Names {
         let (follows_from, start) = match planned {
             Ok(plan) => (plan.read_from, plan.first_change),
             // Damage within the range is reported when the walk gets there, after the records before it.
-            Err(
-                Error::NoStartingPoint { .. }
-                | Error::Wal(_)
-                | Error::Catalog(CatalogError::Opaque { .. } | CatalogError::TooOld { .. }),
-            ) => (Lsn::MAX, Lsn::MAX),
+            Err(Error::NoStartingPoint { .. } | Error::Wal(_)) => (Lsn::MAX, Lsn::MAX),
+            Err(Error::Catalog(CatalogError::Opaque { .. } | CatalogError::TooOld { .. })) => (Lsn::MAX, Lsn::MAX),
             Err(error) => return Err(error),
         };
         let exact_from = if options.assume_catalog { Lsn(0) } else { start };
@@ -275,13 +267,8 @@ impl Named {
         };
         let table = std::iter::successors(owner(&class), owner).take(MAX_DEPTH).last();
         let name = |class: &Class| {
-            let mut name = Vec::new();
-            session.quote_identifier(view.schema_name(class.relnamespace).map_or(b"?", |schema| schema), &mut name);
-            name.push(b'.');
-            session.quote_identifier(&class.relname, &mut name);
-            // If that fails, the name is printed as its bytes.
-            let _ = session.to_utf8(&mut name, 0);
-            name
+            let schema = view.schema_name(class.relnamespace).map_or(&b"?"[..], |schema| schema);
+            session.utf8_or_raw(session.quoted_name(&[schema, &class.relname]))
         };
         let relation = if SECRET.contains(&table.unwrap_or(class).oid) {
             Err("the table may hold passwords")
@@ -291,12 +278,7 @@ impl Named {
         } else {
             Err("it is not a table")
         };
-        Self {
-            name: name(class),
-            table: table.map(name),
-            relkind: class.relkind,
-            relation,
-            is_selected: filter.is_active() && filter.selects(table.unwrap_or(class), view, session),
-        }
+        let is_selected = filter.is_active() && filter.selects(table.unwrap_or(class), view, session);
+        Self { name: name(class), table: table.map(name), relkind: class.relkind, relation, is_selected }
     }
 }

@@ -1,38 +1,8 @@
-//! Lists records: the header, the fields, the blocks and the rows of each.
+//! What a record's own bytes say: its header, its fields and its blocks.
 
-use super::rows::Rows;
-use super::tuples::Tuples;
-use super::{Document, Hex, InspectOptions, Inspector, Names, Step};
+use super::{Document, Hex, Names, Step};
 use crate::base::{Compression, Major, Malformed};
-use crate::run::Options;
 use crate::wal::{self, BLOCK_SIZE, Block, Field, Fields, Kind, Record};
-
-pub(super) struct Records {
-    hex: Vec<Hex>,
-    rows: Rows,
-}
-
-impl Records {
-    pub fn new(inspect: &InspectOptions, options: &Options) -> Self {
-        Self { hex: inspect.hex.clone(), rows: Rows::new(options) }
-    }
-}
-
-impl Inspector for Records {
-    fn step(&mut self, step: Step<'_>, names: &mut Names, out: &mut Document) -> Result<bool, Malformed> {
-        if step.is_chosen {
-            write(step, &self.hex, names, out)?;
-        }
-        if names.is_following() {
-            self.rows.step(step, names, out)?;
-        }
-        Ok(step.is_chosen)
-    }
-
-    fn tuples(&mut self) -> Option<&mut Tuples> {
-        Some(&mut self.rows.tuples)
-    }
-}
 
 fn header(record: Record<'_>, major: Major, out: &mut Document) {
     out.begin();

@@ -1,26 +1,47 @@
 //! The values of the rows that a record writes to: from the page where redo knows it, and else from the record.
 
+use std::io::Write;
+
 use super::names::Named;
 use super::tuples::{Tuples, touches};
-use super::{Document, Names, Step};
+use super::{Document, Hex, InspectOptions, Inspector, Names, Step, records};
 use crate::base::{Malformed, Map, Oid};
 use crate::catalog::{Column, Relation, Var};
+use crate::rows::walk;
 use crate::run::Options;
-use crate::tuple::{Compressed, Stored, ToastChunk, Tuple};
+use crate::tuple::{Compressed, Stored, ToastChunk, ToastPointer, Tuple};
 use crate::types::Context;
 use crate::wal::{Content, Field, Fields, Heap, Locator, Operation, Record};
 
-pub(super) struct Rows {
-    pub tuples: Tuples,
+/// Lists records, each with its rows.
+pub(super) struct Records {
+    hex: Vec<Hex>,
+    tuples: Tuples,
     values: Values,
 }
 
-impl Rows {
-    pub fn new(options: &Options) -> Self {
-        Self { tuples: Tuples::new(options), values: Values::new(options) }
+impl Inspector for Records {
+    fn step(&mut self, step: Step<'_>, names: &mut Names, out: &mut Document) -> Result<bool, Malformed> {
+        if step.is_chosen {
+            records::write(step, &self.hex, names, out)?;
+        }
+        if names.is_following() {
+            self.rows(step, names, out)?;
+        }
+        Ok(step.is_chosen)
     }
 
-    pub fn step(&mut self, step: Step<'_>, names: &mut Names, out: &mut Document) -> Result<(), Malformed> {
+    fn tuples(&mut self) -> Option<&mut Tuples> {
+        Some(&mut self.tuples)
+    }
+}
+
+impl Records {
+    pub fn new(inspect: &InspectOptions, options: &Options) -> Self {
+        Self { hex: inspect.hex.clone(), tuples: Tuples::new(options), values: Values::new(options) }
+    }
+
+    fn rows(&mut self, step: Step<'_>, names: &mut Names, out: &mut Document) -> Result<(), Malformed> {
         let Step { record, body, is_chosen } = step;
         if record.rmgr().is_index() || body.blocks().next().is_some_and(|block| !names.covers(block.file)) {
             return Ok(());
@@ -117,7 +138,7 @@ impl Values {
             if named.relkind == b't' {
                 return write_chunk(tuple, out).map_err(|what| what.0);
             }
-            check(relation, tuple).map_err(|what| what.0)?;
+            walk(relation, tuple, |_, _, _| Ok::<_, Malformed>(())).map_err(|what| what.0)?;
             names.with_context(file, record, |context| self.write_row(relation, tuple, part, context, out))
         });
         if let Err(why) = written {
@@ -127,50 +148,40 @@ impl Values {
 
     fn write_row(&mut self, relation: &Relation, tuple: &[u8], part: Part, context: &Context<'_>, out: &mut Document) {
         out.open_group(if part == Part::Key { "key" } else { "values" });
-        // `check` has walked the tuple once, so this does not fail.
+        // The tuple has been walked once, so this does not fail.
         let _ = walk(relation, tuple, |column, stored, is_missing| {
-            if part == Part::Key && stored.is_none() {
-                return;
+            if part == Part::Whole || stored.is_some() {
+                self.scratch.clear();
+                self.scratch.extend_from_slice(column.name());
+                let _ = context.session.to_utf8(&mut self.scratch, 0);
+                let bytes = out.key(&String::from_utf8_lossy(&self.scratch));
+                let start = bytes.len();
+                let written = match &column.missing {
+                    Var::Datum(datum) if is_missing => self.value(column, Stored::Plain(datum), context, bytes),
+                    Var::Unknown(_) if is_missing => bytes.write_all(br#"{"unknown":"a default"}"#).ok(),
+                    _ if let Some(stored) = stored => self.value(column, stored, context, bytes),
+                    _ => bytes.write_all(b"null").ok(),
+                };
+                if written.is_none() {
+                    bytes.truncate(start);
+                    bytes.extend_from_slice(br#"{"unknown":"not a value of the column's type"}"#);
+                }
             }
-            self.scratch.clear();
-            self.scratch.extend_from_slice(column.name());
-            let _ = context.session.to_utf8(&mut self.scratch, 0);
-            let bytes = out.key(&String::from_utf8_lossy(&self.scratch));
-            let start = bytes.len();
-            let stored = match &column.missing {
-                Var::Datum(datum) if is_missing => Some(Stored::Plain(datum)),
-                Var::Unknown(_) if is_missing => return bytes.extend_from_slice(br#"{"unknown":"a default"}"#),
-                _ => stored,
-            };
-            if self.write_value(column, stored, context, bytes).is_none() {
-                bytes.truncate(start);
-                bytes.extend_from_slice(br#"{"unknown":"not a value of the column's type"}"#);
-            }
+            Ok::<_, Malformed>(())
         });
         out.close();
     }
 
-    fn write_value(
-        &mut self,
-        column: &Column,
-        stored: Option<Stored<'_>>,
-        context: &Context<'_>,
-        out: &mut Vec<u8>,
-    ) -> Option<()> {
+    fn value(&self, column: &Column, stored: Stored<'_>, context: &Context<'_>, out: &mut Vec<u8>) -> Option<()> {
         let stored = match stored {
-            Some(Stored::External(pointer)) => {
-                match self.toasted.get(&pointer.value).filter(|value| value.len() == pointer.stored_size) {
-                    Some(value) if pointer.compressed => Stored::Compressed(Compressed(value)),
+            Stored::External(ToastPointer { value: id, stored_size: size, compressed, .. }) => {
+                match self.toasted.get(&id).filter(|value| value.len() == size) {
+                    Some(value) if compressed => Stored::Compressed(Compressed(value)),
                     Some(value) => Stored::Plain(value),
-                    None => {
-                        let (id, size) = (pointer.value, pointer.stored_size);
-                        let pointer = format_args!(r#"{{"toast_value":{id},"stored_size":{size}}}"#);
-                        return std::io::Write::write_fmt(out, pointer).ok();
-                    }
+                    None => return write!(out, r#"{{"toast_value":{id},"stored_size":{size}}}"#).ok(),
                 }
             }
-            Some(stored) => stored,
-            None => return std::io::Write::write_all(out, b"null").ok(),
+            stored => stored,
         };
         column.data_type.json(&stored.inline().ok()?, context, out).ok()
     }
@@ -184,19 +195,4 @@ fn write_chunk(tuple: &[u8], out: &mut Document) -> Result<(), Malformed> {
     out.put("length", Field::size(chunk.data.len()));
     out.close();
     Ok(())
-}
-
-fn check(relation: &Relation, tuple: &[u8]) -> Result<(), Malformed> {
-    walk(relation, tuple, |_, _, _| {})
-}
-
-fn walk<'a>(
-    relation: &'a Relation,
-    tuple: &'a [u8],
-    mut each: impl FnMut(&'a Column, Option<Stored<'a>>, bool),
-) -> Result<(), Malformed> {
-    crate::rows::walk(relation, tuple, |column, stored, is_missing| {
-        each(column, stored, is_missing);
-        Ok(())
-    })
 }

@@ -30,11 +30,8 @@ fn is_kind(wanted: &str, kind: Kind, major: Major) -> bool {
 }
 
 impl Selection {
-    pub fn new(
-        range: Range<Lsn>,
-        InspectOptions { rmgrs, kinds, .. }: &InspectOptions,
-        major: Major,
-    ) -> Result<Self, Error> {
+    pub fn new(range: Range<Lsn>, inspect: &InspectOptions, major: Major) -> Result<Self, Error> {
+        let InspectOptions { rmgrs, kinds, .. } = inspect;
         if let Some(unknown) = rmgrs.iter().find(|wanted| !(0..=u8::MAX).any(|id| is_rmgr(wanted, Rmgr(id)))) {
             let names: Vec<_> = (0..=Rmgr::LOGICALMSG.0).map(|id| Rmgr(id).name()).collect();
             return Err(Error::Usage(format!("--rmgr {unknown}: write a number, or one of {}", names.join(", "))));

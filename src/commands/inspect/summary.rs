@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::ops::AddAssign;
 use std::rc::Rc;
+
+use derive_more::{Add, AddAssign, Sum};
 
 use super::names::Named;
 use super::records::compression_name;
@@ -13,7 +14,7 @@ use crate::base::{Major, Malformed, Map};
 use crate::run::Error;
 use crate::wal::{Field, Fields, Image, Kind, Locator, Record, Rmgr};
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Add, AddAssign, Sum)]
 struct Totals {
     records: u64,
     /// Without images.
@@ -25,22 +26,6 @@ struct Totals {
 impl Totals {
     fn bytes(self) -> u64 {
         self.record_bytes + self.image_bytes
-    }
-
-    fn sum(all: impl IntoIterator<Item = Self>) -> Self {
-        let mut sum = Self::default();
-        all.into_iter().for_each(|totals| sum += totals);
-        sum
-    }
-}
-
-impl AddAssign for Totals {
-    #[inline]
-    fn add_assign(&mut self, other: Self) {
-        self.records += other.records;
-        self.record_bytes += other.record_bytes;
-        self.images += other.images;
-        self.image_bytes += other.image_bytes;
     }
 }
 
@@ -90,7 +75,7 @@ impl Inspector for Summary {
     }
 
     fn finish(&mut self, out: &mut Document) -> Result<(), Error> {
-        let total = Totals::sum(self.kinds.iter().copied());
+        let total = self.kinds.iter().copied().sum();
         for (nth, grouping) in self.groupings.iter().enumerate() {
             let (by, lines) = match grouping {
                 Grouping::Kind => ("kind", self.by_kind()),
@@ -115,15 +100,9 @@ impl Inspector for Summary {
 
 impl Summary {
     pub fn new(groupings: &[Grouping], major: Major) -> Self {
-        Self {
-            groupings: groupings.to_vec(),
-            major,
-            has_tables: groupings.contains(&Grouping::Table),
-            kinds: vec![Totals::default(); Kind::COUNT],
-            files: Map::default(),
-            images: BTreeMap::new(),
-            imageless: Totals::default(),
-        }
+        let (has_tables, kinds) = (groupings.contains(&Grouping::Table), vec![Totals::default(); Kind::COUNT]);
+        let (files, images, imageless) = Default::default();
+        Self { groupings: groupings.to_vec(), major, has_tables, kinds, files, images, imageless }
     }
 
     #[inline]
@@ -167,7 +146,7 @@ impl Summary {
             *tables.entry(table).or_default().entry(name).or_default() += *totals;
         }
         largest_first(tables.into_iter().map(|(name, parts)| Line {
-            totals: Totals::sum(parts.values().copied()),
+            totals: parts.values().copied().sum(),
             parts: match parts.keys().eq([&name]) {
                 true => Vec::new(),
                 false => largest_first(parts.into_iter().map(|(name, totals)| Line::new(name, totals))),

@@ -103,10 +103,8 @@ pub(super) fn touches<'a>(heap: &Heap<'a>) -> impl Iterator<Item = Touch<'a>> + 
     };
     let many = if let Operation::MultiInsert(insert) = heap.operation { Some(insert.tuples()) } else { None };
     let many = many.into_iter().flatten().map_while(Result::ok);
-    first
-        .into_iter()
-        .chain(second)
-        .chain(many.filter_map(move |(offset, tuple)| new(Tid { offset, ..tid }, "inserted", tuple)))
+    let many = many.filter_map(move |(offset, tuple)| new(Tid { offset, ..tid }, "inserted", tuple));
+    first.into_iter().chain(second).chain(many)
 }
 
 /// `HeapTupleHeaderData`, without the command id, which is not logged.

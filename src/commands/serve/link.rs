@@ -50,14 +50,8 @@ impl Link {
     pub fn new(mut client: Wire, mut server: Wire) -> Result<Self, Refusal> {
         client.set_nonblocking()?;
         server.set_nonblocking()?;
-        Ok(Self {
-            client,
-            server,
-            status: b'I',
-            backslash: Backslash::Plain,
-            awaited: VecDeque::new(),
-            statements: Map::default(),
-        })
+        let (awaited, statements) = Default::default();
+        Ok(Self { client, server, status: b'I', backslash: Backslash::Plain, awaited, statements })
     }
 
     /// Hands each of the server's messages up to ReadyForQuery to `visit`.
@@ -185,11 +179,8 @@ impl Link {
             b'P' => {
                 statements.remove(Cursor::new(body).c_string()?);
                 let name = fields.c_string()?;
-                if parse(server, body, *backslash, slots)?
-                    && !name.is_empty()
-                    && body.len() < KEPT.0
-                    && statements.len() < KEPT.1
-                {
+                let may_keep = !name.is_empty() && body.len() < KEPT.0 && statements.len() < KEPT.1;
+                if parse(server, body, *backslash, slots)? && may_keep {
                     statements.insert(name.to_vec(), body.to_vec());
                 }
                 awaited.push_back(Awaited::Completion { is_ours: false });

@@ -46,14 +46,10 @@ impl Policy {
             _ if took_us_for_it()? => "it may have gone by walrow's own account",
             _ => return Ok(()),
         };
-        Err(Refusal::new(
-            "28000",
-            format_args!(
-                "the upstream server asked for no password, and {cause}\n\
-                 remedy: have pg_hba.conf ask this role for scram-sha-256 on walrow's connections, or run walrow with \
-                 --allow-passwordless"
-            ),
-        ))
+        let remedy = "have pg_hba.conf ask this role for scram-sha-256 on walrow's connections, or run walrow with \
+                      --allow-passwordless";
+        let message = format!("the upstream server asked for no password, and {cause}\nremedy: {remedy}");
+        Err(Refusal::new("28000", message))
     }
 }
 
@@ -85,20 +81,17 @@ impl Grant {
     pub fn obtain(link: &mut Link) -> Result<Self, Refusal> {
         let denied = |message| Refusal::new("42501", message);
         let unknown = || denied("walrow cannot find out what this role may do");
-        let [replicates, connects, database, hex, system_id] = link.ask(FACTS)?.try_into().map_err(|_| unknown())?;
+        let [replicates, connects, database, name, system_id] = link.ask(FACTS)?.try_into().map_err(|_| unknown())?;
         if replicates != "t" {
             return Err(denied("permission denied to start WAL sender: the role lacks the REPLICATION attribute"));
         }
         if connects != "t" {
             return Err(denied("permission denied for database: the role lacks the CONNECT privilege"));
         }
-        let name = hex.as_bytes().chunks(2).map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
-        let name = name.collect::<Option<Vec<u8>>>().and_then(|name| String::from_utf8(name).ok());
-        Ok(Self {
-            system_id: system_id.parse::<i64>().map_err(|_| unknown())?.cast_unsigned(),
-            database: Oid(database.parse().map_err(|_| unknown())?),
-            database_name: name.ok_or_else(unknown)?,
-        })
+        let name = hex::decode(name).ok().and_then(|name| String::from_utf8(name).ok());
+        let system_id = system_id.parse::<i64>().map_err(|_| unknown())?.cast_unsigned();
+        let database = Oid(database.parse().map_err(|_| unknown())?);
+        Ok(Self { system_id, database, database_name: name.ok_or_else(unknown)? })
     }
 }
 

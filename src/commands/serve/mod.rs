@@ -20,8 +20,7 @@ mod stream;
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
@@ -29,7 +28,7 @@ use login::Policy;
 use session::Target;
 pub use slots::{SlotInfo, Slots};
 
-use crate::base::Map;
+use crate::base::{Map, lock};
 use crate::live::PhysicalSlot;
 use crate::pgwire::{ConnInfo, Refusal, ServerTls, Upstream};
 use crate::run::{Error, Notice, Options, check_local};
@@ -140,29 +139,21 @@ struct Seat<'a>(&'a Shared, Vec<u8>);
 
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
-        self.0.seats().remove(&self.1);
-    }
-}
-
-/// One of a counted kind, for as long as it lives.
-struct Counted<'a>(&'a AtomicUsize);
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+        lock(&self.0.seats).remove(&self.1);
     }
 }
 
 impl Shared {
     fn accept(&self, listener: &TcpListener, slot: Option<PhysicalSlot<'_>>) -> Result<(), Error> {
-        let open = AtomicUsize::new(0);
+        // Each connection holds a clone, and so is counted for as long as it lives.
+        let open = Arc::new(());
         thread::scope(|scope| {
             if let Some(slot) = slot {
                 thread::Builder::new().spawn_scoped(scope, || self.hold_wal(slot)).map_err(Error::Thread)?;
             }
             loop {
                 let started = listener.accept().and_then(|(stream, address)| {
-                    let (others, counted) = (open.fetch_add(1, Ordering::Relaxed), Counted(&open));
+                    let (others, counted) = (Arc::strong_count(&open) - 1, Arc::clone(&open));
                     if others >= self.config.max_connections.saturating_mul(2) {
                         return Ok(());
                     }
@@ -206,20 +197,12 @@ impl Shared {
         self.config.options.notify(&Notice::Serves(message.to_string()));
     }
 
-    fn seats(&self) -> MutexGuard<'_, Map<Vec<u8>, Arc<Target>>> {
-        self.seats.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn seat(&self, key: Vec<u8>, target: Arc<Target>) -> Result<Seat<'_>, Refusal> {
-        let mut seats = self.seats();
+        let mut seats = lock(&self.seats);
         if seats.len() >= self.config.max_connections {
             return Err(Refusal::new("53300", "sorry, too many clients already; see walrow's --max-connections"));
         }
         seats.insert(key.clone(), target);
         Ok(Seat(self, key))
-    }
-
-    fn seated(&self, key: &[u8]) -> Option<Arc<Target>> {
-        self.seats().get(key).cloned()
     }
 }

@@ -88,8 +88,7 @@ fn view(slots: &[SlotInfo]) -> String {
 
 /// Text as an expression of hexadecimal digits, which mean the same in every encoding and under every rule for quoting.
 pub(super) fn text_constant(text: &[u8], encoding: &str) -> String {
-    let hex: String = text.iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("pg_catalog.convert_from(pg_catalog.decode('{hex}', 'hex'), '{encoding}')")
+    format!("pg_catalog.convert_from(pg_catalog.decode('{}', 'hex'), '{encoding}')", hex::encode(text))
 }
 
 #[cfg(test)]

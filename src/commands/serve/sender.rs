@@ -21,7 +21,6 @@ use crate::output::Framing;
 use crate::pgwire::{Connection, Refusal};
 use crate::run::{Error, Options};
 use crate::snapshot::export_snapshot;
-use crate::source::SourceError;
 use crate::types::SETTING_NAMES;
 
 const TEXT: Oid = Oid(25);
@@ -38,12 +37,6 @@ impl From<Error> for Refusal {
             _ => "55000",
         };
         Self::new(sqlstate, error)
-    }
-}
-
-impl From<SourceError> for Refusal {
-    fn from(error: SourceError) -> Self {
-        Error::from(error).into()
     }
 }
 
@@ -153,7 +146,7 @@ impl<'a> Sender<'a> {
     }
 
     fn identify(&self, link: &mut Link) -> Result<(), Refusal> {
-        let identity = self.shared.hub.call()?.identity;
+        let identity = self.shared.hub.call().map_err(Error::from)?.identity;
         let integer = if identity.geometry.major.since(16) { INT8 } else { INT4 };
         Ok(link.client.send_row(&[
             ("systemid", TEXT, Some(&identity.geometry.system_id.to_string())),
@@ -180,7 +173,8 @@ impl<'a> Sender<'a> {
         self.check(&name, &slot)?;
         let mut exported = None;
         if snapshot != Snapshot::Nothing {
-            let mut exporter = Connection::open(&slots::server(&self.options)?).map_err(SourceError::from)?;
+            let mut exporter =
+                Connection::open(&slots::server(&self.options)?).map_err(|error| Error::Source(error.into()))?;
             let cut = export_snapshot(&mut exporter, &self.options, slot.slot_state.position)?;
             slot.slot_state.position = cut.lsn;
             if snapshot == Snapshot::Use {

@@ -10,6 +10,7 @@ use super::link::Link;
 use super::login::{Grant, took_us_for_the_client};
 use super::sender::Sender;
 use super::{Shared, command};
+use crate::base::lock;
 use crate::pgwire::{Opening, Refusal, Route, Startup, Wire, authenticate};
 
 /// How long a client has to take the last words of a session.
@@ -103,7 +104,8 @@ fn log_in(shared: &Shared, client: &mut Wire, deadline: Instant) -> Result<Optio
     let mut startup = match client.opening(shared.tls.as_ref())? {
         Opening::Session(startup) => startup,
         Opening::Cancel(key) => {
-            if let Some(target) = shared.seated(&key) {
+            let seated = lock(&shared.seats).get(&key).cloned();
+            if let Some(target) = seated {
                 target.is_cancelled.store(true, Ordering::Relaxed);
                 shared.upstream.cancel(&target.route, &key, deadline).map_err(unreachable)?;
             }

@@ -25,6 +25,13 @@ const ATTENTION: Duration = Duration::from_millis(50);
 /// The least time between saves. A kill can take a slot back by as much, as a crash does a real one.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Whether the client still answers within `wal_sender_timeout`.
+struct Pulse {
+    timeout: Option<Duration>,
+    last_reply: Instant,
+    is_reply_asked: bool,
+}
+
 pub(super) struct Stream<'a> {
     link: &'a mut Link,
     claim: &'a mut Claim,
@@ -36,9 +43,7 @@ pub(super) struct Stream<'a> {
     /// The highest LSN that the client has been told.
     told: Lsn,
     flushed: Lsn,
-    timeout: Option<Duration>,
-    last_reply: Instant,
-    is_reply_asked: bool,
+    pulse: Pulse,
     last_save: Option<Instant>,
     /// Why it is over: `Ok` if the client has sent CopyDone.
     end: Option<Result<(), Refusal>>,
@@ -53,21 +58,9 @@ impl<'a> Stream<'a> {
         start: Lsn,
         timeout: Option<Duration>,
     ) -> Self {
-        Self {
-            link,
-            claim,
-            flushed: slot.slot_state.position,
-            slot,
-            target,
-            start,
-            complete: start,
-            told: Lsn(0),
-            timeout,
-            last_reply: Instant::now(),
-            is_reply_asked: false,
-            last_save: None,
-            end: None,
-        }
+        let pulse = Pulse { timeout, last_reply: Instant::now(), is_reply_asked: false };
+        let (complete, told, flushed) = (start, Lsn(0), slot.slot_state.position);
+        Self { link, claim, slot, target, start, complete, told, flushed, pulse, last_save: None, end: None }
     }
 
     pub fn run(mut self, decoder: &LiveDecoder<'_>, slot_state: SlotState) -> Result<(), Refusal> {
@@ -102,7 +95,7 @@ impl<'a> Stream<'a> {
 
     fn exchange(&mut self) -> Result<(), Refusal> {
         while self.link.client.has_message()? {
-            (self.last_reply, self.is_reply_asked) = (Instant::now(), false);
+            (self.pulse.last_reply, self.pulse.is_reply_asked) = (Instant::now(), false);
             match self.link.client.receive()? {
                 (b'd', [b'r', status @ ..]) => {
                     let (flushed, wants_reply) = feedback(status)?;
@@ -130,13 +123,14 @@ impl<'a> Stream<'a> {
         if self.target.is_cancelled.load(Ordering::Relaxed) {
             return Err(slots::cancelled().into());
         }
-        match (self.timeout, self.last_reply.elapsed()) {
-            (Some(timeout), silence) if silence > timeout && self.is_reply_asked => {
+        let Pulse { timeout, last_reply, is_reply_asked } = &mut self.pulse;
+        match (*timeout, last_reply.elapsed()) {
+            (Some(timeout), silence) if silence > timeout && *is_reply_asked => {
                 return Err(Refusal::Gone(io::Error::other("the client has not replied within wal_sender_timeout")));
             }
-            (Some(timeout), silence) if silence > timeout / 2 && !self.is_reply_asked => {
+            (Some(timeout), silence) if silence > timeout / 2 && !*is_reply_asked => {
                 // It gets half of the time to answer, however long the decoder has kept us from asking.
-                (self.last_reply, self.is_reply_asked) = (self.last_reply + (silence - timeout / 2), true);
+                (*last_reply, *is_reply_asked) = (*last_reply + (silence - timeout / 2), true);
                 self.keepalive(true)?;
             }
             _ => {}

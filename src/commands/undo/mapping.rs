@@ -13,8 +13,10 @@ use super::net::Reversal;
 use super::record::{Change, Commit, SAME, Seen, Version, VersionColumn};
 use super::target::Target;
 use crate::base::{Map, Oid, Set};
-use crate::catalog::rows::{Attribute, Class};
-use crate::catalog::{Column, Name, Relation, View};
+use crate::catalog::{
+    Column, Name, Relation, View,
+    rows::{Attribute, Class},
+};
 use crate::rows::{Action, PrintError};
 use crate::run::{Error, Loss};
 use crate::types::{Context, Lookup, ObjectKind, Session, Type};

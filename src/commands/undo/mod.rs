@@ -21,9 +21,8 @@ mod target;
 
 use std::io::{BufWriter, Write};
 
-use super::Decoder;
-use super::Operation;
 use super::spool::Spool;
+use super::{Decoder, Operation};
 use crate::base::{Lsn, Xid};
 use crate::catalog::View;
 use crate::run::{Error, Loss, Notice, Options, Report};
@@ -61,7 +60,7 @@ impl Decoder {
         let (recorder, mut spool) = (Recorder::new(&session, undo, &options.xids), Spool::new(&options));
         let written = self.write_with_old_rows(recorder.format(), &mut spool.writer);
         let (mut report, today) = written.map_err(|error| match error {
-            Error::Output(error) => spool.failed(error),
+            Error::Output(error) => spool.failure()(error),
             Error::Unfinished { source, .. } => *source,
             error => error,
         })?;
@@ -91,10 +90,8 @@ impl Decoder {
         let script =
             Script { options: undo, session: &session, targets: &mappings.targets, tallies: &tallies, is_partial };
         let mut out = BufWriter::with_capacity(128 << 10, out);
-        script
-            .summary(&report.losses, &notes, &mut out)
-            .and_then(|()| script.begin(&mut out))
-            .map_err(Error::Output)?;
+        script.summary(&report.losses, &notes, &mut out).map_err(Error::Output)?;
+        script.begin(&mut out).map_err(Error::Output)?;
         steps.copy_to(&mut out)?;
         script.end(&mut out).and_then(|()| out.flush()).map_err(Error::Output)?;
         Ok(report)

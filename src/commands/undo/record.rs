@@ -11,16 +11,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::UndoOptions;
 use super::field::{self, NULL, UNKNOWN};
-use crate::base::{Cursor, Lsn, Oid, Timestamp, Xid};
-use crate::catalog::rows::Class;
-use crate::catalog::{Column, Name, Relation, View};
-use crate::commands::Operation;
-use crate::commands::spool::end_record;
-use crate::format::sql::SqlColumn;
+use crate::base::{Cursor, Lsn, Oid, Timestamp, Xid, lock};
+use crate::catalog::{Column, Name, Relation, View, rows::Class};
+use crate::commands::{Operation, spool::end_record};
+use crate::format::{RowsLeft, sql::SqlColumn};
 use crate::output::{Describe, EncodedRows, Encoder, Format, Output, Printed, Request, Writer};
 use crate::rows::{Action, Event, Prepared, PrintError, Row, RowChange, SchemaChangeKind, Table, Transaction, Value};
 use crate::types::{Field, Lookup, Session, type_with_parts};
@@ -69,6 +67,8 @@ impl<'a> Record<'a> {
 }
 
 /// A table, with the name that it had.
+#[derive(derive_more::Display)]
+#[display("{schema}.{table}")]
 pub(super) struct TableName {
     pub oid: Oid,
     pub schema: Name,
@@ -79,12 +79,6 @@ impl TableName {
     fn new(class: &Class, view: &View<'_>) -> Self {
         let schema = view.schema_name(class.relnamespace).cloned().unwrap_or_default();
         Self { oid: class.oid, schema, table: class.relname.clone() }
-    }
-}
-
-impl std::fmt::Display for TableName {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}.{}", self.schema, self.table)
     }
 }
 
@@ -247,19 +241,15 @@ impl Recorder {
         Format::new(request, Arc::clone(self), Commits { recorder: Arc::clone(self), has_rows: false })
     }
 
-    fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn finish(&self) -> Seen {
-        std::mem::take(&mut self.seen())
+        std::mem::take(&mut lock(&self.seen))
     }
 }
 
 impl Describe for Recorder {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
         let columns = relation.columns.iter().map(|column| VersionColumn::new(column, view, &self.session));
-        let (columns, mut seen) = (columns.collect::<Result<_, _>>()?, self.seen());
+        let (columns, mut seen) = (columns.collect::<Result<_, _>>()?, lock(&self.seen));
         if seen.versions.is_empty() {
             seen.newest_relation = view.all::<Class>().map(|class| class.oid).max().unwrap_or_default();
         }
@@ -306,12 +296,7 @@ impl Encoder for Recorder {
 }
 
 impl Writer for Commits {
-    fn before_rows<'a>(
-        &mut self,
-        _: &Transaction,
-        rows: &EncodedRows<'a>,
-        _: &mut Output,
-    ) -> Result<&'a [u8], PrintError> {
+    fn before_rows<'a>(&mut self, _: &Transaction, rows: &EncodedRows<'a>, _: &mut Output) -> RowsLeft<'a> {
         self.has_rows = true;
         Ok(rows.bytes)
     }
@@ -319,7 +304,7 @@ impl Writer for Commits {
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
         match event {
             Event::Commit if std::mem::take(&mut self.has_rows) => {
-                self.recorder.seen().idle_xids.retain(|&xid| xid != transaction.xid);
+                lock(&self.recorder.seen).idle_xids.retain(|&xid| xid != transaction.xid);
                 let (start, out) = (out.bytes.len(), &mut out.bytes);
                 out.extend_from_slice(&transaction.xid.0.to_le_bytes());
                 out.extend_from_slice(&transaction.commit_time.0.to_le_bytes());
@@ -329,7 +314,7 @@ impl Writer for Commits {
             }
             Event::Schema(change) if change.kind != SchemaChangeKind::Dropped => {
                 let note = |table| format!("the selection has DDL on {table}, which undo does not reverse");
-                self.recorder.seen().notes.extend(change.after().map(note));
+                lock(&self.recorder.seen).notes.extend(change.after().map(note));
             }
             _ => {}
         }

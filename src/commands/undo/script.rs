@@ -8,8 +8,10 @@ use std::io::{self, Write};
 use super::UndoOptions;
 use super::steps::Tally;
 use super::target::Target;
-use crate::format::sql::TRIGGERS;
-use crate::format::sql::syntax::{PIN_MONEY, join, preamble, quoted, sql};
+use crate::format::{
+    sql::TRIGGERS,
+    sql::syntax::{PIN_MONEY, join, preamble, quoted, sql},
+};
 use crate::run::Loss;
 use crate::types::Session;
 
@@ -38,10 +40,9 @@ impl Script<'_> {
     }
 
     pub fn summary(&self, losses: &[Loss], notes: &[String], out: &mut dyn Write) -> io::Result<()> {
-        line(
-            "-- Written by walrow undo. Read it, then run it with psql -X -f. It is one transaction, which will:",
-            out,
-        )?;
+        let heading =
+            "-- Written by walrow undo. Read it, then run it with psql -X -f. It is one transaction, which will:";
+        line(heading, out)?;
         for (target, &Tally { deleted, updated, inserted, .. }) in self.targets.iter().zip(self.tallies) {
             let verbs = [("delete", deleted, "from"), ("restore", updated, "in"), ("put back", inserted, "into")];
             for (verb, count, preposition) in verbs.into_iter().filter(|(_, count, _)| *count > 0) {

@@ -7,8 +7,10 @@
 use super::field;
 use super::schedule::{Shape, Verb};
 use super::target::Target;
-use crate::format::sql::syntax::{join, quoted, sql};
-use crate::format::sql::{Operand, SqlTable};
+use crate::format::{
+    sql::syntax::{join, quoted, sql},
+    sql::{Operand, SqlTable},
+};
 use crate::output::Printed;
 
 /// The bytes of a row that a page is sure to hold, beside its header and `n`.
@@ -105,11 +107,7 @@ impl<'a> Statement<'a> {
                 sql!(table.insert_into(restored), "SELECT ", values, from("FROM"))
             }
             Verb::Insert => sql!(table.insert_into(restored), printed(|out| table.values(restored, value, out))),
-            Verb::Delete => {
-                let mut text = Vec::new();
-                table.delete(alias, &mut text);
-                sql!(text, find("USING"))
-            }
+            Verb::Delete => sql!("DELETE FROM ", table.own_rows, alias, find("USING")),
             Verb::Update if self.replaces() => printed(|out| {
                 let all: Vec<_> = (0..table.columns.len()).collect();
                 let find = |out: &mut Vec<u8>| {
@@ -130,18 +128,13 @@ impl<'a> Statement<'a> {
         let (new, old) = fields.split_at(matched.len());
         let (new, old) = (Values::of_fields(matched, new), Values::of_fields(restored, old));
         let identical = |out: &mut Vec<u8>| table.identical(matched, &self.target.key, |column| new.get(column), out);
-        let condition =
-            printed(
-                |out| if self.has_key() { identical(out) } else { table.one_of(identical, &self.unmatched(), out) },
-            );
+        let one_of = |out: &mut Vec<u8>| table.one_of(identical, &self.unmatched(), out);
+        let condition = if self.has_key() { printed(identical) } else { printed(one_of) };
         let named = if *verb == Verb::Insert { &old } else { &new };
         let shown = self.shown().into_iter().map(|column| named.text(column).unwrap_or_default());
         let shown = shown.map(|text| if text.len() > 80 { sql!("...") } else { sql!(text) });
-        RowStatement {
-            text: self.build("", &old, None, &condition),
-            name: quoted(&sql!(table.name, " (", join(shown, ","), ")")),
-            is_rewritten: self.is_rewritten(&new),
-        }
+        let name = quoted(&sql!(table.name, " (", join(shown, ","), ")"));
+        RowStatement { text: self.build("", &old, None, &condition), name, is_rewritten: self.is_rewritten(&new) }
     }
 
     /// A condition for whether the script itself, or a trigger that it fired, has written the row with this key.
@@ -239,12 +232,10 @@ impl<'a> Statement<'a> {
             Verb::Insert => self.build("", &old, Some(&sql!(staging, " AS s")), b""),
             _ if self.has_key() => self.build(" AS t", &old, Some(&sql!(staging, " AS s")), &self.join_by_index()),
             // Before PostgreSQL 14, a subquery would be run once for each partition.
-            _ => sql!(
-                "WITH matches AS MATERIALIZED (",
-                self.matches(staging),
-                ")\n",
-                self.build(" AS t", &old, Some(b"matches AS s"), b"t.tableoid = s.rel AND t.ctid = s.tid")
-            ),
+            _ => {
+                let change = self.build(" AS t", &old, Some(b"matches AS s"), b"t.tableoid = s.rel AND t.ctid = s.tid");
+                sql!("WITH matches AS MATERIALIZED (", self.matches(staging), ")\n", change)
+            }
         }
     }
 

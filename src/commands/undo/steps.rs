@@ -50,13 +50,8 @@ impl<'a, W: Write> Steps<'a, W> {
         if self.transaction.replace(commit) == Some(commit) {
             return Ok(());
         }
-        writeln!(
-            self.out,
-            "\n-- Transaction {}, committed {} at LSN {}",
-            commit.xid,
-            local_time(commit.time),
-            commit.lsn
-        )
+        let Commit { xid, time, lsn } = commit;
+        writeln!(self.out, "\n-- Transaction {xid}, committed {} at LSN {lsn}", local_time(time))
     }
 
     pub fn run(&mut self, shape: &Shape, run: &Run) -> io::Result<()> {
@@ -105,16 +100,8 @@ impl<'a, W: Write> Steps<'a, W> {
     /// A step for sql/keep_triggers.sql.
     fn attempt(&mut self, statement: Statement<'_>, text: &[u8], probe: &[u8], staged: &str) -> io::Result<()> {
         let table = if statement.shape.verb == Verb::Insert { &b"NULL"[..] } else { &statement.target.table.regclass };
-        self.line(sql!(
-            "CALL pg_temp.attempt(",
-            dollar_quoted(text),
-            ", ",
-            table,
-            ",\n  ",
-            dollar_quoted(probe),
-            staged,
-            ");"
-        ))
+        let (text, probe) = (dollar_quoted(text), dollar_quoted(probe));
+        self.line(sql!("CALL pg_temp.attempt(", text, ", ", table, ",\n  ", probe, staged, ");"))
     }
 
     fn staged(&mut self, statement: Statement<'_>, columns: Vec<u8>, run: &Run) -> io::Result<()> {

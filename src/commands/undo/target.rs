@@ -7,8 +7,7 @@ use std::hash::{BuildHasher, Hasher};
 use foldhash::fast::FixedState;
 
 use crate::base::Oid;
-use crate::catalog::rows::Index;
-use crate::catalog::{Relation, Var, View};
+use crate::catalog::{Relation, Var, View, rows::Index};
 use crate::format::sql::SqlTable;
 use crate::rows::PrintError;
 use crate::types::Session;
@@ -60,15 +59,9 @@ fn columns_read(expression: &Var) -> Vec<i16> {
 impl Target {
     pub fn new(relation: &Relation, view: &View<'_>, session: &Session) -> Result<Self, PrintError> {
         let table = SqlTable::new(relation, |column| !column.is_generated(), view, session)?;
-        let mut this = Self {
-            oid: relation.oid(),
-            uses: vec![ColumnUse::default(); table.columns.len()],
-            table,
-            key: Vec::new(),
-            is_key_unique: false,
-            constraints: Vec::new(),
-            has_row_security: relation.class.relrowsecurity,
-        };
+        let (uses, has_row_security) = (vec![ColumnUse::default(); table.columns.len()], relation.class.relrowsecurity);
+        let (key, is_key_unique, constraints) = Default::default();
+        let mut this = Self { oid: relation.oid(), table, uses, key, is_key_unique, constraints, has_row_security };
         this.add_indexes(relation, view);
         Ok(this)
     }

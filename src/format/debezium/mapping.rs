@@ -5,9 +5,6 @@ use crate::base::Oid;
 use crate::catalog::View;
 use crate::types::Lookup;
 
-/// `FirstGenbkiObjectId`: the types below it are built in.
-const FIRST_ASSIGNED: Oid = Oid(10_000);
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unit {
     Milli,
@@ -74,7 +71,7 @@ impl Mapping {
             "cash_out" => Self::Decimal { scale: 2, precision: None },
             "textout" | "varcharout" | "bpcharout" | "charout" | "nameout" => Self::String(None),
             "inet_out" | "cidr_out" | "macaddr_out" | "macaddr8_out" => Self::String(None),
-            "range_out" if type_oid < FIRST_ASSIGNED => Self::String(None),
+            "range_out" if type_oid < Oid::FIRST_GENBKI => Self::String(None),
             "json_out" | "jsonb_out" => Self::String(Some("Json")),
             "xml_out" => Self::String(Some("Xml")),
             "uuid_out" => Self::String(Some("Uuid")),
@@ -110,19 +107,8 @@ impl Mapping {
     /// Whether every value of the type can be told from what it is mapped to.
     fn is_lossless(&self) -> bool {
         use Mapping::*;
-        matches!(
-            self,
-            Boolean
-                | Integer(_)
-                | Float(_)
-                | String(_)
-                | Enum(_)
-                | Bytes
-                | Time(_)
-                | ZonedTimestamp(_)
-                | Hstore
-                | Point
-        )
+        matches!(self, Boolean | Integer(_) | Float(_) | String(_) | Enum(_) | Bytes | Hstore | Point)
+            || matches!(self, Time(_) | ZonedTimestamp(_))
     }
 
     /// What stands for an out-of-line value that is not in the log, if the field's type has room for that.

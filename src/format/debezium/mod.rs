@@ -12,6 +12,7 @@ mod value;
 
 use std::sync::Arc;
 
+use super::sql::syntax::put;
 use super::{FormatOptions, OptionError, integer, topics};
 use crate::base::Lsn;
 use crate::catalog::{Relation, View};
@@ -56,6 +57,9 @@ fn name(name: &[u8], session: &Session) -> String {
 
 /// Writes a key or a value.
 type Payload<'a> = Option<&'a dyn Fn(&mut Vec<u8>) -> Printed>;
+
+/// A row before and after a change.
+type Images<'a> = [Option<Image<'a>>; 2];
 
 /// The change that a record is about.
 #[derive(Clone, Copy)]
@@ -117,9 +121,7 @@ impl Debezium {
             })
         } else if self.options.include_keys {
             out.message(about.lsn, |line| {
-                [r#"{"topic":""#, name, r#"","key":"#]
-                    .iter()
-                    .for_each(|piece| line.extend_from_slice(piece.as_bytes()));
+                put([br#"{"topic":""#, name.as_bytes(), br#"","key":"#], line);
                 wrapped(&schemas.key, key, b"null", line)?;
                 line.extend_from_slice(br#","value":"#);
                 wrapped(&schemas.value, value, b"null", line)?;
@@ -162,14 +164,8 @@ impl Debezium {
     }
 
     /// A record with the envelope, and after a delete its tombstone.
-    fn change(
-        &self,
-        about: Subject<'_>,
-        shape: &Shape,
-        op: u8,
-        [before, after]: [Option<Image<'_>>; 2],
-        out: &mut Output,
-    ) -> Printed {
+    fn change(&self, about: Subject<'_>, shape: &Shape, op: u8, rows: Images<'_>, out: &mut Output) -> Printed {
+        let [before, after] = rows;
         // An interrupted snapshot's rows are taken back by a truncate, which must not go missing.
         if self.options.skipped.contains(&op) && about.transaction.snapshot_row.is_none() {
             return Ok(());

@@ -1,7 +1,6 @@
 //! The format's options. Those with dots are Debezium's own properties.
 
-use crate::format::topics::Topics;
-use crate::format::{FormatOptions, OptionError};
+use crate::format::{FormatOptions, OptionError, topics::Topics};
 
 const KNOWN: &str = "topic.prefix, schemas.enable, decimal.handling.mode, tombstones.on.delete, skipped.operations, \
                      include-keys, lossless";

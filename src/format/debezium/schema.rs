@@ -16,11 +16,9 @@ pub(super) fn field(name: &str, schema: &str) -> String {
 
 /// Fields of plain types, each written as `name:type`, with `?` after the type if it is optional.
 fn fields(list: &str) -> String {
-    let each = list
-        .split(' ')
-        .filter_map(|field| field.split_once(':'))
-        .map(|(name, kind)| field(&format!("\"{name}\""), &plain(kind.trim_end_matches('?'), kind.ends_with('?'))));
-    each.collect::<Vec<_>>().join(",")
+    let typed = |kind: &str| plain(kind.trim_end_matches('?'), kind.ends_with('?'));
+    let pairs = list.split(' ').filter_map(|field| field.split_once(':'));
+    pairs.map(|(name, kind)| field(&format!("\"{name}\""), &typed(kind))).collect::<Vec<_>>().join(",")
 }
 
 fn structure(name: &str, fields: &str, optional: bool) -> String {

@@ -63,9 +63,8 @@ impl Shape {
             let name = name(column.name(), session);
             // Rows could not be told apart without all of their key.
             let Some(mapping) = mapping.or(is_key.then_some(Mapping::String(None))) else {
-                format
-                    .warnings
-                    .add(format!("column {name} of {relation} is left out: Debezium has no type for it; {REMEDY}"));
+                let warning = format!("column {name} of {relation} is left out: Debezium has no type for it; {REMEDY}");
+                format.warnings.add(warning);
                 return None;
             };
             let is_optional = !is_key && (options.lossless || !column.attribute.attnotnull);

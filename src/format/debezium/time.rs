@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::mapping::Unit;
 use super::value::{parsed, split_at};
-use crate::format::integer;
+use crate::format::{integer, sql::syntax::put};
 
 const SECOND: i64 = 1_000_000;
 const DAY: i64 = 86_400 * SECOND;
@@ -117,9 +117,7 @@ pub(super) fn zoned_timestamp(text: &[u8], places: usize, out: &mut Vec<u8>) -> 
         let (whole, fraction) = split_at(time, b'.');
         let point: &[u8] = if places + fraction.len() > 0 { b"." } else { b"" };
         let zeros = &b"000000"[..places.saturating_sub(fraction.len())];
-        for piece in [b"-", day, b"T", whole, point, fraction, zeros, b"Z"] {
-            out.extend_from_slice(piece);
-        }
+        put([b"-", day, b"T", whole, point, fraction, zeros, b"Z"], out);
     }
     out.push(b'"');
     Some(())

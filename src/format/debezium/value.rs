@@ -84,12 +84,7 @@ impl Converter {
             }
             Mapping::Hstore => self.hstore(text, session, out)?,
             Mapping::Point => self.point(text, out)?,
-            Mapping::Array(ref element) => {
-                let mut buffer = std::mem::take(&mut self.element);
-                let written = self.array(element, text, &mut buffer, session, out);
-                self.element = buffer;
-                written?;
-            }
+            Mapping::Array(ref element) => self.array(element, text, session, out)?,
         }
         Some(())
     }
@@ -163,24 +158,19 @@ impl Converter {
     }
 
     /// Of one dimension only. Its bounds are dropped.
-    fn array(
-        &mut self,
-        element: &Mapping,
-        text: &[u8],
-        buffer: &mut Vec<u8>,
-        session: &Session,
-        out: &mut Vec<u8>,
-    ) -> Option<()> {
+    fn array(&mut self, element: &Mapping, text: &[u8], session: &Session, out: &mut Vec<u8>) -> Option<()> {
+        let mut buffer = std::mem::take(&mut self.element);
         let mut text = split_at(text, b'{').1.strip_suffix(b"}").filter(|text| !text.starts_with(b"{"))?;
         out.push(b'[');
         while !text.is_empty() {
-            match next_item(&mut text, buffer)? {
+            match next_item(&mut text, &mut buffer)? {
                 Some(item) => self.write(element, item, session, out)?,
                 None => out.extend_from_slice(b"null"),
             }
             out.extend(text.split_off_first());
         }
         out.push(b']');
+        self.element = buffer;
         Some(())
     }
 }

@@ -17,10 +17,9 @@ use self::options::{Options, Streaming};
 use self::publication::Coverage;
 use self::schema::Schemas;
 use self::table::Published;
-use super::{FormatOptions, OptionError};
+use super::{FormatOptions, OptionError, RowsLeft};
 use crate::base::{Lsn, Oid, Xid};
-use crate::catalog::rows::Publication;
-use crate::catalog::{Relation, View};
+use crate::catalog::{Relation, View, rows::Publication};
 use crate::output::{
     Describe, EncodedRows, Encoder, Format, Messages, Origins, Output, Printed, Request, Warnings, Writer,
 };
@@ -132,18 +131,11 @@ impl Protocol {
         })
     }
 
-    /// What has to come before a change that the subtransaction `xid` made at `lsn`.
+    /// What has to come before a change that the subtransaction `xid` made at the LSN `at`.
     #[inline]
-    fn lead_in(
-        &mut self,
-        transaction: &Transaction,
-        table: &Published,
-        xid: Xid,
-        lsn: Lsn,
-        out: &mut Output,
-    ) -> Printed {
-        self.begin_if_due(transaction, lsn, out)?;
-        self.schemas.send(&table.description, streamed(transaction, xid).map(|xid| (transaction.xid, xid)), out)
+    fn lead_in(&mut self, transaction: &Transaction, of: &Published, xid: Xid, at: Lsn, out: &mut Output) -> Printed {
+        self.begin_if_due(transaction, at, out)?;
+        self.schemas.send(&of.description, streamed(transaction, xid).map(|xid| (transaction.xid, xid)), out)
     }
 
     fn truncate(&mut self, transaction: &Transaction, truncate: &Truncate, out: &mut Output) -> Printed {
@@ -235,12 +227,7 @@ impl Writer for Protocol {
         let _ = self.schemas.recall(memory);
     }
 
-    fn before_rows<'a>(
-        &mut self,
-        transaction: &Transaction,
-        rows: &EncodedRows<'a>,
-        out: &mut Output,
-    ) -> Result<&'a [u8], PrintError> {
+    fn before_rows<'a>(&mut self, transaction: &Transaction, rows: &EncodedRows<'a>, out: &mut Output) -> RowsLeft<'a> {
         if let Some(table) = published(rows.table) {
             // A filter may have left out the first rows.
             let first = Messages { bytes: rows.bytes, layout: out.layout }.next().and_then(|first| first.lsn);
@@ -258,11 +245,8 @@ impl Writer for Protocol {
         match event {
             Event::Begin => {
                 self.is_begin_due = true;
-                if self.session.major().since(15) {
-                    Ok(())
-                } else {
-                    self.begin_if_due(transaction, transaction.begin_lsn, out)
-                }
+                let waits = self.session.major().since(15);
+                if waits { Ok(()) } else { self.begin_if_due(transaction, transaction.begin_lsn, out) }
             }
             Event::Commit if std::mem::take(&mut self.is_begin_due) => Ok(()),
             Event::Commit => {

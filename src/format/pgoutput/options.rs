@@ -1,7 +1,6 @@
 //! pgoutput's options, each accepted from the major that introduced it, and checked as that major checks it.
 
-use crate::format::options::PluginOption;
-use crate::format::{FormatOptions, OptionError};
+use crate::format::{FormatOptions, OptionError, options::PluginOption};
 use crate::types::{Session, identifiers};
 
 /// Each option, and the first major that has it.
@@ -111,9 +110,8 @@ fn names(option: PluginOption<'_>, session: &Session) -> Result<Vec<Vec<u8>>, Op
     let names =
         names.ok_or_else(|| option.invalid("write names with commas between, or leave it out for every table"))?;
     let stored = |name: &String| {
-        let mut bytes = session
-            .from_utf8(name)
-            .ok_or_else(|| option.invalid(format_args!("the database's encoding cannot hold {name:?}; correct it")))?;
+        let foreign = || option.invalid(format_args!("the database's encoding cannot hold {name:?}; correct it"));
+        let mut bytes = session.from_utf8(name).ok_or_else(foreign)?;
         let ends = session.encoding().characters(&bytes).scan(0, |end, character| {
             *end += character.len();
             Some(*end)

@@ -3,8 +3,10 @@
 //! PostgreSQL's counterpart: `get_rel_sync_entry`.
 
 use crate::base::{Major, Oid};
-use crate::catalog::rows::{Attribute, Class, Publication, PublicationNamespace, PublicationRel};
-use crate::catalog::{Relation, View};
+use crate::catalog::{
+    Relation, View,
+    rows::{Attribute, Class, Publication, PublicationNamespace, PublicationRel},
+};
 use crate::rows::{Action, PrintError};
 
 /// How a table is published.
@@ -37,17 +39,8 @@ impl Selection {
 
 /// What applies when no publication is named.
 pub(super) fn every_table() -> Publication {
-    Publication {
-        oid: Oid::INVALID,
-        pubname: Default::default(),
-        puballtables: true,
-        pubinsert: true,
-        pubupdate: true,
-        pubdelete: true,
-        pubtruncate: true,
-        pubviaroot: false,
-        pubgencols: 0,
-    }
+    let [puballtables, pubinsert, pubupdate, pubdelete, pubtruncate] = [true; _];
+    Publication { puballtables, pubinsert, pubupdate, pubdelete, pubtruncate, ..Publication::default() }
 }
 
 /// `is_publishable_class`, for a table that is logically logged.
@@ -118,10 +111,8 @@ impl<'a> Coverage<'a> {
             (!numbers.is_empty()).then_some(numbers)
         };
         let conflict = |what| {
-            PrintError::new(
-                format_args!("the publications have different {what} for table {target}"),
-                "name only publications that agree in publication_names",
-            )
+            let cause = format!("the publications have different {what} for table {target}");
+            PrintError::new(cause, "name only publications that agree in publication_names")
         };
         let unlisted = self.deciding.iter().filter(|publication| list(publication).is_none());
         let has_generated = target.columns.iter().any(|column| column.is_generated());

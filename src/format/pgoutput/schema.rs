@@ -10,14 +10,10 @@ use std::sync::Arc;
 use super::message::{Fields, NO_LSN};
 use super::publication::Selection;
 use crate::base::{Cursor, Malformed, Map, Oid, Xid};
-use crate::catalog::rows::Type;
-use crate::catalog::{Relation, View};
+use crate::catalog::{Relation, View, rows::Type};
 use crate::output::{Output, Printed};
 use crate::rows::PrintError;
 use crate::types::Session;
-
-/// `FirstGenbkiObjectId`: the OIDs below it are the same in every cluster.
-const FIRST_UNFIXED: Oid = Oid(10_000);
 
 /// A relation's Type messages and its Relation message, each as its kind and what follows the xid.
 #[derive(PartialEq, Eq)]
@@ -65,7 +61,7 @@ impl Description {
         session: &Session,
     ) -> Result<Self, PrintError> {
         // As on the server, a root's column list also selects among the partition's columns, by number.
-        let define = |relation| define(relation, selection, view, session).map(Arc::new);
+        let define = |relation| Definition::of(relation, selection, view, session).map(Arc::new);
         Ok(Self { root: root.map(define).transpose()?, own: define(relation)? })
     }
 
@@ -74,34 +70,32 @@ impl Description {
     }
 }
 
-fn define(
-    relation: &Relation,
-    selection: &Selection,
-    view: &View<'_>,
-    session: &Session,
-) -> Result<Definition, PrintError> {
-    let named = |oid, namespace, name: &[u8]| {
-        let schema = match namespace {
-            Oid::PG_CATALOG => &[][..],
-            _ => view.schema_name(namespace).ok_or(Malformed("the catalog lacks a type's schema"))?,
+impl Definition {
+    fn of(relation: &Relation, selection: &Selection, view: &View<'_>, session: &Session) -> Result<Self, PrintError> {
+        let named = |oid, namespace, name: &[u8]| {
+            let schema = match namespace {
+                Oid::PG_CATALOG => &[][..],
+                _ => view.schema_name(namespace).ok_or(Malformed("the catalog lacks a type's schema"))?,
+            };
+            let mut body = Vec::new();
+            Fields(&mut body).oid(oid).string(schema, session)?.string(name, session)?;
+            Ok::<_, PrintError>(body)
         };
-        let mut body = Vec::new();
-        Fields(&mut body).oid(oid).string(schema, session)?.string(name, session)?;
-        Ok::<_, PrintError>(body)
-    };
-    let columns: Vec<_> = relation.columns.iter().filter(|column| selection.has(&column.attribute)).collect();
-    let (mut messages, mut body) = (Vec::new(), named(relation.oid(), relation.class.relnamespace, relation.name())?);
-    let mut fields = Fields(&mut body).byte(relation.class.relreplident).int16(columns.len());
-    for column in columns {
-        fields = fields.byte(column.is_identity.into()).string(column.name(), session)?;
-        fields = fields.oid(column.type_oid()).int32(column.type_modifier().cast_unsigned());
-        if column.type_oid() >= FIRST_UNFIXED {
-            let base = base_type(column.type_oid(), view)?;
-            messages.push((b'Y', named(column.type_oid(), base.typnamespace, &base.typname)?));
+        let columns: Vec<_> = relation.columns.iter().filter(|column| selection.has(&column.attribute)).collect();
+        let (mut messages, mut body) =
+            (Vec::new(), named(relation.oid(), relation.class.relnamespace, relation.name())?);
+        let mut fields = Fields(&mut body).byte(relation.class.relreplident).int16(columns.len());
+        for column in columns {
+            fields = fields.byte(column.is_identity.into()).string(column.name(), session)?;
+            fields = fields.oid(column.type_oid()).int32(column.type_modifier().cast_unsigned());
+            if column.type_oid() >= Oid::FIRST_GENBKI {
+                let base = base_type(column.type_oid(), view)?;
+                messages.push((b'Y', named(column.type_oid(), base.typnamespace, &base.typname)?));
+            }
         }
+        messages.push((b'R', body));
+        Ok(Self { oid: relation.oid(), messages })
     }
-    messages.push((b'R', body));
-    Ok(Definition { oid: relation.oid(), messages })
 }
 
 fn base_type<'a>(oid: Oid, view: &View<'a>) -> Result<&'a Type, Malformed> {

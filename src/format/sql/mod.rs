@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub(crate) use column::{Operand, SqlColumn};
 pub(crate) use table::SqlTable;
 
-use super::{FormatOptions, OptionError};
+use super::{FormatOptions, OptionError, RowsLeft};
 use crate::base::{Lsn, Oid, Set};
 use crate::catalog::{Relation, View};
 use crate::output::{Describe, EncodedRows, Encoder, Format, Origins, Output, Printed, Request, Writer};
@@ -156,12 +156,7 @@ impl Writer for Script {
         self.entered.contains(&rows.table.relation.oid())
     }
 
-    fn before_rows<'a>(
-        &mut self,
-        transaction: &Transaction,
-        rows: &EncodedRows<'a>,
-        out: &mut Output,
-    ) -> Result<&'a [u8], PrintError> {
+    fn before_rows<'a>(&mut self, transaction: &Transaction, rows: &EncodedRows<'a>, out: &mut Output) -> RowsLeft<'a> {
         self.enter(transaction, rows.table, rows.lsn, out).map(|()| rows.bytes)
     }
 

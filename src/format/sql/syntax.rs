@@ -34,7 +34,7 @@ pub(super) fn one_a_line(file: &str) -> impl Iterator<Item = String> {
 }
 
 #[inline]
-pub(super) fn put<const N: usize>(parts: [&[u8]; N], out: &mut Vec<u8>) {
+pub(crate) fn put<const N: usize>(parts: [&[u8]; N], out: &mut Vec<u8>) {
     for part in parts {
         out.extend_from_slice(part);
     }
@@ -46,8 +46,7 @@ pub(crate) fn join(parts: impl IntoIterator<Item = Vec<u8>>, separator: &str) ->
 
 /// A name, on one line whatever it holds.
 pub(crate) fn identifier(name: &[u8], session: &Session) -> Vec<u8> {
-    let mut quoted = Vec::new();
-    session.quote_identifier(name, &mut quoted);
+    let quoted = session.quoted_name(&[name]);
     if !name.iter().any(u8::is_ascii_control) {
         return quoted;
     }

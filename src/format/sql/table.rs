@@ -10,6 +10,10 @@ use crate::output::Printed;
 use crate::rows::PrintError;
 use crate::types::Session;
 
+/// Gives each column's value, by its index.
+pub(crate) trait Values<'a>: Fn(usize) -> Operand<'a> {}
+impl<'a, F: Fn(usize) -> Operand<'a>> Values<'a> for F {}
+
 pub(crate) struct SqlTable {
     /// Quoted, with its schema.
     pub name: Vec<u8>,
@@ -19,11 +23,6 @@ pub(crate) struct SqlTable {
     pub regclass: Vec<u8>,
     pub is_partitioned: bool,
     pub columns: Vec<SqlColumn>,
-}
-
-/// A row's text, which tells NULL from an empty string and compares byte for byte.
-fn image(values: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
-    sql!("ROW(", join(values, ", "), r#")::text COLLATE "C""#)
 }
 
 impl SqlTable {
@@ -37,13 +36,10 @@ impl SqlTable {
         let columns = relation.columns.iter().filter(|column| is_kept(column));
         let columns = columns.map(|column| SqlColumn::new(column, view, session)).collect::<Result<_, _>>()?;
         let name = qualified_name(relation.schema(), relation.name(), session);
-        let mut plain_name = Vec::new();
-        session.quote_identifier(relation.schema(), &mut plain_name);
-        plain_name.push(b'.');
-        session.quote_identifier(relation.name(), &mut plain_name);
+        let regclass = quoted(&session.quoted_name(&[relation.schema(), relation.name()]));
         let is_partitioned = relation.class.relkind == b'p';
         let own_rows = sql!(if is_partitioned { "" } else { "ONLY " }, name);
-        Ok(Self { name, own_rows, regclass: quoted(&plain_name), is_partitioned, columns })
+        Ok(Self { name, own_rows, regclass, is_partitioned, columns })
     }
 
     pub fn has_money(&self) -> bool {
@@ -64,7 +60,7 @@ impl SqlTable {
 
     /// `1, 'x'`
     #[inline]
-    pub fn list<'a>(&self, columns: &[usize], value: impl Fn(usize) -> Operand<'a>, out: &mut Vec<u8>) -> Printed {
+    pub fn list<'a>(&self, columns: &[usize], value: impl Values<'a>, out: &mut Vec<u8>) -> Printed {
         for (nth, &column) in columns.iter().enumerate() {
             out.extend_from_slice(if nth == 0 { b"" } else { b", " });
             self.columns[column].value(value(column), out)?;
@@ -74,7 +70,7 @@ impl SqlTable {
 
     /// `VALUES (1, 'x')`
     #[inline]
-    pub fn values<'a>(&self, columns: &[usize], value: impl Fn(usize) -> Operand<'a>, out: &mut Vec<u8>) -> Printed {
+    pub fn values<'a>(&self, columns: &[usize], value: impl Values<'a>, out: &mut Vec<u8>) -> Printed {
         out.extend_from_slice(if columns.is_empty() { b"DEFAULT VALUES" } else { b"VALUES (" });
         self.list(columns, value, out)?;
         out.extend_from_slice(if columns.is_empty() { b"" } else { b")" });
@@ -87,7 +83,7 @@ impl SqlTable {
         &self,
         alias: &str,
         columns: impl Iterator<Item = usize>,
-        value: impl Fn(usize) -> Operand<'a>,
+        value: impl Values<'a>,
         out: &mut Vec<u8>,
     ) -> Printed {
         put([b"UPDATE ", &self.own_rows, alias.as_bytes()], out);
@@ -131,13 +127,7 @@ impl SqlTable {
 
     /// `a = 1 AND b = 'x'::text`, by each type's own `=`, and with `prefix` before each name.
     #[inline]
-    pub fn equal<'a>(
-        &self,
-        prefix: &str,
-        columns: &[usize],
-        value: impl Fn(usize) -> Operand<'a>,
-        out: &mut Vec<u8>,
-    ) -> Printed {
+    pub fn equal<'a>(&self, prefix: &str, columns: &[usize], value: impl Values<'a>, out: &mut Vec<u8>) -> Printed {
         for (nth, &column) in columns.iter().enumerate() {
             put([if nth == 0 { b"" } else { b" AND " }, prefix.as_bytes()], out);
             self.columns[column].equals(value(column), out)?;
@@ -150,7 +140,7 @@ impl SqlTable {
         &self,
         columns: &[usize],
         indexed: &[usize],
-        value: impl Fn(usize) -> Operand<'a>,
+        value: impl Values<'a>,
         out: &mut Vec<u8>,
     ) -> Printed {
         out.extend_from_slice(if columns.is_empty() { b"true" } else { b"" });
@@ -194,8 +184,9 @@ impl SqlTable {
         self.image_of(columns, |column| sql!(prefix, self.columns[column].name))
     }
 
-    /// The same for expressions that stand for the columns.
+    /// The same for expressions that stand for the columns. It tells NULL from an empty string, and compares bytewise.
     pub fn image_of(&self, columns: &[usize], expression: impl Fn(usize) -> Vec<u8>) -> Vec<u8> {
-        image(columns.iter().map(|&column| self.columns[column].comparable(&expression(column))))
+        let values = columns.iter().map(|&column| self.columns[column].comparable(&expression(column)));
+        sql!("ROW(", join(values, ", "), r#")::text COLLATE "C""#)
     }
 }

@@ -3,9 +3,7 @@
 use super::defaults::default_text;
 use super::options::Options;
 use crate::base::{Malformed, Oid, Out, VecWriter};
-use crate::catalog::rows::Type;
-use crate::catalog::{Column, Relation, View};
-use crate::format::integer;
+use crate::catalog::{Column, Relation, View, rows::Type};
 use crate::output::Printed;
 use crate::rows::{Datum, PrintError, Row, RowChange};
 use crate::types::{Context, Form, Session, boolean_word, escape, type_name};
@@ -43,10 +41,9 @@ impl Literal {
             Self::Stored => escape::json_quoted(datum.stored(), out),
             Self::Bytes | Self::Plain | Self::Text => {
                 out.push(b'"');
-                if let Self::Bytes = self {
-                    out.lend(|out| escape::hex(datum.stored(), out))
-                } else {
-                    datum.other_text(out)?
+                match self {
+                    Self::Bytes => out.lend(|out| escape::hex(datum.stored(), out)),
+                    _ => datum.other_text(out)?,
                 }
                 if let Self::Text = self {
                     out.lend(|out| escape::json(out, start + 1));
@@ -63,12 +60,6 @@ pub(super) fn string(text: &[u8]) -> Vec<u8> {
     let mut string = Vec::with_capacity(text.len() + 2);
     escape::json_quoted(text, &mut string);
     string
-}
-
-fn number(number: impl itoa::Integer) -> Vec<u8> {
-    let mut digits = Vec::new();
-    integer(number, &mut digits);
-    digits
 }
 
 /// A column's properties, each as JSON.
@@ -112,8 +103,8 @@ impl Description {
         Ok(Self {
             name: string(column.name()),
             type_name: string(&name),
-            type_oid: number(type_oid),
-            position: number(column.attribute.attnum),
+            type_oid: type_oid.to_string().into(),
+            position: column.attribute.attnum.to_string().into(),
             optional: (!column.attribute.attnotnull).to_string().into(),
             default: if has_default { string(&default_text(column, view, session)?) } else { b"null".into() },
             literal,

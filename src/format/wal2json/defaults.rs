@@ -4,10 +4,14 @@
 //!
 //! PostgreSQL's counterpart: `get_rule_expr` in utils/adt/ruleutils.c.
 
+use derive_more::{Display, From};
+
 use crate::base::{Malformed, Oid};
-use crate::catalog::node_tree::{Node, Tree};
-use crate::catalog::rows::AttrDefault;
-use crate::catalog::{Column, View};
+use crate::catalog::{
+    Column, View,
+    node_tree::{Node, Tree},
+    rows::AttrDefault,
+};
 use crate::rows::PrintError;
 use crate::types::{Context, Lookup, Object, ObjectKind, Session, Type, ValueError, escape, names, type_name};
 
@@ -36,25 +40,15 @@ const VALUE_FUNCTIONS: [&str; 15] = [
 ];
 
 /// Why an expression cannot be written.
-struct Refusal(String);
-
-impl From<Malformed> for Refusal {
-    fn from(error: Malformed) -> Self {
-        Self(error.to_string())
-    }
-}
-
-impl From<ValueError> for Refusal {
-    fn from(error: ValueError) -> Self {
-        Self(error.to_string())
-    }
+#[derive(Display, From)]
+enum Refusal {
+    Malformed(Malformed),
+    Value(ValueError),
+    #[display("it has {_0}, which walrow cannot write as SQL")]
+    Unsupported(String),
 }
 
 type Written = Result<(), Refusal>;
-
-fn unsupported(what: impl std::fmt::Display) -> Written {
-    Err(Refusal(format!("it has {what}, which walrow cannot write as SQL")))
-}
 
 pub(super) fn default_text(column: &Column, view: &View<'_>, session: &Session) -> Result<Vec<u8>, PrintError> {
     let attribute = &column.attribute;
@@ -64,7 +58,7 @@ pub(super) fn default_text(column: &Column, view: &View<'_>, session: &Session) 
         let tree = row.and_then(|row| row.adbin.datum()).ok_or(Malformed("the catalog at hand does not have it"))?;
         writer.expression(Tree::parse(tree)?.node()?, false)
     };
-    write().map_err(|Refusal(why)| {
+    write().map_err(|why| {
         PrintError::new(
             format_args!("the default of column {} cannot be printed: {why}", attribute.attname),
             "leave out -o include-default, or leave out the table with -o filter-tables",
@@ -125,7 +119,7 @@ impl Writer<'_> {
                 };
                 self.list(words, &node.children("args")?, false)
             }
-            kind => unsupported(format_args!("an expression of kind {kind}")),
+            kind => Err(Refusal::Unsupported(format!("an expression of kind {kind}"))),
         }
     }
 
@@ -161,7 +155,7 @@ impl Writer<'_> {
         } else {
             let data_type = Type::resolve(type_oid, self.view, self.cx.session)?;
             if data_type.unknown_type().is_some() {
-                unsupported(format_args!("a constant of type {type_oid}"))?;
+                return Err(Refusal::Unsupported(format!("a constant of type {type_oid}")));
             }
             data_type.text(datum, &self.cx, &mut text)?;
         }
@@ -172,9 +166,7 @@ impl Writer<'_> {
             1700 if is_unsigned && text.contains(&b'.') => (&text[..], node.scalar::<i32>("consttypmod")? >= 0),
             _ => {
                 self.put("'");
-                let start = self.out.len();
-                self.out.extend_from_slice(&text);
-                escape::double_apostrophes(&mut self.out, start);
+                escape::with_doubled_apostrophes(&text, &mut self.out);
                 (&b"'"[..], type_oid != UNKNOWN)
             }
         };
@@ -192,10 +184,8 @@ impl Writer<'_> {
 
     fn cast(&mut self, argument: &Node<'_>, type_oid: Oid, modifier: i32) -> Written {
         // `'a'::varchar(3)` is stored as a constant with no limit, cast to one.
-        if argument.kind == "CONST"
-            && argument.oid("consttype")? == type_oid
-            && argument.scalar("consttypmod") == Ok(-1)
-        {
+        let is_own_constant = argument.kind == "CONST" && argument.oid("consttype")? == type_oid;
+        if is_own_constant && argument.scalar("consttypmod") == Ok(-1) {
             self.bare_constant(argument)?;
         } else {
             self.list(["(", "", ")"], &[argument], false)?;
@@ -243,7 +233,7 @@ impl Writer<'_> {
                 self.list(["SUBSTRING(", " FROM ", ""], &[text, from], false)?;
                 self.list([if len.is_empty() { "" } else { " FOR " }, "", ")"], len, false)
             }
-            _ => unsupported(format_args!("the SQL syntax for {name}")),
+            _ => Err(Refusal::Unsupported(format!("the SQL syntax for {name}"))),
         }
     }
 
@@ -266,8 +256,10 @@ impl Writer<'_> {
 mod tests {
     use super::*;
     use crate::base::with_deep_stack;
-    use crate::catalog::node_tree::tests::{deepest, fuzz_trees};
-    use crate::catalog::samples::{SESSION, VIEW, table};
+    use crate::catalog::{
+        node_tree::tests::{deepest, fuzz_trees},
+        samples::{SESSION, VIEW, table},
+    };
 
     fn is_written(tree: &[u8]) -> bool {
         let mut writer = Writer { cx: Context { session: &SESSION, lookup: &*VIEW }, view: &VIEW, out: Vec::new() };

@@ -9,20 +9,22 @@ mod version1;
 mod version2;
 
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::{FormatOptions, OptionError};
-use crate::base::{Oid, Set};
+use crate::base::{Oid, Set, lock};
 use crate::catalog::{Relation, View};
-use crate::output::{Describe, EncodedRows, Encoder, Format, Origins, Output, Printed, Request, Warnings, Writer};
-use crate::rows::{Action, Event, Prepared, PrintError, RowChange, Table, Transaction};
+use crate::output::{Describe, Encoder, Format, Origins, Output, Printed, Request, Warnings, Writer};
+use crate::rows::{Action, Prepared, PrintError, RowChange, Table, Transaction};
 use crate::types::{Encoding, Session, escape};
 use columns::Columns;
 use options::Options;
+use version1::Version1;
+use version2::Version2;
 
 pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Format, OptionError> {
-    fn assemble<V: Version>(request: Request, plugin: Arc<Plugin>, version: V) -> Format {
-        Format::new(request, Arc::new(Rows::<V>(Arc::clone(&plugin), PhantomData)), Events { plugin, version })
+    fn assemble<V: Version>(request: Request, plugin: Arc<Plugin>) -> Format {
+        Format::new(request, Arc::new(Rows::<V>(Arc::clone(&plugin), PhantomData)), V::new(plugin))
     }
     let options = Options::parse(options, &session)?;
     let skipped_origins = Origins::These(options.filter_origins.clone());
@@ -30,10 +32,8 @@ pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Fo
     let request = Request { messages: true, skipped_origins, skips_prepare: Some(|_| true), ..Request::default() };
     let plugin =
         Arc::new(Plugin { options, session, unidentified: Mutex::default(), warnings: request.warnings.clone() });
-    Ok(match plugin.options.is_version_2 {
-        true => assemble(request, plugin, version2::Version2),
-        false => assemble(request, plugin, version1::Version1::default()),
-    })
+    let assemble = if plugin.options.is_version_2 { assemble::<Version2> } else { assemble::<Version1> };
+    Ok(assemble(request, plugin))
 }
 
 /// What every part of the format consults.
@@ -51,9 +51,7 @@ impl Plugin {
         if self.session.encoding() != Encoding::UTF8 || str::from_utf8(bytes).is_ok() {
             return escape::json_quoted(bytes, out);
         }
-        out.extend_from_slice(br#""\\x"#);
-        escape::hex(bytes, out);
-        out.push(b'"');
+        escape::json_bytea(bytes, out);
     }
 }
 
@@ -61,34 +59,19 @@ fn origin_id(transaction: &Transaction) -> u16 {
     transaction.origin.as_ref().map_or(0, |origin| origin.id)
 }
 
-/// One format version: what is left to do once the filters have been applied.
-trait Version: Send + Sync + 'static {
+/// One format version: its events, and what is left to do for a row once the filters have been applied.
+trait Version: Writer + Sync + 'static {
     /// What all rows of a table share. A table that is filtered out is prepared as `None`.
     type Text: Send + Sync + 'static;
 
+    fn new(plugin: Arc<Plugin>) -> Self;
+
     fn prepare(plugin: &Plugin, relation: &Relation, columns: &Columns) -> Self::Text;
 
-    fn row(
-        plugin: &Plugin,
-        transaction: &Transaction,
-        text: &Self::Text,
-        change: &RowChange<'_>,
-        out: &mut Output,
-    ) -> Printed;
-
-    fn before_rows<'a>(&mut self, _: &Plugin, rows: &EncodedRows<'a>, _: &mut Output) -> Result<&'a [u8], PrintError> {
-        Ok(rows.bytes)
-    }
-
-    fn event(&mut self, plugin: &Plugin, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed;
+    fn row(plugin: &Plugin, of: &Transaction, text: &Self::Text, change: &RowChange<'_>, out: &mut Output) -> Printed;
 }
 
 struct Rows<V>(Arc<Plugin>, PhantomData<V>);
-
-struct Events<V> {
-    plugin: Arc<Plugin>,
-    version: V,
-}
 
 impl<V: Version> Describe for Rows<V> {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
@@ -106,30 +89,12 @@ impl<V: Version> Encoder for Rows<V> {
         if change.action == Action::Insert || relation.has_full_identity() || !relation.identity_key.is_empty() {
             return V::row(plugin, transaction, text, change, out);
         }
-        if plugin.unidentified.lock().unwrap_or_else(PoisonError::into_inner).insert(relation.oid()) {
+        if lock(&plugin.unidentified).insert(relation.oid()) {
             plugin.warnings.add(format!(
                 "table {relation} has no replica identity, so this format leaves out its updates and deletes; use \
                  --old-rows to get them"
             ));
         }
         Ok(())
-    }
-}
-
-impl<V: Version> Writer for Events<V> {
-    fn before_rows<'a>(
-        &mut self,
-        _: &Transaction,
-        rows: &EncodedRows<'a>,
-        out: &mut Output,
-    ) -> Result<&'a [u8], PrintError> {
-        self.version.before_rows(&self.plugin, rows, out)
-    }
-
-    fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
-        match event {
-            Event::Message(message) if !self.plugin.options.wants_message(message.prefix) => Ok(()),
-            _ => self.version.event(&self.plugin, transaction, event, out),
-        }
     }
 }

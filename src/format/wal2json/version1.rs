@@ -5,18 +5,19 @@
 //!
 //! The text here is written as `pretty-print` lays it out. Without that option, its white space is left out.
 
+use std::sync::Arc;
+
 use super::columns::{Columns, Description, Literal, identity_row, string};
 use super::options::Options;
 use super::{Plugin, Version, origin_id};
 use crate::base::{Lsn, Out, VecWriter};
 use crate::catalog::Relation;
-use crate::format::integer;
-use crate::format::label::Label;
-use crate::output::{EncodedRows, Messages, Output, Printed};
-use crate::rows::{Action, Event, Message, PrintError, Row, RowChange, Transaction, Value};
+use crate::format::{RowsLeft, integer, label::Label};
+use crate::output::{EncodedRows, Messages, Output, Printed, Writer};
+use crate::rows::{Action, Event, Message, Row, RowChange, Transaction, Value};
 
-#[derive(Default)]
 pub(super) struct Version1 {
+    plugin: Arc<Plugin>,
     /// Whether the current transaction has printed a change.
     has_change: bool,
 }
@@ -97,9 +98,8 @@ impl Arrays {
     fn heading(&self, is_shown: impl Fn(usize) -> bool, out: &mut Vec<u8>) {
         for (opening, items) in &self.lists {
             out.extend_from_slice(opening);
-            for (nth, (item, _)) in
-                items.iter().zip(&self.columns).filter(|(_, (index, _))| is_shown(*index)).enumerate()
-            {
+            let shown = items.iter().zip(&self.columns).filter(|(_, (index, _))| is_shown(*index));
+            for (nth, (item, _)) in shown.enumerate() {
                 out.extend_from_slice(if nth == 0 { &[] } else { &self.comma });
                 out.extend_from_slice(item);
             }
@@ -172,37 +172,27 @@ fn arrays(options: &Options, columns: &Columns) -> [Arrays; 2] {
         (options.default, "defaults", Some(|column| &column.default)),
     ];
     let every: Vec<_> = (0..columns.all.len()).collect();
-    [("\t\t\t\"column", &lists[..], &every), ("\t\t\t\t\"key", &lists[..3], &columns.identity)].map(
-        |(start, lists, chosen)| {
-            let wanted: Vec<_> =
-                lists.iter().filter(|list| list.0).map(|&(_, name, property)| (name, property)).collect();
-            Arrays::new(options, start, &wanted, &columns.all, chosen)
-        },
-    )
+    let arrays = |start, lists: &[(bool, &str, _)], chosen| {
+        let wanted: Vec<_> = lists.iter().filter(|list| list.0).map(|&(_, name, property)| (name, property)).collect();
+        Arrays::new(options, start, &wanted, &columns.all, chosen)
+    };
+    [arrays("\t\t\t\"column", &lists, &every), arrays("\t\t\t\t\"key", &lists[..3], &columns.identity)]
 }
 
 fn begin(Plugin { options, session, .. }: &Plugin, transaction: &Transaction, out: &mut Vec<u8>) {
     put(options, "{\n", out);
-    if options.xids {
-        put(options, "\t\"xid\": ", out);
-        integer(transaction.xid.0, out);
-        put(options, ",\n", out);
-    }
-    if options.lsn {
-        put(options, "\t\"nextlsn\": \"", out);
-        transaction.end_lsn.write(out);
-        put(options, "\",\n", out);
-    }
-    if options.timestamp {
-        put(options, "\t\"timestamp\": \"", out);
-        session.timestamptz_iso(transaction.commit_time, out);
-        put(options, "\",\n", out);
-    }
-    if options.origin {
-        put(options, "\t\"origin\": ", out);
-        integer(origin_id(transaction), out);
-        put(options, ",\n", out);
-    }
+    let mut member = |is_wanted: bool, [before, after]: [&str; 2], value: &dyn Fn(&mut Vec<u8>)| {
+        if is_wanted {
+            put(options, before, out);
+            value(out);
+            put(options, after, out);
+        }
+    };
+    member(options.xids, ["\t\"xid\": ", ",\n"], &|out| integer(transaction.xid.0, out));
+    member(options.lsn, ["\t\"nextlsn\": \"", "\",\n"], &|out| transaction.end_lsn.write(out));
+    let time = transaction.commit_time;
+    member(options.timestamp, ["\t\"timestamp\": \"", "\",\n"], &|out| session.timestamptz_iso(time, out));
+    member(options.origin, ["\t\"origin\": ", ",\n"], &|out| integer(origin_id(transaction), out));
     put(options, "\t\"change\": [", out);
 }
 
@@ -219,6 +209,10 @@ fn message(plugin: &Plugin, message: Message<'_>, out: &mut Vec<u8>) {
 
 impl Version for Version1 {
     type Text = Text;
+
+    fn new(plugin: Arc<Plugin>) -> Self {
+        Self { plugin, has_change: false }
+    }
 
     fn prepare(Plugin { options, .. }: &Plugin, relation: &Relation, columns: &Columns) -> Text {
         let text = |text: &str| laid_out(options, text);
@@ -261,25 +255,20 @@ impl Version for Version1 {
             Ok(())
         })
     }
+}
 
+impl Writer for Version1 {
     #[inline]
-    fn before_rows<'a>(
-        &mut self,
-        plugin: &Plugin,
-        rows: &EncodedRows<'a>,
-        out: &mut Output,
-    ) -> Result<&'a [u8], PrintError> {
+    fn before_rows<'a>(&mut self, _: &Transaction, rows: &EncodedRows<'a>, out: &mut Output) -> RowsLeft<'a> {
         if std::mem::replace(&mut self.has_change, true) {
             return Ok(rows.bytes);
         }
-        let (options, indent) = (&plugin.options, indent(&plugin.options));
+        let (options, indent) = (&self.plugin.options, indent(&self.plugin.options));
         let mut messages = Messages { bytes: rows.bytes, layout: out.layout };
         match messages.next().filter(|_| options.write_in_chunks) {
             // Its length counts the comma, so it is framed again.
             Some(first) => {
-                let line = out.begin(rows.lsn);
-                line.extend_from_slice(indent);
-                line.extend_from_slice(&first.value[indent.len() + 1..]);
+                out.begin(rows.lsn).extend(indent.iter().chain(&first.value[indent.len() + 1..]));
                 out.end().map(|()| messages.bytes)
             }
             None => {
@@ -290,9 +279,10 @@ impl Version for Version1 {
     }
 
     /// This version has no object for TRUNCATE.
-    fn event(&mut self, plugin: &Plugin, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
-        let options = &plugin.options;
+    fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
+        let (plugin, options) = (&*self.plugin, &self.plugin.options);
         match event {
+            Event::Message(content) if !options.wants_message(content.prefix) => Ok(()),
             Event::Begin => {
                 self.has_change = false;
                 let lsn = if options.write_in_chunks { transaction.begin_lsn } else { transaction.end_lsn };

@@ -1,15 +1,16 @@
 //! Format version 2: one object a change.
 
+use std::sync::Arc;
+
 use super::columns::{Columns, Description, Literal, identity_row, string};
 use super::{Plugin, Version, origin_id};
-use crate::base::Lsn;
-use crate::base::VecWriter;
+use crate::base::{Lsn, VecWriter};
 use crate::catalog::Relation;
 use crate::format::integer;
-use crate::output::{Output, Printed};
+use crate::output::{Output, Printed, Writer};
 use crate::rows::{Action, Event, Message, Row, RowChange, Transaction, Value};
 
-pub(super) struct Version2;
+pub(super) struct Version2(Arc<Plugin>);
 
 pub(super) struct Text {
     /// `,"schema":"public","table":"t"`
@@ -126,6 +127,10 @@ fn close(out: &mut Output) -> Printed {
 impl Version for Version2 {
     type Text = Text;
 
+    fn new(plugin: Arc<Plugin>) -> Self {
+        Self(plugin)
+    }
+
     fn prepare(Plugin { options, .. }: &Plugin, relation: &Relation, columns: &Columns) -> Text {
         let heading = |column: &Description| {
             let types =
@@ -139,12 +144,8 @@ impl Version for Version2 {
                 (is_new && options.column_positions, "position", &column.position),
                 (is_new && options.default, "default", &column.default),
             ]);
-            Field {
-                index,
-                before: [b",", &heading(column)[..], br#","value":"#].concat(),
-                literal: column.literal,
-                after,
-            }
+            let before = [b",", &heading(column)[..], br#","value":"#].concat();
+            Field { index, before, literal: column.literal, after }
         };
         let key: Vec<_> =
             columns.primary_key.iter().map(|&index| [&heading(&columns.all[index])[..], b"}"].concat()).collect();
@@ -159,15 +160,9 @@ impl Version for Version2 {
     }
 
     #[inline]
-    fn row(
-        plugin: &Plugin,
-        transaction: &Transaction,
-        text: &Text,
-        change: &RowChange<'_>,
-        out: &mut Output,
-    ) -> Printed {
+    fn row(plugin: &Plugin, of: &Transaction, text: &Text, change: &RowChange<'_>, out: &mut Output) -> Printed {
         let line = out.begin(change.lsn);
-        open(plugin, b"IUD"[change.action as usize], Some(transaction), change.lsn, line);
+        open(plugin, b"IUD"[change.action as usize], Some(of), change.lsn, line);
         line.extend_from_slice(&text.table);
         if let Some(new) = change.new {
             array(br#","columns":"#, &text.columns, new, line)?;
@@ -180,24 +175,27 @@ impl Version for Version2 {
         line.extend_from_slice(&text.end);
         out.end()
     }
+}
 
-    fn event(&mut self, plugin: &Plugin, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
-        let options = &plugin.options;
+impl Writer for Version2 {
+    fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed {
+        let (plugin, options) = (&*self.0, &self.0.options);
         match event {
             Event::Begin if options.transaction => {
                 boundary(plugin, b'B', transaction, out.begin(transaction.begin_lsn))
             }
             Event::Commit if options.transaction => boundary(plugin, b'C', transaction, out.begin(transaction.end_lsn)),
-            Event::Message(content) => message(plugin, transaction, content, out.begin(content.lsn)),
+            Event::Message(content) if options.wants_message(content.prefix) => {
+                message(plugin, transaction, content, out.begin(content.lsn))
+            }
             Event::Truncate(truncate) if options.wants_truncate() => {
-                return truncate.tables.iter().flat_map(|table| table.prepared::<Option<Text>>()).try_for_each(
-                    |text| {
-                        let line = out.begin(truncate.lsn);
-                        open(plugin, b'T', Some(transaction), truncate.lsn, line);
-                        line.extend_from_slice(&text.table);
-                        close(out)
-                    },
-                );
+                let mut texts = truncate.tables.iter().flat_map(|table| table.prepared::<Option<Text>>());
+                return texts.try_for_each(|text| {
+                    let line = out.begin(truncate.lsn);
+                    open(plugin, b'T', Some(transaction), truncate.lsn, line);
+                    line.extend_from_slice(&text.table);
+                    close(out)
+                });
             }
             _ => return Ok(()),
         }

@@ -9,19 +9,14 @@ use jiff::ZonedDateTime;
 use crate::base::{Lsn, Timestamp};
 
 /// An LSN, or a time, which stands for the first commit record with that time or a later one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, derive_more::From)]
 #[non_exhaustive]
 pub enum Bound {
     /// A position in the log.
+    #[from]
     Lsn(Lsn),
     /// A moment.
     Time(Timestamp),
-}
-
-impl From<Lsn> for Bound {
-    fn from(lsn: Lsn) -> Self {
-        Self::Lsn(lsn)
-    }
 }
 
 /// Reads `16/B374D848`, `2026-03-01 14:30:05+01`, `2026-03-01T14:30`, `2026-03-01 14:30 Europe/Oslo`, `2026-03-01`,

@@ -10,8 +10,7 @@ mod topic;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
@@ -22,10 +21,10 @@ use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
-use super::{AnySink, Opening, REMINDER};
-use crate::base::Map;
+use super::{AnySink, Opening, REMINDER, Waiting};
+use crate::base::{Map, lock};
 use crate::output::{Destination, Framed, Messages};
-use crate::run::{Error, Notice, Observer};
+use crate::run::{Error, Notice};
 use names::Names;
 use topic::{PATIENCE, Topic};
 
@@ -41,7 +40,7 @@ struct Reports {
 impl ClientContext for Reports {
     fn error(&self, error: KafkaError, reason: &str) {
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            reason.clone_into(&mut self.trouble.lock().unwrap_or_else(PoisonError::into_inner));
+            reason.clone_into(&mut lock(&self.trouble));
         }
     }
 }
@@ -75,8 +74,7 @@ pub(super) struct Kafka {
     names: Names,
     /// By their address.
     topics: Map<String, Topic>,
-    stop: Arc<AtomicBool>,
-    observer: Option<Arc<dyn Observer>>,
+    waiting: Waiting,
 }
 
 impl Kafka {
@@ -85,17 +83,10 @@ impl Kafka {
         let config = settings::parse(url).map_err(usage)?;
         let producer = config.create_with_context(Reports::default()).map_err(|error| usage(error.to_string()))?;
         let known = opening.mark.and_then(<[u8]>::split_first_chunk);
-        Ok(Self {
-            config,
-            producer,
-            identity: known
-                .map_or_else(|| RandomState::new().hash_one(0), |(identity, _)| u64::from_le_bytes(*identity)),
-            is_resumed: known.is_some(),
-            names: known.map(|(_, names)| Names::from_bytes(names)).unwrap_or_default(),
-            topics: Map::default(),
-            stop: Arc::clone(opening.stop),
-            observer: opening.observer.cloned(),
-        })
+        let identity = known.map_or_else(|| RandomState::new().hash_one(0), |(bytes, _)| u64::from_le_bytes(*bytes));
+        let names = known.map(|(_, names)| Names::from_bytes(names)).unwrap_or_default();
+        let (is_resumed, waiting) = (known.is_some(), opening.waiting.clone());
+        Ok(Self { config, producer, identity, is_resumed, names, topics: Map::default(), waiting })
     }
 
     /// Takes in acknowledgements for `time`, and fails if a message is lost.
@@ -118,16 +109,11 @@ impl Kafka {
             self.poll(delay)?;
             if reminded.elapsed() >= REMINDER {
                 reminded = Instant::now();
-                let trouble = self.producer.context().trouble.lock().unwrap_or_else(PoisonError::into_inner).clone();
+                let trouble = lock(&self.producer.context().trouble).clone();
                 let details = error.map(|error| error.to_string()).into_iter().chain([trouble]);
-                let cause = details
-                    .filter(|detail| !detail.is_empty())
-                    .fold(format!("Kafka has not {what}"), |all, one| all + "; " + &one);
-                if self.stop.load(Relaxed) {
-                    return Err(io::Error::other(format!("{cause}. The next run sends what is missing")));
-                }
-                let notice = Notice::Retries { cause, delay };
-                self.observer.iter().for_each(|observer| observer.notice(&notice));
+                let details = details.filter(|detail| !detail.is_empty());
+                let cause = details.fold(format!("Kafka has not {what}"), |all, one| all + "; " + &one);
+                self.waiting.remind(cause, delay, "sends what is missing")?;
             }
         }
     }
@@ -147,7 +133,7 @@ impl Kafka {
             ))),
             Some(topic) => {
                 let warning = Notice::Warning(format!("a table goes to topic {name}, since its usual one is taken"));
-                self.observer.iter().filter(|_| !is_usual).for_each(|observer| observer.notice(&warning));
+                self.waiting.observer.iter().filter(|_| !is_usual).for_each(|observer| observer.notice(&warning));
                 Ok(topic)
             }
         }

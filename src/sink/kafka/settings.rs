@@ -64,18 +64,16 @@ fn set(config: &mut ClientConfig, name: &str, value: &str) -> Result<(), String>
     if name == "transactional.id" || FIXED.iter().any(|&(fixed, own)| fixed == bare && own != value) {
         return Err(format!("{name} cannot be changed, since rows could then be lost; leave it out"));
     }
-    match ClientConfig::new().set(name, value).create_native_config() {
-        Ok(_) => {
-            config.set(name, value);
-            Ok(())
+    let problem = |error| match error {
+        KafkaError::ClientConfig(_, why, ..) if why.starts_with("No such") => {
+            format!("librdkafka has no setting {name:?}")
         }
-        Err(KafkaError::ClientConfig(_, why, ..)) if why.starts_with("No such") => {
-            Err(format!("librdkafka has no setting {name:?}; see its CONFIGURATION.md"))
-        }
-        Err(_) => {
-            Err(format!("this build of librdkafka does not take that value for {name}; see its CONFIGURATION.md"))
-        }
-    }
+        _ => format!("this build of librdkafka does not take that value for {name}"),
+    };
+    let tried = ClientConfig::new().set(name, value).create_native_config();
+    tried.map_err(|error| problem(error) + "; see its CONFIGURATION.md")?;
+    config.set(name, value);
+    Ok(())
 }
 
 /// For reading the ends of partitions, outside any group.

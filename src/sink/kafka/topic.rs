@@ -32,12 +32,8 @@ pub(super) struct Topic {
 
 impl Topic {
     pub fn new(name: &str, identity: u64, partitions: usize) -> Self {
-        Self {
-            name: name.into(),
-            stream: format!("{identity:016x}/{partitions}"),
-            marks: vec![None; partitions],
-            has_skipped: vec![false; partitions],
-        }
+        let stream = format!("{identity:016x}/{partitions}");
+        Self { name: name.into(), stream, marks: vec![None; partitions], has_skipped: vec![false; partitions] }
     }
 
     pub fn read_marks(&mut self, consumer: &BaseConsumer) -> KafkaResult<()> {

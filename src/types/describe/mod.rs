@@ -210,11 +210,7 @@ impl Type {
         match self.output {
             Output::Bool => scalar::boolean_word(data.u8()? != 0, out),
             Output::Int2 | Output::Oid => self.text(datum, cx, out)?,
-            Output::Hex => {
-                out.extend_from_slice(br#""\\x"#);
-                escape::hex(datum, out);
-                out.push(b'"');
-            }
+            Output::Hex => escape::json_bytea(datum, out),
             Output::Float4 if { data }.f32()?.is_finite() => float::float4(data.f32()?, float::SHORTEST, out),
             Output::Float8 if { data }.f64()?.is_finite() => float::float8(data.f64()?, float::SHORTEST, out),
             _ => {

@@ -19,8 +19,7 @@ impl Type {
 
     /// The same, but a type that PostgreSQL's own source defines is resolved once a session: no DDL changes how it prints.
     pub fn shared(oid: Oid, lookup: &dyn Lookup, session: &Session) -> Result<Arc<Self>, ValueError> {
-        const FIRST_GENBKI_OBJECT_ID: Oid = Oid(10_000);
-        let builtin = || session.builtin_types.lock().ok().filter(|_| oid < FIRST_GENBKI_OBJECT_ID);
+        let builtin = || session.builtin_types.lock().ok().filter(|_| oid < Oid::FIRST_GENBKI);
         if let Some(known) = builtin().and_then(|types| types.get(&oid).cloned()) {
             return Ok(known);
         }

@@ -1,8 +1,7 @@
 //! `hstore`: a count, where each key and each value ends, and their text.
 
 use crate::base::{Cursor, Malformed};
-use crate::types::error::malformed;
-use crate::types::{Context, Printed, escape, send};
+use crate::types::{Context, Printed, error::malformed, escape, send};
 
 const COUNT_MASK: u32 = 0x0FFF_FFFF;
 

@@ -1,8 +1,10 @@
 //! intarray's `query_int`, whose items are stored last first.
 
 use crate::base::{Cursor, Malformed};
-use crate::types::query::{self, Operator};
-use crate::types::{Context, Printed, digits};
+use crate::types::{
+    Context, Printed, digits,
+    query::{self, Operator},
+};
 
 pub(in crate::types) fn query(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     const VAL: u16 = 2;

@@ -2,9 +2,7 @@
 //! extended well-known binary, and printed as that in hex.
 
 use crate::base::Cursor;
-use crate::types::error::malformed;
-use crate::types::limits::MAX_VALUE_DEPTH;
-use crate::types::{Context, Printed, digits, escape};
+use crate::types::{Context, Printed, digits, error::malformed, escape, limits::MAX_VALUE_DEPTH};
 
 const POINT: u32 = 1;
 const LINE_STRING: u32 = 2;

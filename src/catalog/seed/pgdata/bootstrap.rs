@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use crate::base::{Cursor, Major, Malformed, Oid};
-use crate::catalog::field::Field;
-use crate::catalog::rows::{Attribute, Kind};
-use crate::catalog::{CatalogError, Name};
+use crate::catalog::{
+    CatalogError, Name,
+    field::Field,
+    rows::{Attribute, Kind},
+};
 use crate::tuple::Tuple;
 use crate::wal::Locator;
 
@@ -29,15 +31,8 @@ pub(super) fn attribute(tuple: Tuple<'_>, major: Major) -> Result<Option<Attribu
     let (attlen, attnum, attalign) = (numbers.i16()?, numbers.i16()?, Cursor::at(data, attalign)?.u8()?);
     let is_own = attrelid == Kind::Attribute.oid() && attnum > 0;
     // No column that can be null comes before a kept one of fixed length.
-    Ok(is_own.then(|| Attribute {
-        attrelid,
-        attname,
-        attlen,
-        attnum,
-        attalign,
-        attnotnull: true,
-        ..Attribute::default()
-    }))
+    let attnotnull = true;
+    Ok(is_own.then(|| Attribute { attrelid, attname, attlen, attnum, attalign, attnotnull, ..Attribute::default() }))
 }
 
 /// A row of `pg_database`.

@@ -18,8 +18,7 @@ use crate::catalog::layout::Layouts;
 use crate::catalog::rows::{Attribute, CatalogRow, Class, Kind, Row};
 use crate::catalog::{CatalogError, Files};
 use crate::source::{DataDir, GLOBAL_TABLESPACE, RecoveryStart, Request, SourceError, State, database_folder};
-use crate::storage::Pages;
-use crate::storage::{CommitLog, Judge};
+use crate::storage::{CommitLog, Judge, Pages};
 use crate::tuple::Tuple;
 use crate::wal::{Locator, RelationMap};
 use overlay::{Mappings, Overlay};
@@ -201,21 +200,9 @@ impl Round<'_> {
                 files.notice_mapping(place == global, relation, number);
             }
         }
-        let mut seed = Seed {
-            origin: directory.root().display().to_string(),
-            system_id: start.system_id,
-            major: start.major,
-            timeline: *timeline,
-            database: home.database,
-            lsn: *end,
-            snapshot: Snapshot { visible_before: *next_xid, running: Vec::new(), xmax: *next_xid },
-            rows,
-            files,
-            since: *end,
-            changes: Vec::new(),
-            doubt_from: None,
-            may_see_unflushed: false,
-        };
+        let snapshot = Snapshot { visible_before: *next_xid, running: Vec::new(), xmax: *next_xid };
+        let (origin, cluster) = (directory.root().display().to_string(), (start.system_id, start.major));
+        let mut seed = Seed { snapshot, rows, ..Seed::new(origin, cluster, *timeline, files, *end) };
         seed.notice_own_files();
         Ok(seed)
     }

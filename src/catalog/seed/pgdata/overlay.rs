@@ -6,8 +6,7 @@ use std::sync::Arc;
 use crate::base::{Lsn, Map, Oid, Pool, Set, Timeline, Xid};
 use crate::catalog::CatalogError;
 use crate::source::{RecoveryStart, Request, Source, SourceError, State};
-use crate::storage::Pages;
-use crate::storage::Verdicts;
+use crate::storage::{Pages, Verdicts};
 use crate::wal::{Content, Failure, Feed, Locator, Reader, Rmgr, StorageChange, WalError};
 
 /// A relation map: each mapped catalog's file number, by its OID.

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use super::saved::{FILE, LogicalSlot};
 use super::{IN_USE, refuse};
 use crate::run::Error;
-use crate::state::disk::sync_folder;
-use crate::state::{Folder, unusable};
+use crate::state::{Folder, disk::sync_folder, unusable};
 
 const PID: &str = "pid";
 
@@ -20,7 +19,8 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub(super) fn take(name: &str, path: PathBuf, pid: Option<u32>) -> Result<Self, Error> {
+    pub(super) fn take(name: &str, slots: &Path, pid: Option<u32>) -> Result<Self, Error> {
+        let path = slots.join(name);
         let folder = Folder::try_lock(&path)?.ok_or_else(|| {
             let holder = holder(&path).map(|pid| format!(" for PID {pid}")).unwrap_or_default();
             refuse(IN_USE, format!("replication slot \"{name}\" is active{holder}"))

@@ -159,7 +159,7 @@ impl Slots {
     pub(super) fn reserve(&self, name: &str, pid: Option<u32>) -> Result<Claim, Error> {
         check_name(name)?;
         let exists = || refuse("42710", format!("replication slot \"{name}\" already exists"));
-        let mut claim = match self.claim(name, pid) {
+        let mut claim = match Claim::take(name, &self.path, pid) {
             Err(Error::Slot { .. }) => return Err(exists()),
             claim => claim?,
         };
@@ -176,11 +176,11 @@ impl Slots {
 
     fn claim_existing(&self, name: &str, pid: Option<u32>) -> Result<Claim, Error> {
         check_name(name).and(check_local(&self.path))?;
-        if self.path.join(name).join(saved::FILE.name).exists() { self.claim(name, pid) } else { Err(missing(name)) }
-    }
-
-    fn claim(&self, name: &str, pid: Option<u32>) -> Result<Claim, Error> {
-        Claim::take(name, self.path.join(name), pid)
+        if self.path.join(name).join(saved::FILE.name).exists() {
+            Claim::take(name, &self.path, pid)
+        } else {
+            Err(missing(name))
+        }
     }
 }
 

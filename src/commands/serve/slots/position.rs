@@ -48,6 +48,5 @@ pub(crate) fn last_redo(server: &ConnInfo) -> Result<Lsn, Error> {
 }
 
 fn value(server: &ConnInfo, sql: &str) -> Result<String, SourceError> {
-    let rows = Connection::open(server)?.query(sql)?;
-    Ok(String::from_utf8_lossy(&rows.into_iter().flatten().flatten().next().unwrap_or_default()).into())
+    Ok(Connection::open(server)?.value(sql)?.unwrap_or_default())
 }

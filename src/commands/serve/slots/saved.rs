@@ -6,8 +6,7 @@ use super::refuse;
 use crate::base::{Cursor, Malformed};
 use crate::format::FormatName;
 use crate::run::Error;
-use crate::state::SlotState;
-use crate::state::Stored;
+use crate::state::{SlotState, Stored};
 
 pub(super) const FILE: Stored = Stored {
     name: "slot",
@@ -52,7 +51,6 @@ impl LogicalSlot {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{self, Write};
     use std::ops::ControlFlow;
     use std::path::PathBuf;
     use std::time::Duration;
@@ -71,19 +69,7 @@ mod tests {
         LogicalSlot::load(&fixture("serve-v1/slots/orders")).unwrap().unwrap()
     }
 
-    struct Gathered(Vec<u8>);
-
-    impl Write for Gathered {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0.write(bytes)
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-
-    impl Recipient for Gathered {
+    impl Recipient for Vec<u8> {
         fn pause(&mut self, _: &mut Pause<'_>) -> Result<ControlFlow<(), Duration>, Error> {
             Ok(ControlFlow::Continue(Duration::from_millis(10)))
         }
@@ -98,9 +84,9 @@ mod tests {
         let options = Options { wal: vec![fixture("follow-v1/wal")], to: to.parse().ok(), ..Options::default() };
         let hub = Hub::new(format!("host='{}'", no_server.path().display()).parse().unwrap(), 0);
         let decoder = LiveDecoder { options: &options, format: &FormatOptions::new(slot.plugin), hub: &hub };
-        let mut gathered = Gathered(Vec::new());
+        let mut gathered = Vec::new();
         decoder.run(slot.slot_state, &mut gathered).unwrap();
-        assert_eq!(String::from_utf8(gathered.0).unwrap(), rows);
+        assert_eq!(String::from_utf8(gathered).unwrap(), rows);
         assert_eq!((slot.database.as_str(), slot.temporary, slot.failover), ("app", false, true));
     }
 
