@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::field::Var;
-use super::rows::Row;
+use super::{Row, Var};
 use crate::base::{Malformed, Map, Oid};
 use crate::tuple::{Compressed, ToastChunk, Tuple};
 

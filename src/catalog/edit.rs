@@ -4,8 +4,7 @@
 
 use std::collections::VecDeque;
 
-use super::rows::{Class, Group, Key, Kind, Row};
-use super::tracker::{Tracker, Write};
+use super::{Class, Group, Key, Kind, Row, Tracker, Write};
 use crate::base::{Lsn, Malformed, Oid, Xid};
 
 /// Something whose definition a record may have changed.

@@ -1,6 +1,6 @@
 //! Which files hold, or once held, the followed catalogs. VACUUM FULL and CLUSTER move a catalog to a new file.
 
-use super::rows::{Class, Kind};
+use super::{Class, Kind};
 use crate::base::{Map, Oid};
 use crate::source::GLOBAL_TABLESPACE;
 use crate::wal::{Locator, RelationMap};
@@ -19,21 +19,17 @@ pub(crate) enum Contents {
 /// A file number, and whether it is among the shared catalogs' rather than the database's.
 pub(super) type FileKey = (bool, Oid);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, derive_more::PartialEq)]
 pub(crate) struct Files {
     pub database: Oid,
     pub(super) contents: Map<FileKey, Contents>,
     /// The followed relations by OID.
     relations: Map<Oid, Contents>,
     /// No file has a higher number. Until a catalog is rewritten, that rules out every user's table at once.
+    #[partial_eq(skip)]
     highest: Oid,
+    #[partial_eq(skip)]
     version: u64,
-}
-
-impl PartialEq for Files {
-    fn eq(&self, other: &Self) -> bool {
-        (self.database, &self.contents, &self.relations) == (other.database, &other.contents, &other.relations)
-    }
 }
 
 impl Files {

@@ -1,7 +1,6 @@
 //! Where the kept columns lie in each catalog's tuples.
 
-use super::field::Cell;
-use super::rows::{Attribute, Class, Group, Key, Kind, Row};
+use super::{Attribute, Cell, Class, Group, Key, Kind, Row};
 use crate::base::{Cursor, Malformed, Oid};
 use crate::tuple::{Deformer, Storage, Stored, Tuple};
 
@@ -27,22 +26,19 @@ struct Layout {
 
 impl Layout {
     fn new(kind: Kind, attributes: &[&Attribute]) -> Self {
-        let mut layout =
-            Self { columns: Vec::new(), places: vec![Place::Absent; kind.columns().len()], key: [Place::Absent; 2] };
-        let mut end = Some(0);
+        let (mut columns, mut places, mut end) = (Vec::new(), vec![Place::Absent; kind.columns().len()], Some(0));
         for attribute in attributes.iter().filter(|attribute| attribute.attrelid == kind.oid()) {
             let storage = Storage::new(attribute.attlen, attribute.attalign);
             let start = end.filter(|_| attribute.attnotnull && storage.len > 0).map(|end| storage.aligned(end));
             end = start.map(|start| start + storage.len as usize);
             if let Some(kept) = kind.column(&attribute.attname) {
                 let fixed = start.zip(end).map(|(start, end)| Place::Fixed { start, end });
-                layout.places[kept] = fixed.unwrap_or(Place::Later(layout.columns.len()));
+                places[kept] = fixed.unwrap_or(Place::Later(columns.len()));
             }
-            layout.columns.push(storage);
+            columns.push(storage);
         }
-        let place = |name: &str| kind.column(name.as_bytes()).map_or(Place::Absent, |index| layout.places[index]);
-        layout.key = kind.key_columns().map(place);
-        layout
+        let place = |name: &str| kind.column(name.as_bytes()).map_or(Place::Absent, |index| places[index]);
+        Self { key: kind.key_columns().map(place), columns, places }
     }
 
     #[inline(always)]

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use derive_more::Display;
 
-use super::field::ARRAY_HEADER;
 use super::rows::{Attribute, Class, Index, Inherits};
-use super::{Name, Var, View};
+use super::{ARRAY_HEADER, Name, Var, View};
 use crate::base::{Malformed, Oid};
 use crate::tuple::Storage;
 use crate::types::{Session, Type, ValueError};

@@ -7,9 +7,7 @@ use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use super::edit::{Edit, Journal, Logged};
-use super::rows::{Group, Key, Kind, Row};
-use super::tracker::{Tracker, Write};
-use super::{Files, Seed};
+use super::{Files, Group, Key, Kind, Row, Seed, Tracker, Write};
 use crate::base::{Lsn, Malformed, Map, Oid, Xid};
 use crate::wal::{Body, Content, Outcome, Record};
 

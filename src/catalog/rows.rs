@@ -3,7 +3,7 @@
 //! Columns go by name, and where they lie in a tuple is learnt from `pg_attribute`, so nothing here depends on the
 //! major. A column or a catalog that a major lacks is read as its default or as empty.
 
-use super::field::{Cell, Field, Name, Var};
+use super::{Cell, Field, Name, Var};
 use crate::base::{Malformed, Oid};
 
 /// A row's identity, which no update changes.

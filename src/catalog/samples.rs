@@ -3,14 +3,11 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use super::rows::Class;
-use super::{Relation, Seed, Store, View};
+use super::{Class, Relation, Seed, Store, View};
 use crate::base::{Lsn, Xid};
 use crate::types::{Encoding, Printers, Session, Settings};
-use crate::wal::{
-    Content, Operation,
-    samples::{FIXTURE, MAJOR, parse},
-};
+use crate::wal::samples::{FIXTURE, MAJOR, parse};
+use crate::wal::{Content, Operation};
 
 pub(super) static SEED: LazyLock<Seed> = LazyLock::new(|| {
     Seed::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/catalog-v1/catalog")).unwrap()

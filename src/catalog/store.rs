@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use smallvec::SmallVec;
 
-use super::rows::{CatalogRow, Group, Key, Kind, Row};
+use super::{CatalogRow, Group, Key, Kind, Row};
 use crate::base::{Lsn, Map, Oid, Set, Xid};
 
 #[derive(Debug)]

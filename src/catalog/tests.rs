@@ -1,8 +1,8 @@
 //! Damaged writes to the catalogs.
 
+use super::Tracker;
 use super::edit::Edit;
 use super::samples::SEED;
-use super::tracker::Tracker;
 use crate::base::{Lsn, Malformed, fuzz::fuzz};
 use crate::wal::samples::{FIXTURE, MAJOR, parse};
 

@@ -3,11 +3,9 @@
 //! Catalog writes are never logged for logical decoding: a delete holds only a TID, an update may hold only a
 //! difference, and a tuple may be only in an image. So they go through `redo`.
 
-use super::Seed;
-use super::chunks::Chunks;
 use super::files::{Contents, Files};
 use super::layout::{Layouts, Unread};
-use super::rows::{Key, Row};
+use super::{Chunks, Key, Row, Seed};
 use crate::base::{Malformed, Oid, Xid};
 use crate::storage::Pages;
 use crate::tuple::Tuple;

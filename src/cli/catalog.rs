@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use walrow::Bound;
 
-use super::Outcome;
-use super::arguments::Input;
-use super::terminal::Watch;
+use super::{Input, Outcome, Watch};
 
 /// Keep a catalog for offline use
 #[derive(Subcommand)]

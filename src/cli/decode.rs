@@ -3,10 +3,7 @@
 use clap::Args;
 use walrow::Decoder;
 
-use super::arguments::{Input, Resources, Selection, Shape};
-use super::destination::Destination;
-use super::terminal::Watch;
-use super::{Outcome, conclude};
+use super::{Destination, Input, Outcome, Resources, Selection, Shape, Watch, conclude};
 
 /// Print committed changes
 #[derive(Args)]

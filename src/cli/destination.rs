@@ -19,24 +19,21 @@ pub struct Destination {
 }
 
 impl Destination {
-    fn file(&self) -> Option<&Path> {
-        self.output.as_deref().filter(|path| path.as_os_str() != "-")
-    }
-
     /// Fails if it is among the inputs. Nothing is opened yet, so that a run that cannot start leaves the file alone.
     pub fn checked(self, options: &Options) -> Result<Checked, Error> {
-        self.file().map(|path| options.check_destination(path)).transpose()?;
-        Ok(Checked(self))
+        let file = self.output.filter(|path| path.as_os_str() != "-");
+        file.iter().try_for_each(|path| options.check_destination(path))?;
+        Ok(Checked(file))
     }
 }
 
-/// A [`Destination`] that may be written.
-pub struct Checked(Destination);
+/// A file that may be written, or else stdout.
+pub struct Checked(Option<PathBuf>);
 
 impl Checked {
     /// Unbuffered: the library writes large pieces, which stdout's line buffer would only search and split.
     pub fn open(&self) -> Result<File, Error> {
-        let Some(path) = self.0.file() else {
+        let Some(path) = &self.0 else {
             return io::stdout().as_fd().try_clone_to_owned().map(File::from).map_err(Error::Output);
         };
         private(path)

@@ -11,8 +11,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 use walrow::{Bound, Error, Follower, Notice, Observer, SinkUrl, TablePattern};
 
-use super::arguments::{Input, Resources, Shape};
-use super::{Outcome, conclude, size};
+use super::{Input, Outcome, Resources, Shape, conclude, size};
 
 /// Decode without end, durably
 #[derive(Args)]

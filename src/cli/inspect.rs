@@ -3,10 +3,7 @@
 use clap::{ArgGroup, Args};
 use walrow::{Grouping, Hex, InspectOptions, Inspection, PageName};
 
-use super::Outcome;
-use super::arguments::{Input, Resources, Selection, choice};
-use super::destination::Destination;
-use super::terminal::Watch;
+use super::{Destination, Input, Outcome, Resources, Selection, Watch, choice};
 
 /// Show WAL records with their fields and rows, or WAL volume by table
 #[derive(Args)]

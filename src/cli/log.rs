@@ -3,10 +3,7 @@
 use clap::Args;
 use walrow::{Decoder, LogOptions, Operation};
 
-use super::arguments::{Input, Resources, Selection, choice};
-use super::destination::Destination;
-use super::terminal::Watch;
-use super::{Outcome, conclude};
+use super::{Destination, Input, Outcome, Resources, Selection, Watch, choice, conclude};
 
 /// List what happened: a line a transaction, with its time, xid, tables and row counts
 #[derive(Args)]

@@ -19,9 +19,10 @@ mod undo;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use arguments::Resources;
+use arguments::{Input, Publisher, Resources, Selection, Shape, Span, choice, choice_of, conninfo};
 use clap::{CommandFactory, Parser, Subcommand};
-use terminal::{print_stats, say};
+use destination::Destination;
+use terminal::{Watch, print_stats, say};
 use walrow::{Error, Loss, Report};
 
 /// PostgreSQL logical decoding outside the server: committed row changes from the write-ahead log, with no slot.

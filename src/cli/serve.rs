@@ -8,9 +8,8 @@ use std::time::Duration;
 use clap::Args;
 use walrow::Server;
 
-use super::arguments::Publisher;
 use super::follow::Log;
-use super::{Outcome, size};
+use super::{Outcome, Publisher, size};
 
 /// Answer logical replication clients in place of the server
 #[derive(Args)]

@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use walrow::{Bound, Lsn, SlotInfo, Slots};
 
-use super::arguments::Publisher;
-use super::terminal::Watch;
-use super::{Outcome, print};
+use super::{Outcome, Publisher, Watch, print};
 
 /// Manage the slots of `walrow serve`, which may be running
 #[derive(Subcommand)]

@@ -4,9 +4,7 @@ use std::num::NonZeroUsize;
 
 use clap::Args;
 
-use super::arguments::{Input, Span};
-use super::terminal::Watch;
-use super::{Outcome, print};
+use super::{Input, Outcome, Span, Watch, print};
 
 /// Print adjacent ranges of about equal WAL, a line each, to run as separate jobs
 #[derive(Args)]

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::arguments::conninfo;
-use super::{Outcome, print};
+use super::{Outcome, conninfo, print};
 
 /// Show the positions and the lag of `walrow follow`
 #[derive(Args)]

@@ -3,10 +3,7 @@
 use clap::Args;
 use walrow::{Decoder, Operation, UndoOptions};
 
-use super::arguments::{Input, Resources, Selection, choice_of};
-use super::destination::Destination;
-use super::terminal::Watch;
-use super::{Outcome, conclude};
+use super::{Destination, Input, Outcome, Resources, Selection, Watch, choice_of, conclude};
 
 /// Print a psql script that reverses the chosen changes; this changes no database
 #[derive(Args)]

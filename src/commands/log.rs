@@ -6,15 +6,12 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use super::operation::local_time;
-use super::spool::Spool;
-use super::{Decoder, Operation};
+use super::{Decoder, Operation, Spool};
 use crate::base::{Lsn, Map, Oid};
 use crate::catalog::{Relation, View};
 use crate::decode::Tally;
-use crate::format::{
-    clock::Clock,
-    sql::syntax::{identifier, qualified_name},
-};
+use crate::format::clock::Clock;
+use crate::format::sql::syntax::{identifier, qualified_name};
 use crate::output::{Describe, Request};
 use crate::rows::{Event, Prepared, PrintError, SchemaChangeKind, Table, Transaction};
 use crate::run::{Error, Notice, Report};

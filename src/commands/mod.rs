@@ -18,4 +18,5 @@ pub use log::LogOptions;
 pub use operation::Operation;
 pub use serve::{Server, SlotInfo, Slots};
 pub use split::split;
+use spool::Spool;
 pub use undo::UndoOptions;

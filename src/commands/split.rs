@@ -6,10 +6,8 @@ use std::sync::Arc;
 
 use crate::base::{Lsn, Pool};
 use crate::plan::{self, Plan, Purpose};
-use crate::run::{
-    Error, Options,
-    inputs::{self, Inputs},
-};
+use crate::run::inputs::{self, Inputs};
+use crate::run::{Error, Options};
 use crate::source::Source;
 use crate::wal::{Feed, Reader};
 

@@ -1,9 +1,7 @@
 //! Arithmetic on integers, floats and `numeric`, and the casts among them, with the server's errors.
 
 use super::decimal::{Decimal, Rounding};
-use super::function::Function;
-use super::scalar::{Kind, MISMATCH, Scalar};
-use super::{Outcome, Problem};
+use super::{Function, Kind, MISMATCH, Outcome, Problem, Scalar};
 
 /// How symbols begin, by the widths of their operands.
 pub(super) const INTEGERS: &[&str] = &["int2", "int4", "int8", "int24", "int42", "int28", "int82", "int48", "int84"];

@@ -2,10 +2,7 @@
 
 use super::{Outcome, Problem};
 use crate::base::{Malformed, Oid};
-use crate::catalog::{
-    View,
-    rows::{Collation, Database},
-};
+use crate::catalog::{Collation, Database, View};
 use crate::types::Session;
 
 const DEFAULT: Oid = Oid(100);

@@ -1,16 +1,9 @@
 //! A node tree to an [`Expression`], refusing whatever has no exact counterpart here.
 
-use super::collation::Rules;
-use super::expression::Expression;
 use super::function::{self, Function, Signature};
-use super::scalar::{Kind, MISMATCH, Scalar};
-use super::{Outcome, Problem, Source};
+use super::{Expression, Kind, MISMATCH, Outcome, Problem, Rules, Scalar, Source};
 use crate::base::{Malformed, Oid};
-use crate::catalog::{
-    Relation, View,
-    node_tree::{Node, Tree},
-    rows::{Operator, Proc, Type},
-};
+use crate::catalog::{Node, Operator, Proc, Relation, Tree, Type, View};
 use crate::types::Session;
 
 const BPCHAR: Oid = Oid(1042);

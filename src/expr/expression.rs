@@ -2,9 +2,7 @@
 //!
 //! Operands are evaluated in the server's order, and no further than it goes, so `b <> 0 AND a / b > 1` cannot fail.
 
-use super::function::Function;
-use super::scalar::{Kind, MISMATCH, Scalar};
-use super::{Outcome, Problem, Source, Tuple};
+use super::{Function, Kind, MISMATCH, Outcome, Problem, Scalar, Source, Tuple};
 use crate::catalog::Name;
 use crate::rows::Value;
 

@@ -2,9 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::collation::Rules;
-use super::scalar::{Kind, Scalar};
-use super::{Outcome, Problem, arithmetic, text};
+use super::{Kind, Outcome, Problem, Rules, Scalar, arithmetic, text};
 use crate::types::Encoding;
 
 /// No argument is null, but for those that the call does not have.

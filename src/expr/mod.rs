@@ -17,15 +17,14 @@ mod tests;
 mod text;
 mod tuple;
 
+use self::collation::Rules;
 use self::compile::Compiler;
+use self::decimal::Decimal;
 use self::expression::Expression;
-use self::scalar::Scalar;
+use self::function::{Function, Signature};
+use self::scalar::{Kind, MISMATCH, Scalar};
 use crate::base::Malformed;
-use crate::catalog::{
-    Name, Relation, View,
-    node_tree::Tree,
-    rows::{Publication, PublicationRel},
-};
+use crate::catalog::{Name, Publication, PublicationRel, Relation, Tree, View};
 use crate::rows::PrintError;
 use crate::types::{Session, ValueError};
 pub(crate) use tuple::{Source, Tuple};

@@ -4,10 +4,9 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use super::decimal::Decimal;
-use super::{Outcome, Problem};
+use super::{Decimal, Outcome, Problem};
 use crate::base::{Cursor, Malformed, Oid};
-use crate::catalog::{View, rows::Type};
+use crate::catalog::{Type, View};
 use crate::tuple::Storage;
 use crate::types::array_elements;
 

@@ -1,17 +1,12 @@
 //! Damaged filters, and functions that are given what they do not take.
 
-use super::collation::Rules;
-use super::decimal::Decimal;
 use super::function::{self, Signature};
-use super::scalar::Kind;
-use super::*;
+use super::{Decimal, Kind, Rules, *};
 use crate::base::{Oid, with_deep_stack};
-use crate::catalog::{
-    Var,
-    node_tree::tests::{deepest, fuzz_trees},
-    rows::Proc,
-    samples::{SESSION, VIEW, table},
-};
+use crate::catalog::Proc;
+use crate::catalog::Var;
+use crate::catalog::node_tree::tests::{deepest, fuzz_trees};
+use crate::catalog::samples::{SESSION, VIEW, table};
 use crate::rows::{Table, tests::with_change};
 
 /// Whether the filter has an answer for the tuple.

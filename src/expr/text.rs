@@ -1,9 +1,6 @@
 //! LIKE, and the functions and casts of text. Positions count characters of the database's encoding.
 
-use super::collation::Rules;
-use super::function::{Function, Signature};
-use super::scalar::Scalar;
-use super::{Outcome, Problem};
+use super::{Function, Outcome, Problem, Rules, Scalar, Signature};
 use crate::base::Malformed;
 use crate::types::{Encoding, MAX_VALUE_SIZE};
 

@@ -6,10 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::clock::Clock;
-use super::label::Label;
-use super::sql::syntax::put;
 use super::topics::{self, Topics};
-use super::{FormatOptions, OptionError, integer};
+use super::{FormatOptions, Label, OptionError, integer, put};
 use crate::base::{Lsn, Out, Timestamp, VecWriter, Xid};
 use crate::catalog::{Column, Relation, View};
 use crate::output::{Describe, Encoder, Format, Origins, Output, Position, Printed, Request, Route, Warnings, Writer};

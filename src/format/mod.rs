@@ -13,7 +13,10 @@ mod wal2json;
 
 use std::sync::Arc;
 
+use label::Label;
+use options::PluginOption;
 pub use options::{FormatName, FormatOptions, OptionError};
+use sql::syntax::put;
 
 use crate::output::Format;
 use crate::rows::PrintError;

@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use super::label::Label;
-use super::sql::syntax::put;
-use super::{FormatOptions, OptionError, RowsLeft, integer};
+use super::{FormatOptions, Label, OptionError, RowsLeft, integer, put};
 use crate::base::{Lsn, Oid, Out, Set, VecWriter, Xid};
-use crate::catalog::{Column, Relation, View, rows::Class};
+use crate::catalog::{Class, Column, Relation, View};
 use crate::output::{Describe, EncodedRows, Encoder, Format, Origins, Output, Printed, Request, Writer};
 use crate::rows::{Datum, Event, Message, Prepared, PrintError, Row, RowChange, Table, Transaction, Truncate, Value};
 use crate::types::{Context, Form, Session, boolean_word, digits, escape, type_name};
@@ -223,7 +221,10 @@ impl Describe for TestDecoding {
         let context = Context { session: &self.session, lookup: view };
         let mut columns = Vec::with_capacity(relation.columns.len());
         for column in &relation.columns {
-            let mut label = [b" ", &self.session.quoted_name(&[column.name()])[..], b"["].concat();
+            let mut label = Vec::with_capacity(32);
+            label.push(b' ');
+            self.session.quote_identifier(column.name(), &mut label);
+            label.push(b'[');
             type_name(column.type_oid(), None, &context, &mut label)?;
             label.extend_from_slice(b"]:");
             columns.push((label.into(), Literal::of(column)));

@@ -1,6 +1,6 @@
 //! The names of topics, for sinks that route messages.
 
-use super::options::{OptionError, PluginOption};
+use super::{OptionError, PluginOption};
 use crate::catalog::Relation;
 use crate::types::Session;
 

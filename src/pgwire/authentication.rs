@@ -6,10 +6,8 @@
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
 
-use super::ConnectionError;
-use super::error::{Fault, quote_identifier};
 use super::framing::{Wire, without_nul};
-use super::settings::Values;
+use super::{ConnectionError, Fault, Values, quote_identifier};
 use crate::base::Cursor;
 
 /// The methods as `require_auth` spells them.

@@ -9,10 +9,8 @@ use std::sync::Arc;
 
 use rustls::pki_types::CertificateDer;
 
-use super::error::report_field;
-use super::socket::Socket;
 use super::tls::{SSL_REQUEST, bad_file, provider, read_key, read_pem};
-use super::{ConnectionError, Wire};
+use super::{ConnectionError, Socket, Wire, report_field};
 use crate::base::{Cursor, Malformed, Oid};
 
 pub(super) const CANCEL_REQUEST: u32 = 1234 << 16 | 5678;
@@ -30,10 +28,6 @@ pub(crate) enum Refusal {
 impl Refusal {
     pub fn new(sqlstate: &str, message: impl ToString) -> Self {
         Self::Error { sqlstate: sqlstate.into(), message: message.to_string() }
-    }
-
-    pub fn unsupported(message: impl ToString) -> Self {
-        Self::new("0A000", message)
     }
 
     pub fn violation(message: impl ToString) -> Self {
@@ -139,7 +133,7 @@ impl Wire {
                 version if version >> 16 == 3 => return Ok(Opening::Session(Startup::parse(version, body)?)),
                 other => {
                     let (major, minor) = (other >> 16, other & 0xFFFF);
-                    return Err(Refusal::unsupported(format_args!("unsupported frontend protocol {major}.{minor}")));
+                    return Err(Refusal::new("0A000", format_args!("unsupported frontend protocol {major}.{minor}")));
                 }
             }
         }

@@ -4,10 +4,8 @@
 
 use std::ops::ControlFlow;
 
-use super::error::{Fault, Peer, report_field};
 use super::framing::{Wire, data_row, without_nul};
-use super::settings::Settings;
-use super::{ConnInfo, ConnectionError, startup};
+use super::{ConnInfo, ConnectionError, Fault, Peer, Settings, report_field, startup};
 use crate::base::{Cursor, Map, Oid};
 
 /// The columns of a result row as the server sent them, which need not be UTF-8. `None` is NULL.

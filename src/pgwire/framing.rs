@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::socket::Socket;
+use super::Socket;
 use crate::base::{Cursor, Malformed};
 
 const HEADER: usize = 5;

@@ -6,10 +6,8 @@
 use std::time::Instant;
 
 use super::backend::{CANCEL_REQUEST, Refusal, ServerTls, Startup};
-use super::settings::{Settings, SslMode};
-use super::startup::Route;
 use super::tls::Tls;
-use super::{ConnInfo, ConnectionError, Wire, startup};
+use super::{ConnInfo, ConnectionError, Route, Settings, SslMode, Wire, startup};
 use crate::base::Cursor;
 
 const PLUS: &[u8] = b"SCRAM-SHA-256-PLUS";

@@ -9,10 +9,8 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use super::connection::Row;
-use super::error::{Fault, quote_identifier};
 use super::framing::{Wire, deadline_passed};
-use super::settings::Settings;
-use super::{ConnInfo, Connection, ConnectionError, startup};
+use super::{ConnInfo, Connection, ConnectionError, Fault, Settings, quote_identifier, startup};
 use crate::base::{Cursor, Lsn, Timeline, Timestamp};
 
 /// How long a stream that is being read goes without telling the server that it is alive.

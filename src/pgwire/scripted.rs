@@ -4,9 +4,7 @@ use std::io::Write;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 
-use super::error::Peer;
-use super::socket::Socket;
-use super::{Connection, Wire};
+use super::{Connection, Peer, Socket, Wire};
 
 pub(crate) fn messages(all: &[(u8, &[u8])]) -> Vec<u8> {
     all.iter().flat_map(|(tag, body)| [&[*tag][..], &(4 + body.len() as u32).to_be_bytes(), body].concat()).collect()

@@ -11,12 +11,9 @@ use std::time::Instant;
 use socket2::SockAddr;
 
 use super::authentication::Credentials;
-use super::error::{Fault, Peer};
-use super::framing::Wire;
 use super::settings::{Host, Settings, SslMode, Target};
-use super::socket::Socket;
 use super::tls::{self, Tls};
-use super::{Connection, ConnectionError};
+use super::{Connection, ConnectionError, Fault, Peer, Socket, Wire};
 
 const PROTOCOL_3_0: u32 = 3 << 16;
 const CANNOT_CONNECT_NOW: &str = "57P03";

@@ -14,11 +14,8 @@ use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKey
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme, version};
 
-use super::ConnectionError;
 use super::certificate::Certificate;
-use super::error::Fault;
-use super::framing::Wire;
-use super::settings::{Settings, SslMode, Values};
+use super::{ConnectionError, Fault, Settings, SslMode, Values, Wire};
 
 pub(super) const SSL_REQUEST: u32 = 1234 << 16 | 5679;
 

@@ -6,10 +6,7 @@ use std::str::FromStr;
 use derive_more::Display;
 
 use crate::base::{Map, Oid};
-use crate::catalog::{
-    Seed, View,
-    rows::{Class, Namespace},
-};
+use crate::catalog::{Class, Namespace, Seed, View};
 use crate::types::Session;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

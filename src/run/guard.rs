@@ -80,9 +80,7 @@ impl Options {
         let wal = self.wal.iter().filter(|place| !place.as_os_str().as_encoded_bytes().starts_with(b"s3://"));
         wal.chain(&self.catalog).chain(&self.pgdata).chain(&self.backup).try_for_each(|path| check_local(path))?;
         // The system's own folder will do even if segments were copied there, since temporary files have no name.
-        match self.temp_dir == std::env::temp_dir() {
-            true => Self::default().check_destination(&self.temp_dir),
-            false => self.check_destination(&self.temp_dir),
-        }
+        let inputs = if self.temp_dir == std::env::temp_dir() { &Self::default() } else { self };
+        inputs.check_destination(&self.temp_dir)
     }
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(crate) use cut::export_snapshot;
 
 use crate::base::{Lsn, Oid, Timestamp, Xid};
-use crate::catalog::{Catalog, Relation, Seed, View, rows::Class};
+use crate::catalog::{Catalog, Class, Relation, Seed, View};
 use crate::decode::is_logged;
 use crate::format::FormatOptions;
 use crate::output::{Destination, EncodedRows, Format, Layout, Output, Printer, Request};

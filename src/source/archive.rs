@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::listing::Listing;
 use super::segment::{Candidate, Cluster, Segment};
-use super::{History, SourceError};
+use super::{History, Listing, SourceError};
 use crate::base::{Lsn, Pool};
 
 /// How many segments are downloaded ahead at least, since that waits on the network and not on a core.

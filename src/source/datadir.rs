@@ -9,9 +9,8 @@ use std::io::{self, BufRead, Read};
 use std::ops::ControlFlow;
 use std::path::{Component, Path, PathBuf};
 
-use super::codec::Codec;
 use super::tar::{Input, Member, scan};
-use super::{RecoveryStart, SourceError};
+use super::{Codec, RecoveryStart, SourceError};
 use crate::base::Oid;
 use crate::wal::{BLOCK_SIZE, Locator};
 

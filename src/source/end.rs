@@ -2,9 +2,7 @@
 
 use std::path::Path;
 
-use super::Source;
-use super::file::File;
-use super::name::SegmentId;
+use super::{File, SegmentId, Source};
 use crate::base::Lsn;
 use crate::wal::{Fault, Feed, SegmentHeader};
 

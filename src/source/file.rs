@@ -5,11 +5,8 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::SourceError;
-use super::codec::Codec;
-use super::name::Name;
 use super::spool::{Spooled, fill};
-use crate::wal::SegmentHeader;
+use super::{Codec, Name, SourceError};
 
 /// Bytes that can be read at any offset, from any thread.
 #[derive(Clone)]
@@ -106,10 +103,6 @@ impl File {
             Err(source) if !self.name.is_partial => Err(self.corrupt(source)),
             _ => Ok(bytes),
         }
-    }
-
-    pub fn segment_header(&self) -> Result<Option<SegmentHeader>, SourceError> {
-        Ok(SegmentHeader::parse(&self.head(SegmentHeader::SIZE as u64)?, &self.label)?)
     }
 
     /// Says whether the content will be wanted soon, or not for a while. Only a download has any use for that.

@@ -9,11 +9,10 @@ use std::{fs, io};
 
 use super::file::{Bytes, Content, File, Home};
 use super::name::{Kind, MAX_HISTORY_SIZE, Name, SegmentId};
-use super::spool::Spool;
 use super::tar::{Input, Member, scan};
-use super::{History, Request, SourceError};
+use super::{History, Request, SourceError, Spool};
 use crate::base::{Set, Timeline};
-use crate::wal::Geometry;
+use crate::wal::{Geometry, SegmentHeader};
 
 pub(super) struct Listing {
     /// In the order of the log.
@@ -144,7 +143,8 @@ impl Listing {
         const MAX_FAILURES: usize = 8;
         let mut failures = Vec::new();
         for (_, file) in &self.segments {
-            match file.segment_header() {
+            let head = file.head(SegmentHeader::SIZE as u64);
+            match head.and_then(|head| Ok(SegmentHeader::parse(&head, &file.label)?)) {
                 Ok(Some(header)) => return Ok((header.geometry, Arc::clone(&file.label))),
                 Ok(None) => {}
                 Err(_) if failures.len() == MAX_FAILURES => break,

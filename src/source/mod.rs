@@ -33,16 +33,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use archive::Archive;
+use codec::Codec;
 pub(crate) use datadir::{DataDir, GLOBAL_TABLESPACE, database_folder};
 pub(crate) use end::Beyond;
 pub use error::SourceError;
+use file::{Bytes, Content, File};
 pub(crate) use history::History;
 use listing::Listing;
 pub(crate) use live::{Ending, Hub, Live};
+use name::{Name, SegmentId};
 pub(crate) use recovery::{RecoveryStart, State};
 use segment::Cluster;
 pub(crate) use server::Call;
 use server::Server;
+use spool::{Spool, Spooled};
 
 use crate::base::{Lsn, Major, Pool, Timeline};
 use crate::pgwire::ConnInfo;

@@ -16,8 +16,7 @@ use tokio::task::JoinHandle;
 use super::file::{File, Home};
 use super::listing::is_wal_tar;
 use super::name::{Kind, Name};
-use super::spool::{Spool, Spooled};
-use super::{Request, SourceError};
+use super::{Request, SourceError, Spool, Spooled};
 use crate::base::lock;
 
 /// A request that fails for a passing reason is repeated for this long. S3 answers 503 while it scales up.

@@ -6,9 +6,7 @@
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
-use super::SourceError;
-use super::file::{Bytes, Content, File};
-use super::spool::Spool;
+use super::{Bytes, Content, File, SourceError, Spool};
 use crate::base::{Lsn, Pool, Timeline, lock};
 use crate::wal::{Extent, Feed, Geometry, PAGE_SIZE, Reader, SegmentHeader, WalError};
 

@@ -11,9 +11,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::file::File;
 use super::listing::{Listing, read_history};
-use super::name::SegmentId;
+use super::{File, SegmentId};
 use crate::base::{Cursor, Lsn, Major, Set};
 use crate::wal::{Geometry, SegmentHeader};
 

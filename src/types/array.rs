@@ -3,10 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::error::malformed;
-use super::limits::check_size;
-use super::symbols::Alphabet;
-use super::{Context, Printed, Type, ValueError, digits, escape, send};
+use super::{Alphabet, Context, Printed, Type, ValueError, check_size, digits, escape, malformed, send};
 use crate::base::{Cursor, Malformed, Out, VecWriter};
 use crate::tuple::{Storage, Stored};
 
@@ -90,9 +87,8 @@ impl<'a> Elements<'a> {
 /// Each element's datum, in storage order. `None` is a null.
 pub(crate) fn array_elements(datum: &[u8], storage: Storage) -> Result<Vec<Option<&[u8]>>, ValueError> {
     let mut elements = Elements::parse(datum)?;
-    (0..elements.count)
-        .map(|index| Ok((!elements.is_null(index)).then(|| elements.next(storage)).transpose()?))
-        .collect()
+    let indexes = 0..elements.count;
+    indexes.map(|index| Ok((!elements.is_null(index)).then(|| elements.next(storage)).transpose()?)).collect()
 }
 
 pub(super) struct Array {

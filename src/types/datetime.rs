@@ -1,9 +1,6 @@
 //! Dates, times and timestamps in each `DateStyle`. They count from 2000-01-01 in the proleptic Gregorian calendar.
 
-use super::error::malformed;
-use super::settings::{DateOrder, DateStyle};
-use super::zone::Zone;
-use super::{Context, Printed, Settings, digits};
+use super::{Context, DateOrder, DateStyle, Printed, Settings, Zone, digits, malformed};
 use crate::base::{Cursor, Out, VecWriter};
 
 const MICROS: i64 = 1_000_000;

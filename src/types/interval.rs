@@ -1,7 +1,6 @@
 //! `interval` in each `IntervalStyle`. Its months, days and microseconds each have a sign of their own.
 
-use super::settings::IntervalStyle;
-use super::{Context, Printed, datetime, digits};
+use super::{Context, IntervalStyle, Printed, datetime, digits};
 use crate::base::{Cursor, Out};
 
 struct Interval {

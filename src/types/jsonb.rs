@@ -1,9 +1,7 @@
 //! `jsonb` (`utils/jsonb.h`). A container is a header, an entry for each child, and the children end to end. An
 //! object has all its keys and then all its values.
 
-use super::error::malformed;
-use super::limits::{MAX_VALUE_DEPTH, check_size};
-use super::{Context, Printed, escape, numeric};
+use super::{Context, MAX_VALUE_DEPTH, Printed, check_size, escape, malformed, numeric};
 use crate::base::{Cursor, Malformed, Out, VecWriter};
 use crate::tuple::Stored;
 

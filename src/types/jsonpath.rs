@@ -1,10 +1,8 @@
 //! `jsonpath` (`utils/jsonpath.h`): a tree of items. Each has a kind, the offset of the accessor that follows it, and
 //! its own fields. Offsets count from the item's start.
 
-use super::error::malformed;
 use super::jsonb::embedded_numeric;
-use super::limits::{MAX_VALUE_DEPTH, check_size};
-use super::{Context, Printed, ValueError, digits, escape, numeric, scalar};
+use super::{Context, MAX_VALUE_DEPTH, Printed, ValueError, check_size, digits, escape, malformed, numeric, scalar};
 use crate::base::{Cursor, Malformed};
 
 /// What an item holds and how it is written.

@@ -1,7 +1,6 @@
 //! How large and how deep a value may be. `docs/limits.md` states these.
 
-use super::Printed;
-use super::error::malformed;
+use super::{Printed, malformed};
 
 /// Of a `jsonb`, a `jsonpath` or a geometry: deeper than PostgreSQL can parse with its default `max_stack_depth`.
 pub(super) const MAX_VALUE_DEPTH: usize = 40_000;

@@ -48,7 +48,9 @@ pub(crate) use describe::{Form, Type};
 pub(crate) use encoding::Encoding;
 pub use error::SettingError;
 pub(crate) use error::ValueError;
+use error::malformed;
 pub(crate) use limits::MAX_VALUE_SIZE;
+use limits::{MAX_TYPE_DEPTH, MAX_VALUE_DEPTH, check_size};
 pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry, type_with_parts};
 pub(crate) use names::type_name;
 pub(crate) use numeric::numeric_text;
@@ -56,7 +58,10 @@ pub use printers::Printers;
 pub(crate) use scalar::boolean_word;
 pub(crate) use session::{Context, Session};
 pub use settings::Settings;
+use settings::{DateOrder, DateStyle, IntervalStyle};
 pub(crate) use settings::{NAMES as SETTING_NAMES, boolean, identifiers};
+use symbols::Alphabet;
+use zone::Zone;
 
 /// What a printer returns.
 type Printed = Result<(), ValueError>;

@@ -1,7 +1,6 @@
 //! `inet`, `cidr`, `macaddr` and `macaddr8`.
 
-use super::error::malformed;
-use super::{Context, Printed, ValueError, digits, escape};
+use super::{Context, Printed, ValueError, digits, escape, malformed};
 use crate::base::{Cursor, Out, VecWriter};
 
 /// The family, the bits of the netmask, and the address.

@@ -1,7 +1,6 @@
 //! `numeric`: digits in base 10000, after a short or a long header.
 
-use super::error::malformed;
-use super::{Context, Printed, ValueError, digits};
+use super::{Context, Printed, ValueError, digits, malformed};
 use crate::base::{Cursor, Out, VecWriter};
 
 const NEGATIVE: u16 = 0x4000;

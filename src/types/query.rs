@@ -3,9 +3,7 @@
 //!
 //! That is the order of the text read from its end, so the text is written backwards and then turned around.
 
-use super::error::malformed;
-use super::limits::MAX_VALUE_DEPTH;
-use super::{Printed, ValueError, digits};
+use super::{MAX_VALUE_DEPTH, Printed, ValueError, digits, malformed};
 
 /// From the loosest binding to the tightest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::limits::check_size;
-use super::{Context, Printed, Type, record, send};
+use super::{Context, Printed, Type, check_size, record, send};
 use crate::base::{Cursor, Malformed};
 
 const EMPTY: u8 = 0x01;

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use super::describe::Resolver;
-use super::limits::check_size;
-use super::symbols::Alphabet;
-use super::{Context, Printed, Type, ValueError, escape, send};
+use super::{Alphabet, Context, Printed, Type, ValueError, check_size, escape, send};
 use crate::base::{Cursor, Oid};
 use crate::tuple::{Deformer, Storage, Tuple};
 

@@ -3,8 +3,7 @@
 use smart_default::SmartDefault;
 
 use super::money::Monetary;
-use super::zone::Zone;
-use super::{Encoding, SettingError};
+use super::{Encoding, SettingError, Zone};
 
 pub(crate) const NAMES: [&str; 10] = [
     "DateStyle",

@@ -1,7 +1,7 @@
 //! Which printer stands for which C function. `describe` adds the commonest types and the containers.
 
+use super::DateStyle;
 use super::extension::{cube, hstore, intarray, isn, ltree, pgvector, postgis, seg};
-use super::settings::DateStyle;
 use super::{ObjectKind, geometry, jsonpath, reference, statistics, text_search, xml};
 use super::{Printer, Settings, array, datetime, interval, jsonb, money, network, numeric, scalar, send};
 

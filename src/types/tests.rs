@@ -3,8 +3,7 @@
 //! Each line of `samples.txt` is an output symbol, a send symbol and a datum that PostgreSQL 18 stored, as
 //! pageinspect shows it. The containers among them hold `text`.
 
-use super::limits::{MAX_TYPE_DEPTH, MAX_VALUE_DEPTH};
-use super::*;
+use super::{MAX_TYPE_DEPTH, MAX_VALUE_DEPTH, *};
 use crate::base::{Major, Oid, fuzz::fuzz, with_deep_stack};
 use crate::tuple::Storage;
 

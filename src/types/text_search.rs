@@ -1,8 +1,7 @@
 //! `tsvector` and `tsquery` (`tsearch/ts_type.h`).
 
-use super::error::malformed;
 use super::query::{self, Operator};
-use super::{Context, Printed, ValueError, digits, escape, send};
+use super::{Context, Printed, ValueError, digits, escape, malformed, send};
 use crate::base::Cursor;
 
 fn quoted(lexeme: &[u8], out: &mut Vec<u8>) {

@@ -3,12 +3,6 @@
 
 use super::{Context, Encoding, Printed};
 
-#[derive(Default)]
-struct Declaration<'a> {
-    version: Option<&'a [u8]>,
-    standalone: Option<&'a [u8]>,
-}
-
 /// Takes ` name="value"` off the front of `rest`.
 fn attribute<'a>(name: &str, rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     rest.first().filter(|byte| byte.is_ascii_whitespace())?;
@@ -19,18 +13,18 @@ fn attribute<'a>(name: &str, rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     Some(&value[..len])
 }
 
-/// The declaration and what follows it.
-fn split(xml: &[u8]) -> Option<(Declaration<'_>, &[u8])> {
+/// Takes the declaration off the front, and returns its version and what it says of `standalone`.
+fn declaration<'a>(xml: &mut &'a [u8]) -> Option<(&'a [u8], Option<&'a [u8]>)> {
     let mut rest = xml.strip_prefix(b"<?xml")?;
-    let version = Some(attribute("version", &mut rest)?);
+    let version = attribute("version", &mut rest)?;
     attribute("encoding", &mut rest);
     let standalone = attribute("standalone", &mut rest);
-    Some((Declaration { version, standalone }, rest.trim_ascii_start().strip_prefix(b"?>")?))
+    *xml = rest.trim_ascii_start().strip_prefix(b"?>")?;
+    Some((version, standalone))
 }
 
-fn write(xml: &[u8], encoding: Encoding, out: &mut Vec<u8>) {
-    let (Declaration { version, standalone }, body) = split(xml).unwrap_or((Declaration::default(), xml));
-    let version = version.unwrap_or(b"1.0");
+fn write(mut body: &[u8], encoding: Encoding, out: &mut Vec<u8>) {
+    let (version, standalone) = declaration(&mut body).unwrap_or((b"1.0", None));
     let encoding = (encoding != Encoding::UTF8 && encoding != Encoding::SQL_ASCII).then(|| encoding.name().as_bytes());
     if version == b"1.0" && encoding.is_none() && standalone.is_none() {
         return out.extend_from_slice(body.strip_prefix(b"\n").unwrap_or(body));

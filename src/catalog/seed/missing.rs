@@ -5,7 +5,7 @@
 //! a query with the value as a parameter and to show the plan, in which each constant appears byte for byte.
 
 use crate::base::{Cursor, Map, Oid, Xid};
-use crate::catalog::{CatalogError, Var, field::ARRAY_HEADER, rows::Row};
+use crate::catalog::{ARRAY_HEADER, CatalogError, Row, Var};
 use crate::pgwire::{Connection, Parameter, TextRow};
 
 /// Each value's base type and its storage, and the binary form of the array if there is one, else its text. Both are

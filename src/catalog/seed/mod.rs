@@ -7,10 +7,8 @@ mod server;
 
 pub(crate) use server::Fetched;
 
-use super::layout::Layouts;
 use super::rewind::{Change, Findings};
-use super::rows::{Attribute, CatalogRow, Class, Database, Group, Key, Kind, Row};
-use super::{Files, Store};
+use super::{Attribute, CatalogRow, Class, Database, Files, Group, Key, Kind, Layouts, Row, Store};
 use crate::base::{Lsn, Major, Map, Oid, Set, Timeline, Xid};
 use crate::wal::Geometry;
 

@@ -14,13 +14,7 @@ use std::path::Path;
 
 use super::{Seed, Snapshot};
 use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Xid};
-use crate::catalog::{
-    CatalogError, Files,
-    field::Cell,
-    files::Contents,
-    rewind::Change,
-    rows::{Kind, Row},
-};
+use crate::catalog::{CatalogError, Cell, Files, Kind, Row, files::Contents, rewind::Change};
 
 const MAGIC: &[u8] = b"walrow catalog\n";
 const VERSION: u32 = 1;

@@ -6,11 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Seed, Snapshot, missing};
 use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Xid};
-use crate::catalog::{
-    CatalogError, Files,
-    field::{Cell, Field},
-    rows::{Kind, Proc, Row},
-};
+use crate::catalog::{CatalogError, Cell, Field, Files, Kind, Proc, Row};
 use crate::pgwire::{ConnInfo, Connection, TextRow};
 use crate::wal::PAGE_SIZE;
 

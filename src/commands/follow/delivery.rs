@@ -7,9 +7,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::gauges::{Board, Gauges};
-use super::state::State;
-use super::{Follower, TICK};
+use super::{Board, Follower, Gauges, State, TICK};
 use crate::base::Timestamp;
 use crate::live::{Pause, PhysicalSlot, Recipient};
 use crate::output::{Destination, Messages};
@@ -75,10 +73,8 @@ impl<'a> Delivery<'a> {
 
     fn save(&mut self, pause: &mut Pause<'_>) -> Result<(), Error> {
         let began = Instant::now();
-        let slot_state = match self.sink.is_continuous() {
-            true => pause.exact_state(),
-            false => Some(pause.state_at(pause.position)),
-        };
+        let slot_state =
+            if self.sink.is_continuous() { pause.exact_state() } else { Some(pause.state_at(pause.position)) };
         let Some(slot_state) = slot_state else { return Ok(()) };
         self.state.mark = self.sink.commit().map_err(Error::Output)?;
         (self.state.slot_state, self.state.saved_at) = (slot_state, Timestamp::now());

@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::gauges::{Board, Gauges};
+use super::{Board, Gauges};
 
 const MAX_CLIENTS: usize = 16;
 const MAX_REQUEST: u64 = 16 << 10;

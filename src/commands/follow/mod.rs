@@ -16,7 +16,7 @@ use std::time::Duration;
 use crate::live::{LiveDecoder, PhysicalSlot, Start};
 use crate::state::{Folder, SlotState};
 use delivery::Delivery;
-use gauges::Board;
+use gauges::{Board, Gauges};
 use metrics::Metrics;
 use shape::Shape;
 use state::State;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::shape::Shape;
+use super::Shape;
 use crate::base::{Cursor, Lsn, Malformed, Timestamp};
 use crate::run::Error;
 use crate::state::{Folder, SlotState, Stored};

@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::lag;
-use super::state::State;
+use super::{State, lag};
 use crate::base::{Lsn, Timeline, Timestamp, Xid};
 use crate::pgwire::ConnInfo;
 use crate::run::{Error, check_local};

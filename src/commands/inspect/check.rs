@@ -3,8 +3,7 @@
 //!
 //! Invariant: a check that compared nothing has failed.
 
-use super::tuples::{Header, MAX_OFFSET, Tuples, are_alike, touches};
-use super::{Document, Inspector, Names, Step, records};
+use super::{Document, Header, Inspector, MAX_OFFSET, Names, Step, Tuples, are_alike, records, touches};
 use crate::base::Malformed;
 use crate::run::{Error, Options};
 use crate::tuple::Tuple;

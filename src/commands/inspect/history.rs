@@ -1,8 +1,8 @@
 //! How each record changed the tuples of one page.
 
 use super::rows::{NO_IMAGE, Part, Values};
-use super::tuples::{Header, MAX_OFFSET, Tuples, are_alike, touches};
 use super::{Document, Hex, InspectOptions, Inspector, Names, Step, records};
+use super::{Header, MAX_OFFSET, Tuples, are_alike, touches};
 use crate::base::Malformed;
 use crate::run::Options;
 use crate::tuple::Tuple;

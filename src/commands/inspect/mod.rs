@@ -21,17 +21,15 @@ pub use options::{Grouping, Hex, InspectOptions, Inspection, PageName};
 
 use crate::base::{Lsn, Malformed, Pool, with_deep_stack};
 use crate::plan::{self, Present};
-use crate::run::{
-    Error, Loss, Options, Phase, Report,
-    inputs::{self, Inputs},
-    observer::Progress,
-};
+use crate::run::inputs::{self, Inputs};
+use crate::run::observer::Progress;
+use crate::run::{Error, Loss, Options, Phase, Report};
 use crate::source::Source;
 use crate::wal::{Body, Feed, Reader, Record, RecordFilter};
 use document::Document;
-use names::Names;
+use names::{Named, Names};
 use selection::{Parents, Selection};
-use tuples::Tuples;
+use tuples::{Header, MAX_OFFSET, Tuples, are_alike, touches};
 
 /// Prints the records that start in the range of `options`, or what `inspect` asks to know about them.
 ///

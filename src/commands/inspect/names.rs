@@ -7,9 +7,9 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::selection::Parents;
+use super::Parents;
 use crate::base::{Cursor, Lsn, Malformed, Map, Oid, Pool, Xid};
-use crate::catalog::{Cache, Catalog, CatalogError, Relation, Seed, View, rows::Class};
+use crate::catalog::{Cache, Catalog, CatalogError, Class, Relation, Seed, View};
 use crate::plan::{Plan, Purpose};
 use crate::run::{Bound, Error, Notice, Options, filter::TableFilter};
 use crate::source::Source;

@@ -2,9 +2,7 @@
 
 use std::io::Write;
 
-use super::names::Named;
-use super::tuples::{Tuples, touches};
-use super::{Document, Hex, InspectOptions, Inspector, Names, Step, records};
+use super::{Document, Hex, InspectOptions, Inspector, Named, Names, Step, Tuples, records, touches};
 use crate::base::{Malformed, Map, Oid};
 use crate::catalog::{Column, Relation, Var};
 use crate::rows::walk;

@@ -7,9 +7,8 @@ use std::rc::Rc;
 
 use derive_more::{Add, AddAssign, Sum};
 
-use super::names::Named;
 use super::records::compression_name;
-use super::{Document, Grouping, Inspector, Names, Step};
+use super::{Document, Grouping, Inspector, Named, Names, Step};
 use crate::base::{Major, Malformed, Map};
 use crate::run::Error;
 use crate::wal::{Field, Fields, Image, Kind, Locator, Record, Rmgr};

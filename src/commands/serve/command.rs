@@ -65,7 +65,7 @@ impl Command {
 }
 
 pub(super) fn physical() -> Refusal {
-    Refusal::unsupported("walrow serves only logical replication; for physical replication, connect to the server")
+    Refusal::new("0A000", "walrow serves only logical replication; for physical replication, connect to the server")
 }
 
 fn expected(what: &str) -> Refusal {

@@ -5,10 +5,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::command::Command;
 use super::lexer::Backslash;
 use super::rewrite::rewrite;
-use super::slots::Slots;
+use super::{Command, Slots};
 use crate::base::{Cursor, Map};
 use crate::pgwire::{Refusal, Wire, data_row};
 

@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 
-use super::link::Link;
+use super::Link;
 use super::rewrite::text_constant;
 use crate::base::Oid;
 use crate::pgwire::{Refusal, account_name};

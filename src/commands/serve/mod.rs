@@ -24,6 +24,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
+use command::Command;
+use link::Link;
 use login::Policy;
 use session::Target;
 pub use slots::{SlotInfo, Slots};

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::SlotInfo;
 use super::lexer::{Backslash, Token, tokens};
-use super::slots::SlotInfo;
 use crate::run::Error;
 
 const VIEW: &str = "pg_replication_slots";

@@ -7,13 +7,12 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::Shared;
 use super::command::{Command, Create, Snapshot};
 use super::link::{Link, Request};
 use super::login::Grant;
-use super::session::Target;
 use super::slots::{self, Claim, LogicalSlot};
 use super::stream::Stream;
+use super::{Shared, Target};
 use crate::base::{Lsn, Oid};
 use crate::format::{FormatName, FormatOptions};
 use crate::live::LiveDecoder;

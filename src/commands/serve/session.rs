@@ -6,10 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use super::link::Link;
 use super::login::{Grant, took_us_for_the_client};
 use super::sender::Sender;
-use super::{Shared, command};
+use super::{Link, Shared, command};
 use crate::base::lock;
 use crate::pgwire::{Opening, Refusal, Route, Startup, Wire, authenticate};
 

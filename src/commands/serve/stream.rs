@@ -10,8 +10,8 @@ use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use super::Target;
 use super::link::{BACKLOG, Link};
-use super::session::Target;
 use super::slots::{self, Claim, LogicalSlot};
 use crate::base::{Cursor, Lsn, Malformed, Timestamp};
 use crate::live::{LiveDecoder, Pause, Recipient};

@@ -9,14 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::field::{self, UNKNOWN};
-use super::net::Reversal;
 use super::record::{Change, Commit, SAME, Seen, Version, VersionColumn};
-use super::target::Target;
+use super::{Reversal, Target};
 use crate::base::{Map, Oid, Set};
-use crate::catalog::{
-    Column, Name, Relation, View,
-    rows::{Attribute, Class},
-};
+use crate::catalog::{Attribute, Class, Column, Name, Relation, View};
 use crate::rows::{Action, PrintError};
 use crate::run::{Error, Loss};
 use crate::types::{Context, Lookup, ObjectKind, Session, Type};

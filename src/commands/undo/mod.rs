@@ -21,17 +21,18 @@ mod target;
 
 use std::io::{BufWriter, Write};
 
-use super::spool::Spool;
-use super::{Decoder, Operation};
+use super::{Decoder, Operation, Spool};
 use crate::base::{Lsn, Xid};
 use crate::catalog::View;
 use crate::run::{Error, Loss, Notice, Options, Report};
 use large_objects::LargeObjects;
 use mapping::Mappings;
-use net::Net;
+use net::{Net, Reversal};
 use record::{Commit, Record, Recorder};
+use schedule::{Shape, Verb};
 use script::Script;
 use steps::{Steps, Tally};
+use target::Target;
 
 /// What [`Decoder::undo`] reverses, and how its script behaves.
 #[derive(Debug, Clone, Default)]

@@ -6,8 +6,8 @@
 //! Invariant: the reversals that are held can be applied one by one, in their order. A joined one stays in the place of
 //! its first part, so a later part joins only if no unique value that it takes is freed in between.
 
+use super::Commit;
 use super::field::{self, UNKNOWN};
-use super::record::Commit;
 use super::target::{Constraint, Target};
 use crate::base::Map;
 

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use super::UndoOptions;
 use super::field::{self, NULL, UNKNOWN};
 use crate::base::{Cursor, Lsn, Oid, Timestamp, Xid, lock};
-use crate::catalog::{Column, Name, Relation, View, rows::Class};
+use crate::catalog::{Class, Column, Name, Relation, View};
 use crate::commands::{Operation, spool::end_record};
 use crate::format::{RowsLeft, sql::SqlColumn};
 use crate::output::{Describe, EncodedRows, Encoder, Format, Output, Printed, Request, Writer};

@@ -10,9 +10,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::field::{self, UNKNOWN};
-use super::net::Reversal;
-use super::steps::Steps;
-use super::target::Target;
+use super::{Reversal, Steps, Target};
 use crate::base::Map;
 
 /// As many statements as someone might read.

@@ -5,13 +5,9 @@
 
 use std::io::{self, Write};
 
-use super::UndoOptions;
-use super::steps::Tally;
-use super::target::Target;
-use crate::format::{
-    sql::TRIGGERS,
-    sql::syntax::{PIN_MONEY, join, preamble, quoted, sql},
-};
+use super::{Tally, Target, UndoOptions};
+use crate::format::sql::TRIGGERS;
+use crate::format::sql::syntax::{PIN_MONEY, join, preamble, quoted, sql};
 use crate::run::Loss;
 use crate::types::Session;
 

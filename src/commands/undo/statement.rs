@@ -4,13 +4,9 @@
 //! A key's `=` is added so that its index can be used. In the staging table, `n` is the order, `newN` the value of
 //! the Nth matched column as the changes left it, and `oldN` that of the Nth column to restore.
 
-use super::field;
-use super::schedule::{Shape, Verb};
-use super::target::Target;
-use crate::format::{
-    sql::syntax::{join, quoted, sql},
-    sql::{Operand, SqlTable},
-};
+use super::{Shape, Target, Verb, field};
+use crate::format::sql::syntax::{join, quoted, sql};
+use crate::format::sql::{Operand, SqlTable};
 use crate::output::Printed;
 
 /// The bytes of a row that a page is sure to hold, beside its header and `n`.

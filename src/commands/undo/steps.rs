@@ -2,11 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::UndoOptions;
-use super::record::Commit;
 use super::schedule::{Run, Shape, Verb};
 use super::statement::{RowStatement, Statement};
-use super::target::Target;
+use super::{Commit, Target, UndoOptions};
 use crate::base::Map;
 use crate::commands::operation::local_time;
 use crate::format::sql::syntax::{dollar_quoted, quoted, sql};

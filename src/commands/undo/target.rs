@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, Hasher};
 use foldhash::fast::FixedState;
 
 use crate::base::Oid;
-use crate::catalog::{Relation, Var, View, rows::Index};
+use crate::catalog::{Index, Relation, Var, View};
 use crate::format::sql::SqlTable;
 use crate::rows::PrintError;
 use crate::types::Session;

@@ -12,13 +12,13 @@ mod value;
 
 use std::sync::Arc;
 
-use super::sql::syntax::put;
-use super::{FormatOptions, OptionError, integer, topics};
+use super::{FormatOptions, OptionError, integer, put, topics};
 use crate::base::Lsn;
 use crate::catalog::{Relation, View};
 use crate::output::{Describe, Encoder, Format, Output, Position, Printed, Request, Route, Warnings, Writer};
 use crate::rows::{Action, Event, Message, Prepared, PrintError, RowChange, Table, Transaction};
 use crate::types::Session;
+use mapping::{Mapping, Unit};
 use options::Options;
 use schema::Schemas;
 use table::{Image, Shape};

@@ -2,7 +2,7 @@
 //!
 //! Each function gives an object's members without the braces, so that a field can add its name.
 
-use super::mapping::{Mapping, Unit};
+use super::{Mapping, Unit};
 use crate::types::Session;
 
 fn plain(kind: &str, optional: bool) -> String {

@@ -3,10 +3,9 @@
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::mapping::Mapping;
 use super::schema::{self, Schemas};
 use super::value::Converter;
-use super::{Debezium, Topic, name};
+use super::{Debezium, Mapping, Topic, name};
 use crate::catalog::{Column, Relation, View};
 use crate::output::Printed;
 use crate::rows::{Datum, PrintError, Row, Value};

@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use super::mapping::Unit;
+use super::Unit;
 use super::value::{parsed, split_at};
-use crate::format::{integer, sql::syntax::put};
+use crate::format::{integer, put};
 
 const SECOND: i64 = 1_000_000;
 const DAY: i64 = 86_400 * SECOND;

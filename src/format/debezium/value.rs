@@ -7,8 +7,7 @@ use std::str::FromStr;
 
 use base64::Engine;
 
-use super::mapping::Mapping;
-use super::time;
+use super::{Mapping, time};
 use crate::format::integer;
 use crate::types::{Session, escape};
 

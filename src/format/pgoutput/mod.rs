@@ -14,12 +14,12 @@ use std::sync::Arc;
 
 use self::message::{Fields, NO_LSN};
 use self::options::{Options, Streaming};
-use self::publication::Coverage;
+use self::publication::{Coverage, Selection};
 use self::schema::Schemas;
 use self::table::Published;
 use super::{FormatOptions, OptionError, RowsLeft};
 use crate::base::{Lsn, Oid, Xid};
-use crate::catalog::{Relation, View, rows::Publication};
+use crate::catalog::{Publication, Relation, View};
 use crate::output::{
     Describe, EncodedRows, Encoder, Format, Messages, Origins, Output, Printed, Request, Warnings, Writer,
 };

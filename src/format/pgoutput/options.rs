@@ -1,6 +1,6 @@
 //! pgoutput's options, each accepted from the major that introduced it, and checked as that major checks it.
 
-use crate::format::{FormatOptions, OptionError, options::PluginOption};
+use crate::format::{FormatOptions, OptionError, PluginOption};
 use crate::types::{Session, identifiers};
 
 /// Each option, and the first major that has it.

@@ -3,10 +3,7 @@
 //! PostgreSQL's counterpart: `get_rel_sync_entry`.
 
 use crate::base::{Major, Oid};
-use crate::catalog::{
-    Relation, View,
-    rows::{Attribute, Class, Publication, PublicationNamespace, PublicationRel},
-};
+use crate::catalog::{Attribute, Class, Publication, PublicationNamespace, PublicationRel, Relation, View};
 use crate::rows::{Action, PrintError};
 
 /// How a table is published.

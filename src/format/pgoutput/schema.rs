@@ -7,10 +7,9 @@
 
 use std::sync::Arc;
 
-use super::message::{Fields, NO_LSN};
-use super::publication::Selection;
+use super::{Fields, NO_LSN, Selection};
 use crate::base::{Cursor, Malformed, Map, Oid, Xid};
-use crate::catalog::{Relation, View, rows::Type};
+use crate::catalog::{Relation, Type, View};
 use crate::output::{Output, Printed};
 use crate::rows::PrintError;
 use crate::types::Session;

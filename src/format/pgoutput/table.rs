@@ -2,9 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::message::Fields;
-use super::publication::{Coverage, Selection};
 use super::schema::Description;
+use super::{Coverage, Fields, Selection};
 use crate::base::{Oid, Out, VecWriter, Xid};
 use crate::catalog::{Column, Relation, View};
 use crate::expr::{Filter, Source, Tuple};

@@ -2,10 +2,7 @@
 
 use super::syntax::{close_string, identifier, put, sql};
 use crate::base::{Malformed, Oid};
-use crate::catalog::{
-    Column, View,
-    rows::{Attribute, Collation},
-};
+use crate::catalog::{Attribute, Collation, Column, View};
 use crate::output::Printed;
 use crate::rows::{Datum, PrintError, Value};
 use crate::types::{Context, Lookup, ObjectKind, Session, type_name, type_with_parts};

@@ -1,7 +1,7 @@
 //! Which statement repeats a change to one table, and by what it finds the row.
 
+use super::SqlTable;
 use super::column::{Operand, not_in_log};
-use super::table::SqlTable;
 use crate::catalog::{Relation, View};
 use crate::output::{Output, Printed};
 use crate::rows::{Action, PrintError, Row, RowChange, Value};

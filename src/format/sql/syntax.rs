@@ -52,10 +52,9 @@ pub(crate) fn identifier(name: &[u8], session: &Session) -> Vec<u8> {
     }
     let mut escaped = b"U&".to_vec();
     for byte in quoted {
-        if byte.is_ascii_control() || byte == b'\\' {
-            escaped.extend(format!("\\{byte:04X}").bytes());
-        } else {
-            escaped.push(byte);
+        match byte {
+            ..0x20 | 0x7F | b'\\' => escaped.extend(format!("\\{byte:04X}").bytes()),
+            _ => escaped.push(byte),
         }
     }
     escaped

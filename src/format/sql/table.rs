@@ -3,8 +3,8 @@
 //! A statement is appended in parts, so that a caller can put its own FROM and WHERE between them. Columns are given by
 //! their indexes, with a function for their values.
 
-use super::column::{Operand, SqlColumn};
 use super::syntax::{join, put, qualified_name, quoted, sql};
+use super::{Operand, SqlColumn};
 use crate::catalog::{Column, Relation, View};
 use crate::output::Printed;
 use crate::rows::PrintError;

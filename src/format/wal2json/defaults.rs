@@ -7,11 +7,7 @@
 use derive_more::{Display, From};
 
 use crate::base::{Malformed, Oid};
-use crate::catalog::{
-    Column, View,
-    node_tree::{Node, Tree},
-    rows::AttrDefault,
-};
+use crate::catalog::{AttrDefault, Column, Node, Tree, View};
 use crate::rows::PrintError;
 use crate::types::{Context, Lookup, Object, ObjectKind, Session, Type, ValueError, escape, names, type_name};
 
@@ -256,10 +252,8 @@ impl Writer<'_> {
 mod tests {
     use super::*;
     use crate::base::with_deep_stack;
-    use crate::catalog::{
-        node_tree::tests::{deepest, fuzz_trees},
-        samples::{SESSION, VIEW, table},
-    };
+    use crate::catalog::node_tree::tests::{deepest, fuzz_trees};
+    use crate::catalog::samples::{SESSION, VIEW, table};
 
     fn is_written(tree: &[u8]) -> bool {
         let mut writer = Writer { cx: Context { session: &SESSION, lookup: &*VIEW }, view: &VIEW, out: Vec::new() };

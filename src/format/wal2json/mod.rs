@@ -17,7 +17,7 @@ use crate::catalog::{Relation, View};
 use crate::output::{Describe, Encoder, Format, Origins, Output, Printed, Request, Warnings, Writer};
 use crate::rows::{Action, Prepared, PrintError, RowChange, Table, Transaction};
 use crate::types::{Encoding, Session, escape};
-use columns::Columns;
+use columns::{Columns, Description, Literal, identity_row, string};
 use options::Options;
 use version1::Version1;
 use version2::Version2;

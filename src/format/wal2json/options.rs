@@ -1,7 +1,7 @@
 //! The plugin's options, and the filters among them.
 
 use crate::catalog::Relation;
-use crate::format::{FormatOptions, OptionError, options::PluginOption};
+use crate::format::{FormatOptions, OptionError, PluginOption};
 use crate::rows::Action;
 use crate::types::Session;
 

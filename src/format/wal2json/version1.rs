@@ -7,12 +7,10 @@
 
 use std::sync::Arc;
 
-use super::columns::{Columns, Description, Literal, identity_row, string};
-use super::options::Options;
-use super::{Plugin, Version, origin_id};
+use super::{Columns, Description, Literal, Options, Plugin, Version, identity_row, origin_id, string};
 use crate::base::{Lsn, Out, VecWriter};
 use crate::catalog::Relation;
-use crate::format::{RowsLeft, integer, label::Label};
+use crate::format::{Label, RowsLeft, integer};
 use crate::output::{EncodedRows, Messages, Output, Printed, Writer};
 use crate::rows::{Action, Event, Message, Row, RowChange, Transaction, Value};
 
@@ -268,7 +266,7 @@ impl Writer for Version1 {
         match messages.next().filter(|_| options.write_in_chunks) {
             // Its length counts the comma, so it is framed again.
             Some(first) => {
-                out.begin(rows.lsn).extend(indent.iter().chain(&first.value[indent.len() + 1..]));
+                crate::format::put([indent, &first.value[indent.len() + 1..]], out.begin(rows.lsn));
                 out.end().map(|()| messages.bytes)
             }
             None => {

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::columns::{Columns, Description, Literal, identity_row, string};
-use super::{Plugin, Version, origin_id};
+use super::{Columns, Description, Literal, Plugin, Version, identity_row, origin_id, string};
 use crate::base::{Lsn, VecWriter};
 use crate::catalog::Relation;
-use crate::format::integer;
+use crate::format::{integer, put};
 use crate::output::{Output, Printed, Writer};
 use crate::rows::{Action, Event, Message, Row, RowChange, Transaction, Value};
 
@@ -47,10 +46,7 @@ fn array(label: &[u8], fields: &[Field], row: Row<'_>, out: &mut Vec<u8>) -> Pri
                 out.extend_from_slice(&field.before);
                 field.literal.print(datum, &mut VecWriter::new(out))?;
             }
-            Value::Null => {
-                out.extend_from_slice(&field.before);
-                out.extend_from_slice(b"null");
-            }
+            Value::Null => put([&field.before, b"null"], out),
             Value::Unchanged | Value::Unknown => continue,
         }
         if !field.after.is_empty() {

@@ -8,8 +8,7 @@ use super::array::Array;
 use super::printers::Registered;
 use super::range::Range;
 use super::record::Record;
-use super::symbols::Alphabet;
-use super::{Context, Printed, Printer, ValueError, digits, escape, float, scalar, send};
+use super::{Alphabet, Context, Printed, Printer, ValueError, digits, escape, float, scalar, send};
 use crate::base::{Cursor, Oid, Out};
 use crate::tuple::Storage;
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{Binary, Output, Type};
 use crate::base::{Map, Oid};
+use crate::types::MAX_TYPE_DEPTH;
 use crate::types::array::Array;
-use crate::types::error::malformed;
-use crate::types::limits::MAX_TYPE_DEPTH;
+use crate::types::malformed;
 use crate::types::range::Range;
 use crate::types::record::Record;
 use crate::types::symbols::{self, Alphabet};

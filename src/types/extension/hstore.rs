@@ -1,7 +1,7 @@
 //! `hstore`: a count, where each key and each value ends, and their text.
 
 use crate::base::{Cursor, Malformed};
-use crate::types::{Context, Printed, error::malformed, escape, send};
+use crate::types::{Context, Printed, escape, malformed, send};
 
 const COUNT_MASK: u32 = 0x0FFF_FFFF;
 

@@ -1,10 +1,8 @@
 //! intarray's `query_int`, whose items are stored last first.
 
 use crate::base::{Cursor, Malformed};
-use crate::types::{
-    Context, Printed, digits,
-    query::{self, Operator},
-};
+use crate::types::query::{self, Operator};
+use crate::types::{Context, Printed, digits};
 
 pub(in crate::types) fn query(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     const VAL: u16 = 2;

@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use crate::base::Cursor;
-use crate::types::{Context, Printed, digits, error::malformed};
+use crate::types::{Context, Printed, digits, malformed};
 
 static RANGES: LazyLock<Vec<(u64, &str)>> = LazyLock::new(|| {
     let number =

@@ -1,10 +1,8 @@
 //! `ltree`, `lquery` and `ltxtquery` (`contrib/ltree/ltree.h`). Their parts are padded to multiples of 8 bytes.
 
 use crate::base::{Cursor, Malformed};
-use crate::types::{
-    Context, Printed, digits,
-    query::{self, Operator},
-};
+use crate::types::query::{self, Operator};
+use crate::types::{Context, Printed, digits};
 
 /// Takes `len` bytes, and as much of `padding` as there is.
 fn padded<'a>(data: &mut Cursor<'a>, len: usize, padding: usize) -> Result<&'a [u8], Malformed> {

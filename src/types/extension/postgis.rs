@@ -2,7 +2,7 @@
 //! extended well-known binary, and printed as that in hex.
 
 use crate::base::Cursor;
-use crate::types::{Context, Printed, digits, error::malformed, escape, limits::MAX_VALUE_DEPTH};
+use crate::types::{Context, MAX_VALUE_DEPTH, Printed, digits, escape, malformed};
 
 const POINT: u32 = 1;
 const LINE_STRING: u32 = 2;

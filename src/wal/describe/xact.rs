@@ -1,8 +1,7 @@
 //! The fields of transaction records (`access/xact.h`), and invalidation messages (`storage/sinval.h`).
 
 use super::layout::Member::*;
-use super::layout::Struct;
-use super::{Described, Field, Fields, FlagNames, list};
+use super::{Described, Field, Fields, FlagNames, Struct, list};
 use crate::base::Cursor;
 use crate::wal::{Body, Content, Invalidations, Locator, Outcome, Record, Verdict};
 

@@ -3,11 +3,7 @@
 use std::path::Path;
 
 use crate::base::{Cursor, Major, Malformed, Oid};
-use crate::catalog::{
-    CatalogError, Name,
-    field::Field,
-    rows::{Attribute, Kind},
-};
+use crate::catalog::{Attribute, CatalogError, Field, Kind, Name};
 use crate::tuple::Tuple;
 use crate::wal::Locator;
 

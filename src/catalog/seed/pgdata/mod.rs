@@ -13,10 +13,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Seed, Snapshot};
 use crate::base::{Lsn, Malformed, Map, Oid, Pool, Set, Xid};
-use crate::catalog::chunks::Chunks;
-use crate::catalog::layout::Layouts;
-use crate::catalog::rows::{Attribute, CatalogRow, Class, Kind, Row};
-use crate::catalog::{CatalogError, Files};
+use crate::catalog::{Attribute, CatalogError, CatalogRow, Chunks, Class, Files, Kind, Layouts, Row};
 use crate::source::{DataDir, GLOBAL_TABLESPACE, RecoveryStart, Request, SourceError, State, database_folder};
 use crate::storage::{CommitLog, Judge, Pages};
 use crate::tuple::Tuple;
