@@ -132,17 +132,17 @@ impl Catalog {
     /// Applies the records before `lsn`, which are all of the top-level transaction `owner` as far as that is known,
     /// and adds to `touched` what each may have redefined.
     #[inline]
-    pub fn catch_up(&mut self, lsn: Lsn, owner: Xid, touched: &mut Vec<(Lsn, Touched)>) {
+    pub fn catch_up(&mut self, lsn: Lsn, owner: Xid, touched: Option<&mut Vec<(Lsn, Touched)>>) {
         if self.has_edits_before(lsn) {
             self.apply(lsn, owner, touched);
         }
     }
 
     #[inline(never)]
-    fn apply(&mut self, before: Lsn, owner: Xid, touched: &mut Vec<(Lsn, Touched)>) {
+    fn apply(&mut self, before: Lsn, owner: Xid, mut touched: Option<&mut Vec<(Lsn, Touched)>>) {
         let mut store = self.store.write();
         while let Some(Logged { lsn, xid, edit }) = self.journal.pop_front_if(|logged| logged.lsn < before) {
-            edit.note_touched(lsn, touched);
+            touched.iter_mut().for_each(|touched| edit.note_touched(lsn, touched));
             match edit {
                 Edit::Row { key, row, .. } => store.write(key, row, lsn, xid, owner),
                 Edit::Inplace(row) if lsn >= self.start => {

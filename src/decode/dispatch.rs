@@ -32,7 +32,7 @@ pub(crate) struct Landmarks {
 }
 
 /// The records from this index on have not been taken, and need new steps.
-pub(super) struct Remake {
+pub(super) struct Rest {
     pub from: usize,
     pub is_careful: bool,
 }
@@ -68,19 +68,19 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    /// Takes the steps of `records` for as long as they hold.
+    /// Takes the steps of `records` for as long as they hold, and no further than a checkpoint.
     pub fn take(
         &mut self,
         steps: &Steps,
         records: &Records,
         state: &mut State,
         feed: &dyn Feed,
-    ) -> Result<Option<Remake>, Error> {
+    ) -> Result<Rest, Error> {
         self.shortcuts.add(Shortcut::PlainRecords, steps.plain_records);
         for step in &steps.steps {
             match *step {
                 Step::Run(ref run) if !steps.is_careful && !self.holds(run, state) => {
-                    return Ok(Some(Remake { from: run.records.start, is_careful: true }));
+                    return Ok(Rest { from: run.records.start, is_careful: true });
                 }
                 Step::Run(ref run) => self.run(run, &steps.entries[run.entries.clone()], state)?,
                 Step::Record(index) => {
@@ -91,14 +91,14 @@ impl<'a> Dispatcher<'a> {
                         self.record(record, body, content, &steps.rules, state, feed).map_err(Failure::<Error>::other)
                     });
                     taken.map_err(|failure| failure.at(record.lsn, feed))?;
-                    if !steps.rules.hold_in(state) {
-                        return Ok(Some(Remake { from: index + 1, is_careful: false }));
+                    if !steps.rules.hold_in(state) || record.is_checkpoint() {
+                        return Ok(Rest { from: index + 1, is_careful: false });
                     }
                 }
                 Step::Malformed(lsn, what) => return Err(feed.malformed(lsn, what).into()),
             }
         }
-        Ok(None)
+        Ok(Rest { from: records.len(), is_careful: false })
     }
 
     /// False if the run leaves out a table that is wanted after all, or a streamed block may end within it.
@@ -144,7 +144,13 @@ impl<'a> Dispatcher<'a> {
         let buffer = &mut self.transactions.buffer;
         top.inspect(|&top| buffer.link(top, xid, lsn));
         let txn = xid.is_normal().then(|| buffer.enter(xid, lsn));
-        state.catalog.catch_up(state.position, txn.map_or(xid, |txn| buffer[txn].xid), &mut self.touched);
+        // A definition that is touched too early leaves its transaction cut.
+        let is_wanted = self.scope.marks_definitions(state.level) || lsn < self.scope.first_change;
+        state.catalog.catch_up(
+            state.position,
+            txn.map_or(xid, |txn| buffer[txn].xid),
+            is_wanted.then_some(&mut self.touched),
+        );
         if !self.touched.is_empty() {
             self.mark_definitions(txn, xid, origin, state.level == WalLevel::Logical)?;
         }

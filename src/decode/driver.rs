@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::batch::{Consumer, Reading};
 use super::batcher::Batcher;
-use super::dispatch::{Dispatcher, Landmarks, Remake};
+use super::dispatch::{Dispatcher, Landmarks};
 use super::eager::EagerReplay;
 use super::earlier::Earlier;
 use super::intake::{Digest, Intake, make_steps};
@@ -54,8 +54,10 @@ pub(crate) struct Driver<'a> {
     rules: Arc<Rules>,
     intake: Arc<Intake>,
     left_out: Option<LeftOut>,
-    /// What has been read and not yet taken. It is empty between calls.
+    /// What has been read and not yet taken,
     queue: VecDeque<(Records, Digest)>,
+    /// and whether more comes after that.
+    has_more: Result<bool, Error>,
 }
 
 impl<'a> Driver<'a> {
@@ -111,7 +113,18 @@ impl<'a> Driver<'a> {
         dispatcher.warn_of_access_methods(first_change);
         let rules = Arc::new(Rules::new(&scope, &state, large_object_files));
         let intake = Arc::new(Intake::new(Arc::clone(&rules)));
-        Self { scope, pool, state, dispatcher, read_from, rules, intake, left_out, queue: VecDeque::new() }
+        Self {
+            scope,
+            pool,
+            state,
+            dispatcher,
+            read_from,
+            rules,
+            intake,
+            left_out,
+            queue: VecDeque::new(),
+            has_more: Ok(true),
+        }
     }
 
     /// One for the records that start in `from..until`.
@@ -122,7 +135,8 @@ impl<'a> Driver<'a> {
         Reader::processing(feed, self.pool, from, until, Arc::clone(&self.intake))
     }
 
-    /// Takes records until it has passed `goal` or a checkpoint. False if it stopped for want of more.
+    /// Takes records up to about `goal`, or just past a checkpoint. If it returns true, the next call has to be with the
+    /// same reader; false means that the reader has no more.
     ///
     /// `check` is shown records before they are taken. It may drop some, and says whether any that follow are wanted.
     /// If it fails, or the reader does, all records before that have been taken.
@@ -132,28 +146,33 @@ impl<'a> Driver<'a> {
         goal: Lsn,
         mut check: impl FnMut(&mut Records) -> Result<bool, Error>,
     ) -> Result<bool, Error> {
-        let (mut has_more, checkpoints) = (Ok(true), self.dispatcher.redo_points.len());
-        let mut read = |reader: &mut RecordReader<'_>, queue: &mut VecDeque<_>| {
-            let Some(Piece { mut records, digest }) = reader.next_piece()? else { return Ok(false) };
-            let count = records.len();
-            let goes_on = check(&mut records)?;
-            let digest = digest.filter(|_| records.len() == count).unwrap_or_default();
-            queue.extend((!records.is_empty()).then_some((records, digest)));
-            Ok(goes_on)
-        };
-        loop {
-            let is_done = self.state.position >= goal || self.dispatcher.redo_points.len() > checkpoints;
-            while matches!(has_more, Ok(true)) && !is_done && self.has_room() {
-                has_more = read(reader, &mut self.queue);
+        let checkpoints = self.dispatcher.redo_points.len();
+        while self.state.position < goal && self.dispatcher.redo_points.len() == checkpoints {
+            while matches!(self.has_more, Ok(true)) && self.has_room() {
+                self.has_more = self.read(reader, &mut check);
             }
             if self.rules.needs_pages && !self.queue.is_empty() {
                 self.take_window(reader.feed())?;
             } else if let Some((records, digest)) = self.queue.pop_front() {
                 self.take(records, digest.steps, None, reader.feed())?;
             } else {
-                return has_more;
+                return std::mem::replace(&mut self.has_more, Ok(true));
             }
         }
+        Ok(true)
+    }
+
+    fn read(
+        &mut self,
+        reader: &mut RecordReader<'_>,
+        check: impl FnOnce(&mut Records) -> Result<bool, Error>,
+    ) -> Result<bool, Error> {
+        let Some(Piece { mut records, digest }) = reader.next_piece()? else { return Ok(false) };
+        let count = records.len();
+        let has_more = check(&mut records)?;
+        let digest = digest.filter(|_| records.len() == count).unwrap_or_default();
+        self.queue.extend((!records.is_empty()).then_some((records, digest)));
+        Ok(has_more)
     }
 
     /// Redo is worth spreading over the threads only for as much WAL as they read ahead.
@@ -208,21 +227,22 @@ impl<'a> Driver<'a> {
         feed: &dyn Feed,
     ) -> Result<(), Error> {
         let mut is_careful = false;
-        while !records.is_empty() {
-            if self.rules.needs_pages && found.is_none() {
-                self.queue.push_front((records, Digest::default()));
-                break;
-            }
+        loop {
             let steps = steps.take().filter(|steps| steps.rules.hold_in(&self.state)).unwrap_or_else(|| {
                 make_steps(Arc::clone(&self.rules), &records, found.unwrap_or(&Found::default()), is_careful)
             });
-            let remake = self.dispatcher.take(&steps, &records, &mut self.state, feed)?;
-            let Remake { from, is_careful: is_due } = remake.unwrap_or(Remake { from: usize::MAX, is_careful });
-            is_careful = is_due;
-            records.split_front(from);
+            let rest = self.dispatcher.take(&steps, &records, &mut self.state, feed)?;
             self.revise_rules();
+            records.split_front(rest.from);
+            is_careful = rest.is_careful;
+            if records.is_empty() {
+                return Ok(());
+            } else if found.is_none() && !is_careful {
+                // The rest may need pages now, or the caller may want to pause.
+                self.queue.push_front((records, Digest::default()));
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     fn revise_rules(&mut self) {

@@ -68,25 +68,26 @@ impl ChunkProcessor for Intake {
 
 /// `found` has what redo found for the records, if rows come from pages.
 pub(super) fn make_steps(rules: Arc<Rules>, records: &Records, found: &Found, is_careful: bool) -> Steps {
-    let span = records.span();
+    let (span, joins) = (records.span(), rules.takes_runs && !is_careful);
     let mut maker = Maker {
         rules: &rules,
         found: found.from(span.start),
-        joins: rules.takes_runs && !is_careful,
         may_leave_out: rules.left_out.is_some() && !is_careful,
         is_kept: false,
         run: Run::default(),
-        steps: Vec::new(),
+        steps: Vec::with_capacity(records.len() / 2),
         entries: Vec::with_capacity((span.end.0 - span.start.0) as usize),
     };
     let (first_kept, mut plain_records) = (records.count_before(rules.first_change), 0);
     for (index, record) in records.iter().enumerate() {
-        if index == first_kept {
+        if index == first_kept || !joins {
             maker.end_run(index);
-            maker.is_kept = true;
+            maker.is_kept = index >= first_kept;
         }
         if rules.takes_plain_records && maker.add_plain(record) {
             (maker.run.records.end, maker.run.end, plain_records) = (index + 1, record.end, plain_records + 1);
+        } else if record.is_outcome() {
+            maker.show(index);
         } else if let Err(what) = maker.add(record, index) {
             maker.entries.truncate(maker.run.entries.end);
             maker.end_run(index);
@@ -103,8 +104,6 @@ pub(super) fn make_steps(rules: Arc<Rules>, records: &Records, found: &Found, is
 struct Maker<'a> {
     rules: &'a Rules,
     found: FoundTuples<'a>,
-    /// Whether a run may have several records.
-    joins: bool,
     may_leave_out: bool,
     /// False before the first change that may be printed.
     is_kept: bool,
@@ -124,18 +123,19 @@ impl Maker<'_> {
         }
     }
 
+    #[inline(always)]
+    fn show(&mut self, index: usize) {
+        self.end_run(index + 1);
+        self.steps.push(Step::Record(index));
+    }
+
     /// Makes the run one that can take the record. `may_define` is `None` if the record gives no entry and no marker.
     #[inline(always)]
     fn turn_to(&mut self, record: Record<'_>, top: Xid, origin: OriginId, may_define: Option<bool>) {
         let (run, xid, top) = (&self.run, record.xid(), Some(top).filter(|top| top.is_normal()));
         let is_mixed =
             may_define.is_some_and(|may_define| if may_define { !run.entries.is_empty() } else { run.may_define });
-        if (xid, origin) != (run.xid, run.origin)
-            || top.is_some()
-            || is_mixed
-            || run.entries.len() >= FULL
-            || !self.joins
-        {
+        if (xid, origin) != (run.xid, run.origin) || top.is_some() || is_mixed || run.entries.len() >= FULL {
             if run.xid.is_normal() {
                 self.end_run(run.records.end);
             }
@@ -177,7 +177,7 @@ impl Maker<'_> {
                 }
                 true
             }
-            _ if (xid, OriginId(0)) != (self.run.xid, self.run.origin) || !self.joins => false,
+            _ if (xid, OriginId(0)) != (self.run.xid, self.run.origin) => false,
             _ if record.is_bare_new_cid() => rules.is_logical,
             _ => {
                 (self.run.reach, self.run.may_define) == (Reach::Here, rules.marks_definitions)
@@ -193,39 +193,37 @@ impl Maker<'_> {
         // The pages, and what is inferred below `wal_level=logical`, go by records that are of no interest otherwise.
         let shows_all = rules.needs_pages || !rules.is_logical;
         let is_of_catalog = record.first_file(rules.major).is_some_and(|file| rules.must_show(lsn, file));
-        let is_in_run = !record.is_outcome()
-            && record.parsed(rules.major, |body, content| {
-                match content {
-                    Content::Heap(heap) => return self.heap(record, body, heap).map(|()| true),
-                    Content::Invalidations(messages) if xid.is_normal() => {
-                        self.turn_to(record, body.top_xid, OriginId(0), rules.wants_invalidations.then_some(false));
-                        self.run.reach = self.run.reach.max(Reach::Elsewhere(Oid::INVALID));
-                        if rules.wants_invalidations && self.is_kept {
-                            let kind = MarkerKind::Invalidations(*messages);
-                            Marker { lsn, xid, database: rules.files.database, kind }.write(&mut self.entries);
-                        }
-                        return Ok(true);
+        let is_in_run = record.parsed(rules.major, |body, content| {
+            match content {
+                Content::Heap(heap) => return self.heap(record, body, heap).map(|()| true),
+                Content::Invalidations(messages) if xid.is_normal() => {
+                    self.turn_to(record, body.top_xid, OriginId(0), rules.wants_invalidations.then_some(false));
+                    self.run.reach = self.run.reach.max(Reach::Elsewhere(Oid::INVALID));
+                    if rules.wants_invalidations && self.is_kept {
+                        let kind = MarkerKind::Invalidations(*messages);
+                        Marker { lsn, xid, database: rules.files.database, kind }.write(&mut self.entries);
                     }
-                    Content::Other if record.may_hold_foreign_rows() || shows_all && record.rmgr() == Rmgr::STANDBY => {
-                        return Ok(false);
-                    }
-                    Content::Other => {}
-                    Content::NewCid if rules.is_logical => {}
-                    Content::Storage(StorageChange::Create(_)) if lsn < rules.journaled_until && !shows_all => {}
-                    _ => return Ok(false),
+                    return Ok(true);
                 }
-                if xid.is_normal() {
-                    self.turn_to(record, body.top_xid, self.run.origin, None);
+                Content::Other if record.may_hold_foreign_rows() || shows_all && record.rmgr() == Rmgr::STANDBY => {
+                    return Ok(false);
                 }
-                Ok(true)
-            })?;
+                Content::Other => {}
+                Content::NewCid if rules.is_logical => {}
+                Content::Storage(StorageChange::Create(_)) if lsn < rules.journaled_until && !shows_all => {}
+                _ => return Ok(false),
+            }
+            if xid.is_normal() {
+                self.turn_to(record, body.top_xid, self.run.origin, None);
+            }
+            Ok(true)
+        })?;
         if is_in_run {
             (self.run.records.end, self.run.entries.end) = (index + 1, self.entries.len());
             self.run.end = if is_of_catalog { lsn } else { record.end };
         }
         if is_of_catalog || !is_in_run {
-            self.end_run(index + 1);
-            self.steps.push(Step::Record(index));
+            self.show(index);
         }
         Ok(())
     }

@@ -46,7 +46,7 @@ impl Rules {
             old_rows: options.old_rows,
             counts_only: request.counts_only,
             wants_invalidations: request.invalidations,
-            marks_definitions: request.schema_changes || request.vanished_rows || !is_logical,
+            marks_definitions: scope.marks_definitions(state.level),
             first_change: scope.first_change,
             journaled_until: state.catalog.journaled_until(),
             takes_runs: options.takes(Shortcut::Runs),

@@ -25,6 +25,12 @@ impl Scope<'_> {
         let is_asked = self.options.old_rows || self.request.vanished_rows || self.options.backup.is_some();
         !self.request.counts_only && (is_asked || level != WalLevel::Logical)
     }
+
+    /// Whether writes to the catalogs give markers.
+    #[inline]
+    pub fn marks_definitions(&self, level: WalLevel) -> bool {
+        self.request.schema_changes || self.request.vanished_rows || level != WalLevel::Logical
+    }
 }
 
 pub(super) struct State {

@@ -126,7 +126,11 @@ impl Open {
     #[inline]
     fn reset(&mut self, keeps_buffer: bool) {
         self.log.reset(keeps_buffer);
-        *self = Self { log: std::mem::take(&mut self.log), rank: self.rank, ..Self::default() };
+        let Self { reach, is_cut, is_mid_row, has_stored_values, is_streamed, origin, prepared, .. } = self;
+        (*reach, *is_cut, *is_mid_row, *has_stored_values, *is_streamed, *origin, *prepared) = Default::default();
+        if self.adopted.capacity() + self.subxids.capacity() > 0 {
+            (self.adopted, self.subxids) = Default::default();
+        }
     }
 
     #[inline]
@@ -151,8 +155,10 @@ pub(crate) struct ReorderBuffer {
     /// So that going through the open transactions costs no more for there having once been many.
     in_use: Vec<TxnIndex>,
     free: Vec<TxnIndex>,
-    /// Every open xid, top-level or not.
+    /// Every open xid, top-level or not,
     members: Map<Xid, Member>,
+    /// but for the last to begin, which often ends before the next does.
+    newest: Option<(Xid, TxnIndex)>,
     /// The last xid that queued a change, and so needs no lookup.
     recent: Option<(Xid, TxnIndex)>,
     entered: u64,
@@ -192,6 +198,7 @@ impl ReorderBuffer {
             in_use,
             free,
             members,
+            newest: None,
             recent: None,
             entered: 0,
             memory: 0,
@@ -209,8 +216,9 @@ impl ReorderBuffer {
     /// The top-level transaction of `xid`, as far as that is known.
     #[inline]
     pub fn find(&self, xid: Xid) -> Option<TxnIndex> {
-        match self.recent {
-            Some((recent, txn)) if recent == xid => Some(txn),
+        match (self.recent, self.newest) {
+            (Some((known, txn)), _) | (_, Some((known, txn))) if known == xid => Some(txn),
+            _ if self.members.is_empty() => None,
             _ => self.members.get(&xid).map(|member| member.txn),
         }
     }
@@ -225,7 +233,9 @@ impl ReorderBuffer {
             });
             (self[txn].xid, self[txn].first_lsn, self[txn].rank) = (xid, lsn, self.in_use.len());
             self.in_use.push(txn);
-            self.members.insert(xid, Member { txn, mark: None });
+            if let Some((xid, txn)) = self.newest.replace((xid, txn)) {
+                self.members.insert(xid, Member { txn, mark: None });
+            }
             (self.recent, self.entered) = (Some((xid, txn)), self.entered + 1);
             txn
         })
@@ -333,7 +343,8 @@ impl ReorderBuffer {
         let mut streamed = Vec::new();
         self.recent = None;
         for xid in outcome.subxids.iter().chain([outcome.xid]) {
-            let Some(Member { txn, mark }) = self.members.remove(&xid) else { continue };
+            let newest = self.newest.filter(|(newest, _)| *newest == xid).map(|(_, txn)| Member { txn, mark: None });
+            let Some(Member { txn, mark }) = newest.or_else(|| self.members.remove(&xid)) else { continue };
             let open = &mut self.txns[txn.0];
             if open.xid == xid {
                 streamed.extend(open.is_streamed.then_some(xid));
@@ -351,7 +362,9 @@ impl ReorderBuffer {
     pub fn close(&mut self, txn: TxnIndex) {
         let open = &mut self.txns[txn.0];
         self.memory -= open.memory();
-        self.members.remove(&open.xid);
+        if self.newest.take_if(|(_, newest)| *newest == txn).is_none() {
+            self.members.remove(&open.xid);
+        }
         if !open.subxids.is_empty() {
             // One sweep of the table is quicker than a search for most of what it holds.
             if open.subxids.len() > self.members.capacity() / 8 {

@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod archives;
+mod autovacuum;
 mod backup;
 mod connect;
 mod cuts;
@@ -21,6 +22,7 @@ mod interleaving;
 mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod layers;
 mod library;
 mod limits;
 mod log;
@@ -30,10 +32,10 @@ mod omissions;
 mod pgoutput;
 mod places;
 mod ranges;
-mod runs;
 mod sample;
 mod seeds;
 mod serve;
+mod shortcuts;
 mod snapshot;
 mod sources;
 mod sql;

@@ -81,7 +81,7 @@ fn rows_and_changes_meet_exactly_under_load_and_after_a_kill() {
         let second = Running(command().stderr(Stdio::null()).spawn().unwrap());
         wait_for("the end of the snapshot", || state.join("state").exists());
         database.query("INSERT INTO done DEFAULT VALUES");
-        writers.into_iter().for_each(|mut writer| assert!(writer.0.wait().unwrap().success()));
+        writers.into_iter().for_each(|mut writer| writer.succeeds());
         drop(second);
         catch_up(&database, &mut command());
         let expected = database.query("SELECT * FROM t ORDER BY id");

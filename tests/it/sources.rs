@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use walrow::Lsn;
 
 use crate::support::compare::assert_same_output;
+use crate::support::process::Running;
 use crate::support::recording::Recording;
 use crate::support::{Case, Cluster, Run, Seed, majors, scratch, walrow};
 
@@ -109,7 +110,7 @@ fn a_stream_that_the_server_drops_while_the_output_is_blocked_is_taken_up_again(
     stdout.read_exact(&mut output).unwrap();
     assert_eq!(cluster.query("SELECT pg_terminate_backend(pid) FROM pg_stat_replication"), "t");
     stdout.read_to_end(&mut output).unwrap();
-    assert!(child.wait().unwrap().success());
+    Running(child).succeeds();
     assert_same_output("reconnected", "test_decoding", &recording.server("test_decoding", &[]), &output);
 }
 
@@ -133,7 +134,7 @@ fn the_server_closes_the_gap_between_files_and_its_catalog() {
     // What the server adds is for the catalog's sake, and is not printed.
     let (output, notes) = decode(&conninfo, recording.from).arg(&files).exits(0);
     assert_same_output("files that end early", "test_decoding", &expected, &output);
-    assert_eq!(notes, "");
+    assert!(notes.contains("the server has more") && notes.lines().count() == 1, "{notes}");
     decode(&as_role(&recording, ""), recording.from).arg(&files).fails(1, &["up to the catalog is not at hand"]);
 
     let segment = |lsn: Lsn| cluster.query(&format!("SELECT pg_walfile_name('{lsn}')"));

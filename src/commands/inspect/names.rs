@@ -199,7 +199,7 @@ impl Follower {
         }
         let content = record.content(body)?;
         self.catalog.observe(record, body, &content)?;
-        self.catalog.catch_up(record.end, parents.top(record.xid()), &mut Vec::new());
+        self.catalog.catch_up(record.end, parents.top(record.xid()), None);
         match content {
             Content::Outcome(outcome) if matches!(outcome.verdict, Verdict::Abort | Verdict::AbortPrepared) => {
                 self.catalog.abort(&outcome, parents.top(outcome.xid));

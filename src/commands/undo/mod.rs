@@ -145,7 +145,7 @@ impl UndoOptions {
     ///
     /// # Errors
     /// [`Error::Usage`].
-    pub fn check(&self, options: &crate::Options) -> Result<(), Error> {
+    pub fn check(&self, options: &Options) -> Result<(), Error> {
         if self.operations.iter().any(|operation| matches!(operation, Operation::Truncate | Operation::Ddl)) {
             return Err(Error::Usage(
                 "undo takes --op insert, update or delete; the rows of a truncated or dropped table count as deleted"

@@ -33,8 +33,13 @@ pub fn at_replica(major: u8, case: &Case) -> Recording {
     case.record_in(cluster.lock().unwrap_or_else(PoisonError::into_inner).database())
 }
 
+/// It is the same with no shortcut, and with the pages in other shards.
+#[track_caller]
 pub fn decoded(wal: &Recording, flags: &[&str]) -> Vec<u8> {
-    wal.decode(Seed::Live, "test_decoding", &PLAIN).args(flags).bytes()
+    let decode = |more: &[&str]| wal.decode(Seed::Live, "test_decoding", &PLAIN).args(flags).args(more).bytes();
+    let printed = decode(&[]);
+    assert_same_output("no shortcut", "test_decoding", &printed, &decode(&["--no-shortcut", "--jobs=5"]));
+    printed
 }
 
 /// Turns each `/* full T */` into the statement that gives the table REPLICA IDENTITY FULL.

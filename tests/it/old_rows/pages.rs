@@ -3,6 +3,7 @@
 use super::{NOISE, assert_old_rows, at_replica, decoded, newest, under_full_identity, with_full_identity};
 use crate::support::cluster::wait_for;
 use crate::support::compare::{assert_same_output, messages};
+use crate::support::segments::Segments;
 use crate::support::{Case, Cluster, Run, Seed, majors};
 
 fn script(body: &str) -> String {
@@ -125,9 +126,29 @@ fn a_value_that_an_update_leaves_alone_is_taken_from_wherever_the_log_has_it() {
 }
 
 #[test]
-fn a_value_that_is_not_in_the_log_is_a_loss() {
-    let wal = Case::new(&script("UPDATE doc SET n = 1 WHERE id = 2;")).record(newest());
-    wal.decode(Seed::Live, "json", &[]).arg("--old-rows").fails(3, &["values in rows of public.doc", "--backup"]);
+fn a_value_outlasts_the_later_records_that_are_redone_with_its_update() {
+    assert_old_rows(
+        newest(),
+        &script(
+            "INSERT INTO doc VALUES (5, 0, noise(900)), (6, 0, noise(300, 1)); UPDATE doc SET n = 1 WHERE id >= 5;
+             DELETE FROM doc WHERE id = 5; VACUUM (TRUNCATE off) doc; INSERT INTO doc VALUES (7, 0, noise(2000, 2));",
+        ),
+    );
+}
+
+#[test]
+fn a_value_that_the_log_does_not_have_by_the_commit_is_a_loss() {
+    let script = script("UPDATE doc SET n = 1 WHERE id = 2; DELETE FROM doc WHERE id = 2;");
+    let wal = Case::new(&script.replace("-- start", "SELECT pg_switch_wal();\n-- start"))
+        .conf("autovacuum = off")
+        .record(newest());
+    let segments = Segments::copy(&wal);
+    segments.remove_before(wal.from);
+    for jobs in ["--jobs=1", "--jobs=3"] {
+        let mut decode = segments.decode(&wal);
+        decode.args(["--old-rows", jobs, "--from", &wal.from.to_string(), "--to", &wal.to.to_string()]);
+        decode.fails(3, &["2 values in rows of public.doc", "--backup"]);
+    }
 }
 
 #[test]

@@ -161,8 +161,9 @@ fn whole_old_rows_look_as_they_would_under_replica_identity_full() {
     );
     let updates: Vec<_> = of_kind(b'U').collect();
     assert_eq!(updates[0], b"O\0\x03t\0\0\0\x011t\0\0\0\x03wasnN\0\x03t\0\0\0\x011t\0\0\0\x02isn");
-    // The value that the update left alone is not in the WAL, and is not null either.
-    assert_eq!(updates[1], b"O\0\x03t\0\0\0\x012nuN\0\x03t\0\0\0\x012t\0\0\0\x02isu");
+    // The value that the update left alone is found in the WAL before the range.
+    let [old, new] = [&b"O\0\x03t\0\0\0\x012nt\0\0\x13\x88"[..], b"N\0\x03t\0\0\0\x012t\0\0\0\x02isu"];
+    assert_eq!(updates[1], [old, &[b'x'; 5000], new].concat());
     assert_eq!(of_kind(b'D').collect::<Vec<_>>(), [b"O\0\x02t\0\0\0\x011t\0\0\0\x01r"]);
 }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{LEDGER, Running, Serve, await_writes, writers};
 use crate::debezium::class_path;
+use crate::support::Run;
 use crate::support::cluster::wait_for;
 use crate::support::process::command;
 use crate::support::{Cluster, majors, scratch};
@@ -43,8 +44,7 @@ fn it_snapshots_streams_and_restarts_with_no_loss_at_wal_level_replica() {
     let writing = writers(&source);
     let mut running = debezium();
     await_output(&mut running, r#""op":"d""#);
-    let position =
-        || serve.psql(&source, "", &["SELECT confirmed_flush_lsn FROM pg_replication_slots"]).output().unwrap();
+    let position = || serve.psql(&source, "", &["SELECT confirmed_flush_lsn FROM pg_replication_slots"]).text();
     let first = position();
     wait_for("feedback", || position() != first);
     drop(running);

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use super::cluster::Cluster;
-use super::process::{Run, unique};
+use super::process::{Run, deadline, unique};
 
 /// It is dropped from the cluster, with its slots, when this value is.
 pub struct Database {
@@ -80,6 +80,7 @@ impl Drop for Database {
             let sql = format!(
                 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'; DROP DATABASE {name}"
             );
+            let _deadline = deadline(sql.clone());
             _ = feed(&mut self.cluster.psql("postgres"), &sql).output();
         }
     }
@@ -104,6 +105,7 @@ impl Session {
     /// Returns when the server has run all of `sql`.
     #[track_caller]
     pub fn run(&mut self, sql: &str) {
+        let _deadline = deadline(format!("PostgreSQL {} to run {sql:.200}", self.major));
         // psql 18 takes an empty statement after COPY's data for another COPY, and waits for more.
         let end = if sql.trim_end().ends_with("\\.") { "" } else { ";" };
         let sent = writeln!(self.psql.stdin.as_ref().unwrap(), "{sql}\n{end}\n\\echo played");
@@ -117,6 +119,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        let _deadline = deadline("psql to hang up".into());
         _ = self.psql.wait();
     }
 }

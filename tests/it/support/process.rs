@@ -82,6 +82,15 @@ pub fn walrow() -> Command {
 /// A process that is killed when this is dropped.
 pub struct Running(pub Child);
 
+impl Running {
+    /// Waits for it to end well.
+    #[track_caller]
+    pub fn succeeds(&mut self) {
+        let _deadline = deadline(format!("process {} to end", self.0.id()));
+        assert!(self.0.wait().unwrap().success());
+    }
+}
+
 impl Drop for Running {
     fn drop(&mut self) {
         _ = self.0.kill().and_then(|()| self.0.wait());
@@ -101,13 +110,14 @@ impl Kept {
 
 impl Drop for Kept {
     fn drop(&mut self) {
+        let _deadline = deadline("a server to end".into());
         // Waiting closes its input first.
         _ = self.0.wait();
     }
 }
 
 /// Ends the test process, and so every server, unless what it returns is dropped within ten minutes.
-fn deadline(what: String) -> mpsc::Sender<()> {
+pub fn deadline(what: String) -> mpsc::Sender<()> {
     let (deadline, dropped) = mpsc::channel();
     std::thread::spawn(move || {
         if dropped.recv_timeout(Duration::from_secs(600)) == Err(mpsc::RecvTimeoutError::Timeout) {

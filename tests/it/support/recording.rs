@@ -124,7 +124,7 @@ impl Recording {
         self.decode(self.case.seeds[0], format, options).bytes()
     }
 
-    /// Fails unless walrow prints what the server does, with each of the case's seeds.
+    /// Fails unless walrow prints what the server does, with each of the case's seeds, and with no shortcut.
     #[track_caller]
     pub fn assert_same(&self, plugin: &str, options: &[&str]) {
         self.assert_same_with(plugin, options, &[], &[]);
@@ -135,11 +135,13 @@ impl Recording {
     pub fn assert_same_with(&self, plugin: &str, options: &[&str], settings: &[&str], flags: &[&str]) {
         let cluster = &self.database.cluster;
         let expected = self.server_with(plugin, options, settings);
-        for &seed in &self.case.seeds {
+        let plainest = (self.case.seeds[0], Some("--no-shortcut"));
+        for (seed, switch) in self.case.seeds.iter().map(|&seed| (seed, None)).chain([plainest]) {
             let mut decode = self.decode(seed, plugin, options);
-            decode.args(settings.iter().flat_map(|setting| ["--set", setting])).args(flags);
+            decode.args(settings.iter().flat_map(|setting| ["--set", setting])).args(flags).args(switch);
             let (name, major) = (&self.case.name, cluster.major);
-            let what = format!("{name} on PostgreSQL {major}, seed {seed:?}, {plugin} {options:?} {settings:?}");
+            let what =
+                format!("{name} on PostgreSQL {major}, seed {seed:?}, {plugin} {options:?} {settings:?} {switch:?}");
             // Shown only if the test fails, when a failure of walrow itself would not name the major.
             println!("{what}");
             if seed == Seed::Pgdata {

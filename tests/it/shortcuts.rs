@@ -1,11 +1,79 @@
-//! WAL that is long enough for the pool's threads to run ahead of a catalog that changes under them.
+//! The shortcuts, on WAL that is long enough for the pool's threads to run ahead of a catalog that changes under them.
+
+use std::collections::BTreeMap;
+
+use walrow::{Choice, Follower, Options, Shortcut};
 
 use crate::support::compare::assert_same_output;
-use crate::support::{Case, Cluster, Random, Run, Seed, majors};
+use crate::support::{Case, Cluster, Random, Run, Seed, majors, scratch, walrow};
 
 /// About 2 MB of WAL.
 fn rows(table: &str, tag: &str) -> String {
     format!("INSERT INTO {table} SELECT '{tag}', repeat('x', 400) FROM generate_series(1, 4000);")
+}
+
+/// The counters that `--stats` prints, by name.
+fn counters(stats: &str) -> BTreeMap<&str, u64> {
+    let lines = stats.lines().filter_map(|line| line.split_once(' '));
+    lines.filter_map(|(name, count)| Some((name, count.trim().parse().ok()?))).collect()
+}
+
+#[test]
+fn each_shortcut_is_taken_unless_it_is_switched_off_and_changes_nothing() {
+    let script = format!(
+        "-- conf: synchronous_commit = on
+         CREATE TABLE wanted (tag text, pad text); CREATE TABLE other (tag text, pad text);\n-- start
+         ALTER TABLE wanted ADD n int; {out} {out} {out} {kept}
+         DO $$ BEGIN FOR i IN 1..4000 LOOP INSERT INTO other VALUES ('small'); COMMIT; END LOOP; END $$; {out}",
+        out = rows("other", "out"),
+        kept = rows("wanted", "kept"),
+    );
+    let wal = Case::new(&script).record(*majors().last().unwrap());
+    wal.database.query("CHECKPOINT");
+    // A saved catalog has no commit that is not on disk, so planning need not count them.
+    let saved = scratch("catalog").join("after");
+    walrow().args(["catalog", "save", "-d", &wal.database.conninfo()]).arg(&saved).bytes();
+    for &shortcut in Shortcut::ALL {
+        let decode = |flags: &[&str]| {
+            let mut decode = wal.decode(Seed::Live, "test_decoding", &[]);
+            if shortcut == Shortcut::RoutineCommits {
+                decode.arg("--catalog").arg(&saved);
+            }
+            let (printed, stats) =
+                decode.args(["--table=wanted", "--old-rows", "--stats", "--jobs=2"]).args(flags).exits(0);
+            (printed, counters(&stats)[shortcut.name()])
+        };
+        let ((expected, on), (printed, off)) = (decode(&[]), decode(&[&format!("--no-shortcut={shortcut}")]));
+        assert!(on > 0 && off == 0, "{shortcut} was taken {on} times, and {off} times when off");
+        assert_same_output(shortcut.name(), "test_decoding", &expected, &printed);
+    }
+    let stats = wal
+        .decode(Seed::Live, "json", &[])
+        .args(["--table=wanted", "--old-rows", "--stats", "--no-shortcut"])
+        .exits(0)
+        .1;
+    assert!(Shortcut::ALL.iter().all(|shortcut| counters(&stats)[shortcut.name()] == 0), "{stats}");
+}
+
+#[test]
+fn rows_come_in_runs_at_either_level_after_a_catalog_has_moved_and_when_following() {
+    let script = format!("CREATE TABLE t (tag text, pad text);\n-- start\nVACUUM FULL pg_class; {}", rows("t", "row"));
+    for level in ["logical", "replica"] {
+        let case = Case::new(&script).seeds(&[Seed::Before]).conf(&format!("wal_level = {level}"));
+        let wal = case.record(*majors().last().unwrap());
+        let stats = wal.decode(Seed::Before, "json", &[]).arg("--stats").exits(0).1;
+        assert!(counters(&stats)["runs"] > 3500, "{level}: {stats}");
+
+        let mut options = Options::default();
+        (options.from, options.to) = (Some(wal.from.into()), Some(wal.to.into()));
+        options.server = Some(wal.database.conninfo().parse().unwrap());
+        let folder = scratch("follow");
+        let stats = Follower::new(options, folder.join("state"))
+            .run(&walrow::SinkUrl::files(folder.join("sink")))
+            .unwrap()
+            .stats;
+        assert!(stats.rows == 4000 && stats.shortcuts[Shortcut::Runs] > 3500, "{level}: {stats:?}");
+    }
 }
 
 #[test]
@@ -87,7 +155,7 @@ fn a_transaction_that_nothing_interrupts_takes_no_disk() {
 }
 
 #[test]
-fn the_surveys_journal_changes_nothing_in_the_output() {
+fn the_journal_changes_nothing_in_the_output() {
     let script = "CREATE TABLE t (id int PRIMARY KEY, v text);
         INSERT INTO t SELECT 1, string_agg(md5(g::text), '') FROM generate_series(1, 300) g;
         BEGIN; CREATE INDEX i ON t (id, (id + 1)); ALTER INDEX i ALTER 2 SET STATISTICS 5; ALTER TABLE t ADD n int; COMMIT;
