@@ -138,7 +138,7 @@ fn failed(column: &Column, error: ValueError) -> PrintError {
     PrintError::new(format_args!("column {}: {error}", column.attribute.attname), PrintError::SKIP_TABLE)
 }
 
-/// Why a row or a table cannot be printed. The engine adds where it is.
+/// Why a row or a table cannot be printed. The run adds where it is.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("cause: {}\nremedy: {}", .0.0, .0.1)]
 pub struct PrintError(Box<(String, String)>);

@@ -98,12 +98,13 @@ impl Source {
                 return Err(SourceError::NoTimeline { timeline, places: server.label });
             };
             server.span.end = server.span.end.min(span.end);
-            let cluster = Arc::new(Cluster { geometry: server.geometry, witness: server.label.as_str().into(), spool });
+            let cluster =
+                Arc::new(Cluster { geometry: server.geometry, named_by: server.label.as_str().into(), spool });
             let source = Self::along(&listing, &cluster, server.history.up_to(timeline), Some(server))?;
             return Ok(Self { reserve: Some(info.clone()), ..source });
         }
-        let (geometry, witness) = listing.geometry()?;
-        let cluster = Arc::new(Cluster { geometry, witness, spool });
+        let (geometry, named_by) = listing.geometry()?;
+        let cluster = Arc::new(Cluster { geometry, named_by, spool });
         if request.diverged {
             return Self::left_behind(&listing, &cluster, request);
         }

@@ -14,13 +14,13 @@ use crate::wal::{Extent, Feed, Geometry, PAGE_SIZE, Reader, SegmentHeader, WalEr
 pub(super) struct Cluster {
     pub geometry: Geometry,
     /// The file that `geometry` is from.
-    pub witness: Arc<str>,
+    pub named_by: Arc<str>,
     pub spool: Arc<Spool>,
 }
 
 impl Cluster {
     pub fn mixed_with(&self, file: &str, found: Geometry) -> SourceError {
-        let (other, other_id) = (self.witness.to_string(), self.geometry.system_id);
+        let (other, other_id) = (self.named_by.to_string(), self.geometry.system_id);
         SourceError::Mixed { file: file.to_owned(), id: found.system_id, other, other_id }
     }
 }

@@ -3,7 +3,7 @@
 //! ```text
 //! client ─> session ─> login ─> link <─────> the client's own session on the server
 //!                                └─> sender ─> slots
-//!                                      └─> stream <─ engine::decoder <─ one physical stream for all who are caught up
+//!                                      └─> stream <─ live decoder <─ one physical stream for all who are caught up
 //! ```
 //!
 //! Invariant: nobody gets changes that the server would refuse them. Each connection has a thread.
