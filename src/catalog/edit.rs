@@ -105,6 +105,14 @@ impl Journal {
     /// About what an edit takes in memory, with its row.
     pub(super) const EDIT_SIZE: usize = 160;
 
+    /// Every version of a relation that was written.
+    pub fn classes(&self) -> impl Iterator<Item = &Class> + Clone {
+        self.edits.iter().filter_map(|logged| match &logged.edit {
+            Edit::Row { row: Some(Row::Class(class)), .. } | Edit::Inplace(Row::Class(class)) => Some(&**class),
+            _ => None,
+        })
+    }
+
     /// Drops the edits of records that will not be read again, and returns how many are left.
     pub fn start_at(&mut self, lsn: Lsn) -> usize {
         self.edits.drain(..self.edits.partition_point(|logged| logged.lsn < lsn));

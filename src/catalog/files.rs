@@ -3,7 +3,7 @@
 use super::{Class, Kind};
 use crate::base::{Map, Oid};
 use crate::source::GLOBAL_TABLESPACE;
-use crate::wal::{Locator, RelationMap};
+use crate::wal::{KeptFiles, Locator, RelationMap, Summary};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Contents {
@@ -69,6 +69,16 @@ impl Files {
     #[inline]
     pub fn is_watched(&self, file: Locator) -> bool {
         file.database == Oid::INVALID || self.contents(file).is_some_and(|contents| contents != Contents::Other)
+    }
+
+    /// For summaries that the catalog can be followed through.
+    pub fn to_keep(&self) -> KeptFiles {
+        let files = self.clone();
+        std::sync::Arc::new(move |file| files.is_watched(file))
+    }
+
+    pub fn are_kept_in(&self, summary: &Summary) -> bool {
+        !summary.thinned.iter().any(|&file| self.is_watched(file))
     }
 
     pub(super) fn insert(&mut self, file: FileKey, contents: Contents) {

@@ -181,6 +181,27 @@ impl Resources {
     }
 }
 
+/// Where summaries of the WAL are kept.
+#[derive(Args)]
+#[command(next_help_heading = "Resources")]
+pub struct Cache {
+    /// Where to keep summaries of the WAL, so that the next run reads less of it [default: ~/.cache/walrow]
+    #[arg(long, value_name = "DIR")]
+    cache: Option<PathBuf>,
+    /// Neither read nor keep summaries
+    #[arg(long, conflicts_with = "cache")]
+    no_cache: bool,
+}
+
+impl Cache {
+    pub fn apply(self, options: &mut Options) {
+        // The home of the server's account may be the data directory itself.
+        let is_usable = |folder: &PathBuf| options.check_destination(folder).is_ok() && !folder.is_file();
+        let default = || dirs::cache_dir().map(|folder| folder.join("walrow")).filter(is_usable);
+        options.cache = self.cache.or_else(default).filter(|_| !self.no_cache);
+    }
+}
+
 /// What the changes look like.
 #[derive(Args)]
 #[command(next_help_heading = "Output")]

@@ -3,7 +3,7 @@
 use clap::Args;
 use walrow::Decoder;
 
-use super::{Destination, Input, Outcome, Resources, Selection, Shape, Watch, conclude};
+use super::{Cache, Destination, Input, Outcome, Resources, Selection, Shape, Watch, conclude};
 
 /// Print committed changes
 #[derive(Args)]
@@ -19,6 +19,8 @@ pub struct Decode {
     destination: Destination,
     #[command(flatten)]
     resources: Resources,
+    #[command(flatten)]
+    cache: Cache,
 }
 
 impl Decode {
@@ -26,6 +28,7 @@ impl Decode {
         let mut options = self.input.options()?;
         self.selection.apply(&mut options);
         self.resources.apply(&mut options);
+        self.cache.apply(&mut options);
         let format = self.shape.apply(&mut options)?;
         let destination = self.destination.checked(&options)?;
         let watch = Watch::new(&mut options);

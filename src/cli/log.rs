@@ -3,7 +3,7 @@
 use clap::Args;
 use walrow::{Decoder, LogOptions, Operation};
 
-use super::{Destination, Input, Outcome, Resources, Selection, Watch, choice, conclude};
+use super::{Cache, Destination, Input, Outcome, Resources, Selection, Watch, choice, conclude};
 
 /// List what happened: a line a transaction, with its time, xid, tables and row counts
 #[derive(Args)]
@@ -32,6 +32,8 @@ pub struct Log {
     destination: Destination,
     #[command(flatten)]
     resources: Resources,
+    #[command(flatten)]
+    cache: Cache,
 }
 
 impl Log {
@@ -39,6 +41,7 @@ impl Log {
         let mut options = self.input.options()?;
         self.selection.apply(&mut options);
         self.resources.apply(&mut options);
+        self.cache.apply(&mut options);
         let mut log = LogOptions::default();
         (log.operations, log.min_rows) = (self.op, self.min_rows);
         (log.largest_first, log.limit, log.json) = (self.largest, self.limit, self.json);

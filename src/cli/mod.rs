@@ -19,7 +19,7 @@ mod undo;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use arguments::{Input, Publisher, Resources, Selection, Shape, Span, choice, choice_of, conninfo};
+use arguments::{Cache, Input, Publisher, Resources, Selection, Shape, Span, choice, choice_of, conninfo};
 use clap::{CommandFactory, Parser, Subcommand};
 use destination::Destination;
 use terminal::{Watch, print_stats, say};

@@ -3,7 +3,7 @@
 use clap::Args;
 use walrow::{Decoder, Operation, UndoOptions};
 
-use super::{Destination, Input, Outcome, Resources, Selection, Watch, choice_of, conclude};
+use super::{Cache, Destination, Input, Outcome, Resources, Selection, Watch, choice_of, conclude};
 
 /// Print a psql script that reverses the chosen changes; this changes no database
 #[derive(Args)]
@@ -28,6 +28,8 @@ pub struct Undo {
     destination: Destination,
     #[command(flatten)]
     resources: Resources,
+    #[command(flatten)]
+    cache: Cache,
 }
 
 const ROW_OPERATIONS: &[Operation] = &[Operation::Insert, Operation::Update, Operation::Delete];
@@ -37,6 +39,7 @@ impl Undo {
         let mut options = self.input.options()?;
         self.selection.apply(&mut options);
         self.resources.apply(&mut options);
+        self.cache.apply(&mut options);
         let mut undo = UndoOptions::default();
         (undo.operations, undo.skip_conflicts, undo.keep_triggers) = (self.op, self.skip_conflicts, self.keep_triggers);
         undo.check(&options)?;

@@ -100,6 +100,9 @@ impl Decoder {
             let (request, session) = (request.clone(), Arc::clone(&session));
             decode_range(Job { options, request, session, pool, consumer }, source, plan, seed)
         };
+        // A run that needs every row gains nothing from summaries, and is seldom repeated.
+        let is_eager = purpose == Purpose::Recover || !options.tables.is_empty() || !options.xids.is_empty();
+        source.cache = inputs::cache(&options, is_eager, &seed.files);
         let present = Present::of(&seed, &options);
         let decode = |source: &mut Source| {
             if options.skip_damage {
@@ -119,6 +122,7 @@ impl Decoder {
                 // A bound may lie in the WAL that was not on disk yet.
                 Ok(None) | Err(_) => {
                     Inputs { source: *source, seed, .. } = Inputs::open(&options)?;
+                    source.cache = inputs::cache(&options, is_eager, &seed.files);
                     Plan::make(source, pool, &mut seed, &options, purpose)?
                 }
             };

@@ -11,17 +11,17 @@ use super::earlier::Earlier;
 use super::intake::{Digest, Intake, make_steps};
 use super::left_out::LeftOut;
 use super::replay::Replay;
-use super::rules::Rules;
+use super::rules::{Interest, Rules};
 use super::runs::Steps;
 use super::scope::{Scope, State};
 use super::stored::Stored;
 use super::tables::Tables;
 use super::transactions::Transactions;
-use crate::base::{Lsn, Oid, Pool, Xid};
+use crate::base::{Lsn, Oid, Pool, Set, Xid};
 use crate::catalog::rows::Class;
 use crate::catalog::{Catalog, Seed, View};
 use crate::output::Request;
-use crate::plan::{Foresight, Plan};
+use crate::plan::{Focus, Foresight, Plan};
 use crate::reorder::ReorderBuffer;
 use crate::run::filter::TableFilter;
 use crate::run::{Error, Loss, Options, Shortcut, Stats};
@@ -111,7 +111,8 @@ impl<'a> Driver<'a> {
         let mut dispatcher = Dispatcher::new(transactions, &state);
         (dispatcher.notes.losses, dispatcher.shortcuts) = (losses, shortcuts);
         dispatcher.warn_of_access_methods(first_change);
-        let rules = Arc::new(Rules::new(&scope, &state, large_object_files));
+        let interest = Interest { focus: Focus::all(), large_object_files, skipped: Default::default() };
+        let rules = Arc::new(Rules::new(&scope, &state, Arc::new(interest)));
         let intake = Arc::new(Intake::new(Arc::clone(&rules)));
         Self {
             scope,
@@ -151,12 +152,19 @@ impl<'a> Driver<'a> {
             while matches!(self.has_more, Ok(true)) && self.has_room() {
                 self.has_more = self.read(reader, &mut check);
             }
-            if self.rules.needs_pages && !self.queue.is_empty() {
-                self.take_window(reader.feed())?;
-            } else if let Some((records, digest)) = self.queue.pop_front() {
-                self.take(records, digest.steps, None, reader.feed())?;
-            } else {
-                return std::mem::replace(&mut self.has_more, Ok(true));
+            let Some((first, _)) = self.queue.front() else { return std::mem::replace(&mut self.has_more, Ok(true)) };
+            match first.summary() {
+                // The rules have changed since it was chosen.
+                Some(summary) if !self.rules.can_do_with(summary) => {
+                    reader.reread(first.span().start);
+                    (self.queue, self.has_more) = (VecDeque::new(), Ok(true));
+                }
+                None if self.rules.needs_pages => self.take_window(reader.feed())?,
+                summary => {
+                    self.dispatcher.shortcuts.add(Shortcut::Summaries, summary.is_some().into());
+                    let (records, digest) = self.queue.pop_front().unwrap_or_default();
+                    self.take(records, digest.steps, None, reader.feed())?;
+                }
             }
         }
         Ok(true)
@@ -186,7 +194,8 @@ impl<'a> Driver<'a> {
     fn take_window(&mut self, feed: &dyn Feed) -> Result<(), Error> {
         let (memory, major) = (self.scope.options.memory, self.scope.major);
         let (mut window, mut room) = (Vec::new(), (memory / REDO_MEMORY).max(64));
-        while let Some((records, digest)) = self.queue.front_mut().filter(|_| room > 0) {
+        while let Some((records, digest)) = self.queue.front_mut().filter(|(it, _)| room > 0 && it.summary().is_none())
+        {
             let mut candidates = records.iter().take(if digest.is_in_one_window { 0 } else { room });
             let last = candidates.position(|record| PageStore::ends_window(record, major));
             drop(candidates);
@@ -195,8 +204,8 @@ impl<'a> Driver<'a> {
             window.push(piece);
             self.queue.pop_front_if(|(records, _)| records.is_empty());
         }
-        let is_users = self.is_users();
-        let (found, failure) = self.state.pages.redo(self.pool, window.clone(), &is_users);
+        let is_wanted = self.wanted_pages();
+        let (found, failure) = self.state.pages.redo(self.pool, window.clone(), &is_wanted);
         if let Some((lsn, _)) = failure {
             window.iter_mut().for_each(|records| records.narrow(Lsn(0)..lsn));
         }
@@ -251,9 +260,19 @@ impl<'a> Driver<'a> {
             left_out.and_then(|it| it.revise(&self.rules, &self.state, &self.dispatcher.transactions.replay.tables))
         } else {
             self.left_out.iter_mut().for_each(|left_out| *left_out = LeftOut::default());
-            Some(Rules::new(&self.scope, &self.state, self.rules.large_object_files.clone()))
+            Some(Rules::new(&self.scope, &self.state, Arc::clone(&self.rules.interest)))
         };
-        let Some(rules) = revised else { return };
+        revised.into_iter().for_each(|rules| self.post(rules));
+    }
+
+    /// Has only so much of the log needed.
+    pub(super) fn narrow(&mut self, focus: Focus, skipped: (Set<Locator>, Lsn)) {
+        self.state.pages.skip(skipped.0.clone());
+        let interest = Interest { focus, skipped, large_object_files: self.rules.interest.large_object_files.clone() };
+        self.post(Rules::new(&self.scope, &self.state, Arc::new(interest)));
+    }
+
+    fn post(&mut self, rules: Rules) {
         // The level changes at a restart, so pages that are needed again later will have new images.
         if self.rules.needs_pages && !rules.needs_pages {
             self.state.pages.clear();
@@ -262,9 +281,9 @@ impl<'a> Driver<'a> {
         self.intake.post(Arc::clone(&self.rules));
     }
 
-    pub(super) fn is_users(&self) -> FileFilter {
+    pub(super) fn wanted_pages(&self) -> FileFilter {
         let rules = Arc::clone(&self.rules);
-        Arc::new(move |file| rules.is_users(file))
+        Arc::new(move |file, lsn| rules.is_users(file) && rules.interest.covers(file, &(lsn..Lsn(lsn.0 + 1))))
     }
 
     /// Passes on all output so far.

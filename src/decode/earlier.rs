@@ -12,7 +12,7 @@ use crate::catalog::View;
 use crate::catalog::rows::Class;
 use crate::run::{Error, Options, inputs};
 use crate::storage::{FileFilter, PageStore, StorageError};
-use crate::wal::{Feed, Reader, Record, RecordFilter, Rmgr};
+use crate::wal::{Feed, Reader, Record, Rmgr, Skim, Summary};
 
 pub(super) enum Earlier {
     Unavailable,
@@ -41,10 +41,18 @@ impl Earlier {
         let files: Set<_> = files.filter(|&file| !state.pages.is_skipped(file)).collect();
         let (mut source, pool) = (inputs::source_of(options, Some(*major))?, Pool::new(options.threads()));
         let (geometry, floor) = (source.geometry(), options.sound_from.max(PageStore::oldest_value(*until)));
-        let is_wanted: FileFilter = Arc::new(|_| true);
-        let filter: Arc<RecordFilter> = Arc::new(move |record: Record<'_>| {
-            record.rmgr() == Rmgr::SMGR || record.first_file(geometry.major).is_some_and(|file| files.contains(&file))
-        });
+        let (is_wanted, files): (FileFilter, _) = (Arc::new(|_, _| true), Arc::new(files));
+        let keeps = {
+            let files = Arc::clone(&files);
+            move |record: Record<'_>| {
+                record.rmgr() == Rmgr::SMGR
+                    || record.bears_on_rows()
+                        && record.first_file(geometry.major).is_some_and(|file| files.contains(&file))
+            }
+        };
+        let has_none = move |summary: &Summary| !summary.thinned.iter().any(|file| files.contains(file));
+        let filter = Arc::new(Skim(keeps, has_none));
+        source.cache = inputs::cache(options, true, state.catalog.files());
         let segments = std::iter::successors(Some(geometry.segment_start(*until)), |&at| source.segment_before(at));
         let mut start = segments
             .take_while(|&at| geometry.segment_end(at) > floor)
@@ -53,7 +61,7 @@ impl Earlier {
             .max(options.sound_from);
         let mut earlier = PageStore::new(*major, database, &pool, options.memory / 8, &options.temp_dir);
         while start < *until {
-            let mut reader = Reader::new(&mut source, &pool, start, *until, Arc::clone(&filter));
+            let mut reader = Reader::processing(&mut source, &pool, start, *until, Arc::clone(&filter));
             match earlier.catch_up(&mut reader, &pool, &is_wanted, |pages, _| pages.settle(|_, _| true)) {
                 Ok(()) => break,
                 // Damage outside the range only limits how far back values are found.

@@ -2,16 +2,17 @@
 //!
 //! Which table a file holds is not asked yet: a subtransaction's view of the catalog is known only once its parent is.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::rules::Rules;
 use super::runs::{Run, Step, Steps};
-use super::tuples::{is_write, write_entries};
-use crate::base::{Malformed, Oid, Xid};
+use super::tuples::{write_counted, write_entries};
+use crate::base::{Malformed, Oid, Xid, lock};
 use crate::reorder::{Marker, MarkerKind, Reach, RowEntry, RowKind};
 use crate::storage::{Found, FoundTuples, PageStore};
 use crate::wal::{
     Body, ChunkProcessor, Content, Heap, Locator, Operation, OriginId, PlainRow, Record, Records, Rmgr, StorageChange,
+    Summary, Tally,
 };
 
 /// A run is ended at this size, so that the reorder buffer's blocks fill up and its budget holds.
@@ -34,16 +35,7 @@ impl Intake {
     }
 
     pub(super) fn post(&self, rules: Arc<Rules>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = rules;
-    }
-}
-
-/// Index records are most of the log, and say nothing about rows. Nor does pruning, unless it has an image.
-#[inline(always)]
-pub(super) fn bears_on_rows(record: Record<'_>) -> bool {
-    match record.rmgr() {
-        Rmgr::HEAP2 => record.xid().is_normal() || !record.is_simple(),
-        rmgr => !rmgr.is_index() || rmgr == Rmgr::GENERIC,
+        *lock(&self.0) = rules;
     }
 }
 
@@ -52,17 +44,22 @@ impl ChunkProcessor for Intake {
 
     #[inline(always)]
     fn keeps(&self, record: Record<'_>) -> bool {
-        bears_on_rows(record)
+        record.bears_on_rows()
     }
 
     fn digest(&self, records: &Records) -> Digest {
-        let rules = Arc::clone(&self.0.lock().unwrap_or_else(PoisonError::into_inner));
-        let is_in_one_window =
-            rules.needs_pages && !records.iter().any(|record| PageStore::ends_window(record, rules.major));
-        Digest {
-            steps: (!rules.needs_pages).then(|| make_steps(rules, records, &Found::default(), false)),
-            is_in_one_window,
+        let rules = Arc::clone(&lock(&self.0));
+        if rules.needs_pages && records.summary().is_none() {
+            let is_in_one_window = !records.iter().any(|record| PageStore::ends_window(record, rules.major));
+            return Digest { steps: None, is_in_one_window };
         }
+        Digest { steps: Some(make_steps(rules, records, &Found::default(), false)), is_in_one_window: false }
+    }
+
+    const USES_SUMMARIES: bool = true;
+
+    fn can_do_with(&self, summary: &Summary) -> bool {
+        lock(&self.0).can_do_with(summary)
     }
 }
 
@@ -71,6 +68,7 @@ pub(super) fn make_steps(rules: Arc<Rules>, records: &Records, found: &Found, is
     let (span, joins) = (records.span(), rules.takes_runs && !is_careful);
     let mut maker = Maker {
         rules: &rules,
+        thinned: records.summary().map_or(&[], |summary| &summary.thinned),
         found: found.from(span.start),
         may_leave_out: rules.left_out.is_some() && !is_careful,
         is_kept: false,
@@ -103,6 +101,8 @@ pub(super) fn make_steps(rules: Arc<Rules>, records: &Records, found: &Found, is
 
 struct Maker<'a> {
     rules: &'a Rules,
+    /// The files that tallies refer to.
+    thinned: &'a [Locator],
     found: FoundTuples<'a>,
     may_leave_out: bool,
     /// False before the first change that may be printed.
@@ -196,6 +196,7 @@ impl Maker<'_> {
         let is_in_run = record.parsed(rules.major, |body, content| {
             match content {
                 Content::Heap(heap) => return self.heap(record, body, heap).map(|()| true),
+                Content::Tally(tally) => return self.tally(record, body, *tally).map(|()| true),
                 Content::Invalidations(messages) if xid.is_normal() => {
                     self.turn_to(record, body.top_xid, OriginId(0), rules.wants_invalidations.then_some(false));
                     self.run.reach = self.run.reach.max(Reach::Elsewhere(Oid::INVALID));
@@ -233,7 +234,7 @@ impl Maker<'_> {
         let (rules, file) = (self.rules, heap.file);
         if !record.xid().is_normal() {
             return Ok(());
-        } else if !is_write(&heap.operation, rules.major) {
+        } else if !heap.operation.is_write(rules.major) {
             self.turn_to(record, body.top_xid, self.run.origin, None);
             return Ok(());
         }
@@ -244,6 +245,25 @@ impl Maker<'_> {
         self.run.reach = self.run.reach.max(Reach::of(file.database, rules.files.database));
         if is_users && self.is_wanted(file) {
             write_entries(record, heap, rules, &mut self.found, &mut self.run, &mut self.entries)?;
+        }
+        Ok(())
+    }
+
+    /// Its rows get entries only to be counted. A run that needs more of them is not given the summary.
+    #[inline]
+    fn tally(&mut self, record: Record<'_>, body: &Body<'_>, tally: Tally<'_>) -> Result<(), Malformed> {
+        let rules = self.rules;
+        self.turn_to(record, body.top_xid, body.origin, Some(false));
+        for count in tally.counts() {
+            let &file = self.thinned.get(usize::from(count.file)).ok_or(Malformed("a summary names no file"))?;
+            self.run.reach = self.run.reach.max(Reach::of(file.database, rules.files.database));
+            if rules.is_users(file)
+                && self.is_wanted(file)
+                && rules.counts_only
+                && (count.is_logical || !rules.is_logical)
+            {
+                write_counted(record, file, count, &mut self.entries);
+            }
         }
         Ok(())
     }

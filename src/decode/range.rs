@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use super::driver::{Driver, Job, may_be_toast};
 use super::earlier::Earlier;
-use super::intake::bears_on_rows;
 use super::notes::{Notes, database_name};
+use super::tables::never_selected;
 use crate::base::{Lsn, Xid, drop_elsewhere};
 use crate::catalog::{Seed, View};
-use crate::plan::Plan;
+use crate::plan::{Focus, Plan};
 use crate::run::observer::Progress;
 use crate::run::report::Fate;
 use crate::run::{Error, Phase, Report, Shortcut};
 use crate::source::Source;
 use crate::storage::Backup;
-use crate::wal::Reader;
+use crate::wal::{Reader, Record, Skim, Summary};
 
 /// The WAL between reports of progress.
 const STRIDE: u64 = 4 << 20;
@@ -26,28 +26,37 @@ pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, se
     let backup = backup.map(|path| Backup::open(path, source, read_from)).transpose()?;
     job.request.vanished_rows |= options.old_rows && backup.is_some();
     let first_new = job.request.vanished_rows.then_some(whole_from);
+    let focus = if job.request.counts_only { Focus::all() } else { Focus::find(source, pool, options, read_from..to) };
+    // The values that the focus leaves out are as good as earlier ones.
+    let unread = if focus.files.is_some() { focus.span.end } else { focus.span.start.max(read_from) };
     let earlier = match options.backup {
         Some(_) => Earlier::Unavailable,
-        None => Earlier::new(read_from, seed.major, source.history().timeline, options),
+        None => Earlier::new(unread, seed.major, source.history().timeline, options),
     };
     // A server's catalog was taken just now, so its history covers the range too.
     let is_covered = !seed.has_gap() && (options.catalog.is_none() && options.pgdata.is_none() || seed.lsn >= to);
     let may_skip = is_covered && !options.tables.is_empty() && options.takes(Shortcut::LeftOutPages);
     let (moved, known_until) = (may_skip.then(|| seed.moved_relations()).flatten(), seed.lsn);
+    let journal = plan.foresight.journal.as_ref().filter(|_| may_skip);
+    let mut skipped = journal.map(|journal| never_selected(&seed, journal, options, &job.session)).unwrap_or_default();
 
     let mut driver = Driver::with_earlier(job, plan, seed, earlier);
     driver.state.pages.start_with(backup, first_new);
-    if let Some(moved) = moved {
-        let files = driver.dispatcher.transactions.replay.tables.left_out(&moved, first_change);
-        let is_taken = driver.scope.needs_pages(driver.state.level);
-        driver.dispatcher.shortcuts.add(Shortcut::LeftOutPages, if is_taken { files.len() } else { 0 });
-        driver.state.pages.skip(files, known_until);
+    skipped.extend(
+        moved.iter().flat_map(|moved| driver.dispatcher.transactions.replay.tables.left_out(moved, first_change)),
+    );
+    if driver.scope.needs_pages(driver.state.level) {
+        driver.dispatcher.shortcuts.add(Shortcut::LeftOutPages, skipped.len());
     }
+    driver.narrow(focus, (skipped, known_until));
     if let Some(start) = driver.state.pages.backup_start().filter(|&start| start < read_from) {
         let mut progress = Progress::new(options, Phase::Planning, start..read_from);
-        let mut reader = Reader::new(source, pool, start, read_from, Arc::new(bears_on_rows));
-        let (is_users, store) = (driver.is_users(), driver.state.catalog.store());
-        driver.state.pages.catch_up(&mut reader, pool, &is_users, |pages, lsn| {
+        let (is_wanted, store) = (driver.wanted_pages(), driver.state.catalog.store());
+        let wants = Arc::clone(&is_wanted);
+        let has_none = move |it: &Summary| !it.thinned.iter().chain(&it.kept).any(|&file| wants(file, it.span.end));
+        let filter = Arc::new(Skim(|record: Record<'_>| record.bears_on_rows(), has_none));
+        let mut reader = Reader::processing(source, pool, start, read_from, filter);
+        driver.state.pages.catch_up(&mut reader, pool, &is_wanted, |pages, lsn| {
             pages.settle(|file, xid| may_be_toast(file, &View::new(&store.read(), xid, lsn)));
             progress.at(lsn);
         })?;

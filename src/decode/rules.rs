@@ -3,21 +3,43 @@
 //! Intake runs ahead of those stages, so rules may be out of date by the time that what was made by them is taken. It
 //! is then made again.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::scope::{Scope, State};
 use super::tables::FIRST_UNPINNED;
 use crate::base::{Lsn, Major, Oid, Set};
 use crate::catalog::Files;
+use crate::plan::Focus;
 use crate::run::Shortcut;
-use crate::wal::{Locator, WalLevel};
+use crate::wal::{Locator, Summary, WalLevel};
+
+/// What is known beforehand of the files whose rows and pages are needed.
+pub(super) struct Interest {
+    pub focus: Focus,
+    /// Empty unless large objects were asked for.
+    pub large_object_files: Vec<Oid>,
+    /// The files of tables that are sure to be left out, up to that LSN.
+    pub skipped: (Set<Locator>, Lsn),
+}
+
+impl Interest {
+    /// Whether anything that is printed can depend on a user's file within `span`.
+    #[inline]
+    pub fn covers(&self, file: Locator, span: &Range<Lsn>) -> bool {
+        let (Focus { span: focus, files }, (skipped, until)) = (&self.focus, &self.skipped);
+        (focus.start < span.end && span.start < focus.end)
+            && files.as_ref().is_none_or(|files| files.contains(&file))
+            && !(span.end <= *until && !skipped.is_empty() && skipped.contains(&file))
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Rules {
     pub major: Major,
     pub files: Files,
-    /// Empty unless large objects were asked for.
-    pub large_object_files: Vec<Oid>,
+    pub interest: Arc<Interest>,
+    pub is_streaming: bool,
     pub is_logical: bool,
     pub needs_pages: bool,
     pub old_rows: bool,
@@ -35,12 +57,13 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    pub fn new(scope: &Scope<'_>, state: &State, large_object_files: Vec<Oid>) -> Self {
+    pub fn new(scope: &Scope<'_>, state: &State, interest: Arc<Interest>) -> Self {
         let (Scope { options, request, .. }, is_logical) = (scope, state.level == WalLevel::Logical);
         Self {
             major: scope.major,
             files: state.catalog.files().clone(),
-            large_object_files,
+            interest,
+            is_streaming: request.streaming,
             is_logical,
             needs_pages: scope.needs_pages(state.level),
             old_rows: options.old_rows,
@@ -70,7 +93,18 @@ impl Rules {
 
     #[inline(always)]
     pub fn holds_large_objects(&self, file: Locator) -> bool {
-        !self.large_object_files.is_empty() && self.large_object_files.contains(&file.number)
+        !self.interest.large_object_files.is_empty() && self.interest.large_object_files.contains(&file.number)
+    }
+
+    /// Whether a summary has all that is needed of its stretch of the log.
+    pub fn can_do_with(&self, summary: &Summary) -> bool {
+        let Summary { span, thinned, kept, .. } = summary;
+        let is_needed = |&file: &Locator| {
+            // Rows that are left out still count toward the size of a streamed block.
+            self.is_users(file) && (self.is_streaming || self.interest.covers(file, span))
+        };
+        let is_early = span.end <= self.first_change && !self.needs_pages;
+        self.files.are_kept_in(summary) && (self.counts_only || is_early || !thinned.iter().chain(kept).any(is_needed))
     }
 
     /// Whether the catalog has to be shown a record of that file.

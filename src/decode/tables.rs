@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::scope::Scope;
 use crate::base::{Lsn, Oid, Set, Xid};
 use crate::catalog::rows::{Class, Database};
-use crate::catalog::{Cache, Moment, Relation, SharedStore, View};
+use crate::catalog::{Cache, Journal, Moment, Relation, Seed, SharedStore, View};
 use crate::output::Request;
 use crate::rows::Table;
-use crate::run::Error;
 use crate::run::filter::TableFilter;
+use crate::run::{Error, Options};
 use crate::types::Session;
 use crate::wal::Locator;
 
@@ -119,6 +119,27 @@ impl Tables {
         })?;
         Ok(target)
     }
+}
+
+/// The files of the tables that `--table` leaves out in every version, among them those that are made in the range.
+pub(super) fn never_selected(seed: &Seed, journal: &Journal, options: &Options, session: &Session) -> Set<Locator> {
+    let (filter, classes) =
+        (TableFilter::new(&options.tables, seed, session), || seed.classes().chain(journal.classes()));
+    let selected: Set<_> =
+        classes().filter(|it| is_logged(it) && filter.may_select(it, session)).map(|it| it.oid).collect();
+    // A rewrite hands files from one relation to another.
+    let [kept, others] = [true, false].map(|is_selected| {
+        let tables = classes().filter(|class| is_logged(class) && selected.contains(&class.oid) == is_selected);
+        let relations: Set<_> = tables.flat_map(|class| [class.oid, class.reltoastrelid]).collect();
+        let default = seed.database_row().map_or(Oid::INVALID, |database| database.dattablespace);
+        let file = |class: &Class| {
+            let tablespace = if class.reltablespace == Oid::INVALID { default } else { class.reltablespace };
+            Locator { tablespace, database: seed.database, number: class.relfilenode }
+        };
+        classes().filter(|class| relations.contains(&class.oid)).map(file).collect::<Set<_>>()
+    });
+    let kept: Set<_> = kept.into_iter().map(|file| file.number).collect();
+    others.into_iter().filter(|file| !kept.contains(&file.number)).collect()
 }
 
 /// `RelationIsLogicallyLogged`.

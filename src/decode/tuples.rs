@@ -5,20 +5,10 @@
 
 use super::rules::Rules;
 use super::runs::Run;
-use crate::base::{Major, Malformed};
+use crate::base::Malformed;
 use crate::reorder::{Flags, Marker, MarkerKind, RowEntry, RowKind};
 use crate::storage::FoundTuples;
-use crate::wal::{Heap, Operation, Record, Tid};
-
-/// Whether the server counts the record as a change, for which its transaction is replayed.
-#[inline]
-pub(super) fn is_write(operation: &Operation<'_>, major: Major) -> bool {
-    match operation {
-        Operation::Lock(_) | Operation::LockUpdated(_) => false,
-        Operation::Inplace(_) => !major.since(18),
-        _ => true,
-    }
-}
+use crate::wal::{Count, Heap, Locator, Operation, Record, Tid, Written};
 
 /// Appends them to `out`, and notes in `run` what they mean for it.
 #[inline(always)]
@@ -100,4 +90,21 @@ pub(super) fn write_entries<'a, 'f: 'a>(
     }
     write(row, out);
     Ok(())
+}
+
+/// The same for records that a summary has only counted.
+#[inline]
+pub(super) fn write_counted(record: Record<'_>, file: Locator, count: Count, out: &mut Vec<u8>) {
+    let (lsn, xid) = (record.lsn, record.xid());
+    let marker = |kind| Marker { lsn, xid, database: file.database, kind };
+    let kind = match count.written {
+        Written::Insert => RowKind::Insert,
+        Written::Update => RowKind::Update,
+        Written::Delete => RowKind::Delete,
+        Written::SpeculativeInsert => RowKind::SpeculativeInsert,
+        Written::Confirm => return marker(MarkerKind::Confirm).write(out),
+        Written::SuperDelete => return marker(MarkerKind::SuperDelete).write(out),
+        Written::Other => return,
+    };
+    (0..count.count).for_each(|_| RowEntry::new(kind, lsn, xid, file).write(out));
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::base::{Lsn, Pool, Xid};
 use crate::run::Error;
 use crate::source::Source;
-use crate::wal::{Checkpoint, Content, Feed, Reader, WalError, WalLevel};
+use crate::wal::{Checkpoint, Content, Feed, Reader, Record, Skim, Summary, WalError, WalLevel};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct StartCheckpoint {
@@ -127,7 +127,7 @@ fn scan(
     until: Lsn,
     mut each: impl FnMut(Content<'_>) -> ControlFlow<()>,
 ) -> Result<(), WalError> {
-    let mut reader =
-        Reader::new(source, pool, from, until, Arc::new(|record| record.is_checkpoint() || record.is_running_xacts()));
+    let filter = Skim(|record: Record<'_>| record.is_checkpoint() || record.is_running_xacts(), |_: &Summary| true);
+    let mut reader = Reader::processing(source, pool, from, until, Arc::new(filter));
     reader.for_each(|_, _, content| Ok(each(*content)))
 }

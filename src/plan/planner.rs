@@ -46,6 +46,7 @@ impl Plan {
             } else if prescan.findings.files != seed.files {
                 // A catalog was rewritten, and its other files have to be watched too.
                 seed.files = prescan.findings.files;
+                source.cache.iter_mut().for_each(|cache| cache.keep(seed.files.to_keep()));
             } else if let Some(earlier) = prescan
                 .too_early()
                 .map(|xid| StartCheckpoint::before(source, pool, &start, xid, options.sound_from))

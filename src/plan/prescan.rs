@@ -15,8 +15,8 @@ use crate::run::observer::Progress;
 use crate::run::{Error, Options, Phase, Shortcut, ShortcutCounts};
 use crate::source::Source;
 use crate::wal::{
-    Body, Checkpoint, ChunkProcessor, Content, Operation, Outcome, Piece, Reader, Record, Records, Rmgr, Verdict,
-    WalError, WalLevel,
+    Body, Checkpoint, ChunkProcessor, Content, Operation, Outcome, Piece, Reader, Record, Records, Rmgr, Summary,
+    Verdict, WalError, WalLevel, Written,
 };
 
 pub(super) struct Scope {
@@ -111,10 +111,16 @@ impl ChunkProcessor for PrescanFilter {
         routine
     }
 
+    const USES_SUMMARIES: bool = true;
+
+    fn can_do_with(&self, summary: &Summary) -> bool {
+        self.files.are_kept_in(summary)
+    }
+
     #[inline(always)]
     fn keeps(&self, record: Record<'_>) -> bool {
         match record.rmgr() {
-            rmgr if record.lsn < self.from => !rmgr.is_index() || rmgr == Rmgr::GENERIC,
+            _ if record.lsn < self.from => record.bears_on_rows(),
             Rmgr::HEAP | Rmgr::HEAP2 => record.first_file(self.major).is_some_and(|file| self.files.is_watched(file)),
             Rmgr::XLOG => record.first_file(self.major).is_none_or(|file| self.files.is_watched(file)),
             Rmgr::XACT => record.is_outcome() || !record.xid().is_normal(),
@@ -363,6 +369,11 @@ impl Scanner<'_> {
                     && matches!(heap.operation, Operation::Insert(insert) if insert.flags.is_logical()) =>
             {
                 self.level = Some(WalLevel::Logical);
+            }
+            Content::Tally(tally) if self.level.is_none() => {
+                let mut inserts =
+                    tally.counts().filter(|it| matches!(it.written, Written::Insert | Written::SpeculativeInsert));
+                self.level = inserts.any(|it| it.is_logical).then_some(WalLevel::Logical);
             }
             _ => {}
         }

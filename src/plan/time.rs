@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::base::{Lsn, Pool, Timestamp};
 use crate::source::Source;
-use crate::wal::{Content, Feed, Reader, Rmgr, WalError};
+use crate::wal::{Content, Feed, Reader, Record, Rmgr, Skim, Summary, WalError};
 
 /// How far out of order commit times may be without the answer depending on which segments are at hand.
 const DISORDER_MICROS: i64 = 60_000_000;
@@ -51,13 +51,8 @@ pub(super) fn scan(
     until: Lsn,
     mut each: impl FnMut(Lsn, Timestamp, bool) -> ControlFlow<()>,
 ) -> Result<Lsn, WalError> {
-    let mut reader = Reader::new(
-        source,
-        pool,
-        from,
-        until,
-        Arc::new(|record| record.rmgr() == Rmgr::XACT || record.is_checkpoint()),
-    );
+    let filter = Skim(|record: Record<'_>| record.rmgr() == Rmgr::XACT || record.is_checkpoint(), |_: &Summary| true);
+    let mut reader = Reader::processing(source, pool, from, until, Arc::new(filter));
     reader.for_each::<WalError>(|record, _, content| {
         Ok(match content {
             Content::Outcome(outcome) if outcome.verdict.commits() => each(record.lsn, outcome.time, true),

@@ -123,6 +123,14 @@ impl TableFilter {
         matching.map(|(_, has_matched)| has_matched.set(true)).count() > 0
     }
 
+    /// False only if no schema and no parent would have this version of a table selected.
+    pub fn may_select(&self, class: &Class, session: &Session) -> bool {
+        let name = String::from_utf8_lossy(&session.utf8_or_raw(&class.relname.0[..])).into_owned();
+        class.relispartition
+            || self.now.binary_search(&class.oid).is_ok()
+            || self.patterns.iter().any(|(pattern, _)| matches(&pattern.table, &name))
+    }
+
     pub fn selects<'a>(&self, class: &'a Class, view: &View<'a>, session: &Session) -> bool {
         let is_named = |class: &Class| {
             view.schema_name(class.relnamespace).is_some_and(|schema| self.matches(schema, class, session))

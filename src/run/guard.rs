@@ -75,10 +75,16 @@ impl Options {
         }
     }
 
-    /// Checks the inputs' paths, and the folder for temporary files.
+    /// Checks the inputs' paths, and the folders for temporary files and summaries.
     pub(crate) fn check_places(&self) -> Result<(), Error> {
         let wal = self.wal.iter().filter(|place| !place.as_os_str().as_encoded_bytes().starts_with(b"s3://"));
         wal.chain(&self.catalog).chain(&self.pgdata).chain(&self.backup).try_for_each(|path| check_local(path))?;
+        if let Some(cache) = &self.cache {
+            self.check_destination(cache)?;
+            if cache.exists() && !cache.is_dir() {
+                return Err(Error::Usage(format!("--cache {}: this is a file; name a folder", cache.display())));
+            }
+        }
         // The system's own folder will do even if segments were copied there, since temporary files have no name.
         let inputs = if self.temp_dir == std::env::temp_dir() { &Self::default() } else { self };
         inputs.check_destination(&self.temp_dir)

@@ -5,9 +5,9 @@ use std::thread::{self, JoinHandle};
 
 use super::{Error, Options, Shortcut};
 use crate::base::{Lsn, Major, Pool};
-use crate::catalog::{CatalogError, Fetched, Seed};
+use crate::catalog::{CatalogError, Fetched, Files, Seed};
 use crate::pgwire::ConnInfo;
-use crate::source::{DataDir, Request, Source};
+use crate::source::{Cache, DataDir, Request, Source};
 use crate::types::{Encoding, Session};
 use crate::wal::{Feed, Geometry};
 
@@ -148,4 +148,11 @@ pub(crate) fn check_cluster(source: &Source, seed: &Seed) -> Result<(), CatalogE
     let lsn = source.segment_from(Lsn(0)).unwrap_or_default();
     let (segment, origin) = (source.segment_name(lsn), seed.origin.clone());
     Err(CatalogError::OtherCluster { segment, lsn, wal_major, wal_id, origin, major, id })
+}
+
+/// `is_eager` is whether to make summaries even of segments that are cheap to read.
+pub(crate) fn cache(options: &Options, is_eager: bool, files: &Files) -> Option<Cache> {
+    // After damage, what is sound has to be found in the log itself.
+    let folder = options.cache.as_ref().filter(|_| options.takes(Shortcut::Summaries) && !options.skip_damage)?;
+    Some(Cache::new(folder, is_eager, files.to_keep()))
 }

@@ -71,6 +71,8 @@ pub struct Options {
     /// Where what exceeds `memory` goes.
     #[default(std::env::temp_dir())]
     pub temp_dir: PathBuf,
+    /// A folder in which to keep summaries of the WAL, so that later runs read less of it. It may be deleted at any time.
+    pub cache: Option<PathBuf>,
     /// The threads to use. By default, one a core.
     pub jobs: Option<NonZeroUsize>,
     /// The shortcuts not to take.

@@ -7,6 +7,8 @@ choice! {
     pub enum Shortcut {
         /// The log is planned while the server still sends the catalog
         EarlySeed = "early-seed",
+        /// Stretches whose rows are not needed are read from their summaries in the cache
+        Summaries = "summaries",
         /// Planning passes over commits that cannot bear on the plan
         RoutineCommits = "routine-commits",
         /// The catalog's changes are kept from planning, rather than read again

@@ -96,6 +96,20 @@ impl File {
         }
     }
 
+    /// Where it is, and something that changes when it does.
+    pub fn identity(&self) -> Option<(String, String)> {
+        match &self.home {
+            Home::Here(Bytes::Disk { path, start, .. }) => {
+                let (place, metadata) = (std::path::absolute(path).ok()?, fs::metadata(path).ok()?);
+                let time = metadata.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
+                Some((format!("{} {start}", place.display()), format!("{} {}", metadata.len(), time.as_nanos())))
+            }
+            Home::Here(Bytes::Spooled(_)) => None,
+            #[cfg(feature = "s3")]
+            Home::Bucket(object) => Some((self.label.to_string(), object.version.clone())),
+        }
+    }
+
     /// The first `limit` bytes of the content, or all of it if it has fewer.
     pub fn head(&self, limit: u64) -> Result<Vec<u8>, SourceError> {
         let mut bytes = Vec::new();

@@ -10,6 +10,7 @@
 //! Invariant: no byte is handed out that lies on another branch than the source's [`History`].
 
 mod archive;
+mod cache;
 mod codec;
 mod datadir;
 mod end;
@@ -33,6 +34,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use archive::Archive;
+pub(crate) use cache::Cache;
 use codec::Codec;
 pub(crate) use datadir::{DataDir, GLOBAL_TABLESPACE, database_folder};
 pub(crate) use end::Beyond;
@@ -50,7 +52,7 @@ use spool::{Spool, Spooled};
 
 use crate::base::{Lsn, Major, Pool, Timeline};
 use crate::pgwire::ConnInfo;
-use crate::wal::{Extent, Feed, Geometry, WalError};
+use crate::wal::{Extent, Feed, Geometry, Summaries, WalError};
 
 /// Where to look for WAL, and which of it to take.
 #[derive(Clone, Copy)]
@@ -85,6 +87,7 @@ pub(crate) struct Source {
     fork: Option<Lsn>,
     /// Whether a stretch that a copy of `pg_wal` lacks counts as damage, rather than as the end.
     pub reads_past_holes: bool,
+    pub cache: Option<Cache>,
 }
 
 impl Source {
@@ -133,8 +136,9 @@ impl Source {
     ) -> Result<Self, SourceError> {
         let archive = Archive::new(listing, cluster, &history)?;
         let (listing, cluster) = (Arc::clone(listing), Arc::clone(cluster));
-        let (reserve, onward, fork, reads_past_holes) = Default::default();
-        let source = Self { listing, cluster, history, archive, server, reserve, onward, fork, reads_past_holes };
+        let (reserve, onward, fork, reads_past_holes, cache) = Default::default();
+        let source =
+            Self { listing, cluster, history, archive, server, reserve, onward, fork, reads_past_holes, cache };
         match source.segment_from(Lsn(0)) {
             Some(_) => Ok(source),
             None => Err(SourceError::NoTimeline { timeline: source.history.timeline, places: source.places() }),
@@ -249,6 +253,12 @@ impl Feed for Source {
             (_, Some(segment)) => segment.extent(at).map(Some),
             _ => self.segment_from(at).map_or(Ok(None), |_| Err(self.missing(at))),
         }
+    }
+
+    fn summaries(&mut self, lsn: Lsn) -> Option<&mut Summaries> {
+        let start = self.cluster.geometry.segment_start(lsn);
+        let segment = self.archive.segments.get(&start).filter(|_| self.server.is_none())?;
+        self.cache.as_mut()?.get(start, || segment.identity())
     }
 
     fn segment_from(&self, lsn: Lsn) -> Option<Lsn> {

@@ -38,6 +38,8 @@ pub(super) struct Object {
     key: Path,
     kind: Kind,
     url: Arc<str>,
+    /// Its size, time and ETag.
+    pub version: String,
     download: Mutex<Download>,
 }
 
@@ -64,7 +66,7 @@ pub(super) fn list(
     let runtime = runtime.worker_threads(2).thread_name("walrow s3").enable_all().build().map_err(failed(url))?;
     let bucket = Arc::new(Bucket { store, runtime, spool: Arc::clone(spool) });
 
-    let mut file = |ObjectMeta { location: key, .. }| {
+    let mut file = |ObjectMeta { location: key, size, last_modified, e_tag, .. }| {
         let Some(parsed) = Name::parse(key.filename()?) else {
             other(format!("s3://{name}/{key}"));
             return None;
@@ -74,7 +76,8 @@ pub(super) fn list(
         }
         let label: Arc<str> = format!("s3://{name}/{key}").into();
         let (bucket, url) = (Arc::clone(&bucket), Arc::clone(&label));
-        let object = Object { bucket, key, kind: parsed.kind, url, download: Mutex::default() };
+        let version = format!("{size} {last_modified} {}", e_tag.unwrap_or_default());
+        let object = Object { bucket, key, kind: parsed.kind, url, version, download: Mutex::default() };
         Some(File { name: parsed, label, home: Home::Bucket(object) })
     };
     let listed = async {

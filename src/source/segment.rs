@@ -6,6 +6,8 @@
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
+use super::cache::Identity;
+use super::file::Home;
 use super::{Bytes, Content, File, SourceError, Spool};
 use crate::base::{Lsn, Pool, Timeline, lock};
 use crate::wal::{Extent, Feed, Geometry, PAGE_SIZE, Reader, SegmentHeader, WalError};
@@ -93,6 +95,20 @@ impl Segment {
             filled => filled,
         };
         Ok(Extent { len, file, fill: Box::new(fill) })
+    }
+
+    /// `None` if it would not show that a copy has changed.
+    pub fn identity(&self) -> Option<Identity> {
+        let (geometry, mut places, mut versions) = (self.cluster.geometry, String::new(), String::new());
+        for Candidate { file, limit } in &self.copies {
+            let (place, version) = file.identity()?;
+            places += &format!("{place}\n");
+            versions += &format!("{version} {limit}\n");
+        }
+        let name = format!("{}-{}", geometry.system_id, geometry.segment_name(self.timeline, self.start));
+        let is_dear =
+            self.copies.iter().all(|copy| copy.file.name.packing.is_some() || !matches!(copy.file.home, Home::Here(_)));
+        Some(Identity { name, places, versions, is_dear })
     }
 
     /// Starts any download, without waiting for it.

@@ -11,16 +11,14 @@ use crate::base::{Lsn, Major, Map, Oid, Set, SpillError};
 use crate::tuple::{ToastChunk, Tuple};
 use crate::wal::{Block, Body, Content, Failure, Heap, Locator, Operation, Record, Records, Tid};
 
-/// Whether a file's pages are wanted.
-pub(crate) type FileFilter = Arc<dyn Fn(Locator) -> bool + Send + Sync>;
+/// Whether a file's pages are wanted at an LSN.
+pub(crate) type FileFilter = Arc<dyn Fn(Locator, Lsn) -> bool + Send + Sync>;
 
 /// Records that are redone together.
 pub(super) struct Window {
     pub pieces: Vec<Records>,
     pub major: Major,
     pub is_wanted: FileFilter,
-    /// Files whose records before that LSN are passed over.
-    pub skipped: (Arc<Set<Locator>>, Lsn),
     /// Before this, the backup has every page that a record names as it was later.
     pub backup_start: Option<Lsn>,
     pub shards: usize,
@@ -74,11 +72,7 @@ impl Shard {
                     Some((file, block)) => (shard_of(file, block, window.shards) == self.number).then_some(file),
                     None => record.first_file(window.major),
                 };
-                let (skipped, until) = &window.skipped;
-                if let Some(file) = file
-                    && (window.is_wanted)(file)
-                    && !(record.lsn < *until && skipped.contains(&file))
-                {
+                if let Some(file) = file.filter(|&file| (window.is_wanted)(file, record.lsn)) {
                     let applied = record.parsed(window.major, |body, content| match content {
                         Content::Heap(heap) => self.apply(record, body, file, Some(heap), window),
                         Content::Other if body.has_images => self.apply(record, body, file, None, window),

@@ -17,8 +17,8 @@ use super::{Backup, FileFilter, Found, PageCache, StorageError, Verdicts};
 use crate::base::{Lsn, Major, Map, Oid, Pool, Set, Xid};
 use crate::tuple::ToastPointer;
 use crate::wal::{
-    BLOCK_SIZE, Checkpoint, Content, Failure, Locator, Outcome, Reader, Record, Records, Rmgr, StorageChange, Verdict,
-    WalLevel,
+    BLOCK_SIZE, Checkpoint, ChunkProcessor, Content, Failure, Locator, Outcome, Reader, Record, Records, Rmgr,
+    StorageChange, Verdict, WalLevel,
 };
 
 /// How much WAL an out-of-line value is kept for, in case an update leaves it alone.
@@ -50,7 +50,8 @@ pub(crate) struct PageStore {
     database: Oid,
     pub(super) shards: Vec<Shard>,
     pub(super) backup: Option<Backup>,
-    skipped: (Arc<Set<Locator>>, Lsn),
+    /// Files of which some records are passed over.
+    skipped: Set<Locator>,
     /// For the files that differ from [`Self::rest`]'s default.
     rests: Map<Locator, Rest>,
     /// Kept only if whole tables may be asked for.
@@ -78,13 +79,13 @@ impl PageStore {
             (backup, first_new.map(|first_new| Verdicts { first_new, ..Verdicts::default() }));
     }
 
-    /// Passes over the files' records before `until`, up to which their tables are sure to be left out.
-    pub fn skip(&mut self, files: Set<Locator>, until: Lsn) {
-        self.skipped = (Arc::new(files), until);
+    /// Says that some records of these files will not be wanted, so that no table is read from them.
+    pub fn skip(&mut self, files: Set<Locator>) {
+        self.skipped = files;
     }
 
     pub fn is_skipped(&self, file: Locator) -> bool {
-        self.skipped.0.contains(&file)
+        self.skipped.contains(&file)
     }
 
     /// The records from here on have to be shown.
@@ -120,9 +121,9 @@ impl PageStore {
     /// Applies a window's records to the pages of the files that are wanted.
     pub fn redo(&mut self, pool: &Pool, pieces: Vec<Records>, is_wanted: &FileFilter) -> Redone {
         let is_small = pieces.iter().map(Records::len).sum::<usize>() < SMALL_WINDOW;
-        let (major, is_wanted, skipped) = (self.major, Arc::clone(is_wanted), self.skipped.clone());
+        let (major, is_wanted) = (self.major, Arc::clone(is_wanted));
         let (backup_start, shards) = (self.backup_start(), self.shards.len());
-        let window = Arc::new(Window { pieces, major, is_wanted, skipped, backup_start, shards });
+        let window = Arc::new(Window { pieces, major, is_wanted, backup_start, shards });
         self.shards.iter_mut().for_each(|shard| shard.displaced.clear());
         // Where each shard goes on, unless it is done.
         let (mut resumes, mut failures) = (vec![Some(Lsn(0)); shards], Vec::new());
@@ -157,7 +158,7 @@ impl PageStore {
     /// Redoes and observes the reader's records, for one who asks nothing on the way. `after` follows each window.
     pub fn catch_up(
         &mut self,
-        reader: &mut Reader<'_>,
+        reader: &mut Reader<'_, impl ChunkProcessor>,
         pool: &Pool,
         is_wanted: &FileFilter,
         mut after: impl FnMut(&mut Self, Lsn),

@@ -151,6 +151,27 @@ impl BlockHeader {
     }
 }
 
+/// Appends the header of a reference to a file's first block, with no image and no data.
+pub(super) fn write_block_reference(file: Locator, out: &mut Vec<u8>) {
+    out.extend([0, file.tablespace.0, file.database.0, file.number.0, 0].into_iter().flat_map(u32::to_le_bytes));
+}
+
+/// Appends the headers that follow those of the blocks.
+#[inline]
+pub(super) fn write_trailer(top: Xid, origin: OriginId, main_len: usize, out: &mut Vec<u8>) {
+    if origin.0 != 0 {
+        out.extend([XLR_BLOCK_ID_ORIGIN].into_iter().chain(origin.0.to_le_bytes()));
+    }
+    if top.is_normal() {
+        out.extend([XLR_BLOCK_ID_TOPLEVEL_XID].into_iter().chain(top.0.to_le_bytes()));
+    }
+    match u8::try_from(main_len) {
+        Ok(0) => {}
+        Ok(len) => out.extend_from_slice(&[XLR_BLOCK_ID_DATA_SHORT, len]),
+        Err(_) => out.extend([XLR_BLOCK_ID_DATA_LONG].into_iter().chain((main_len as u32).to_le_bytes())),
+    }
+}
+
 /// The main data, if that is short and all that there is.
 #[inline(always)]
 pub(super) fn main_alone(bytes: &[u8]) -> Option<&[u8]> {

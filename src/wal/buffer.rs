@@ -20,6 +20,13 @@ impl Buffer {
         Self { bytes, start }
     }
 
+    /// Makes it at least so long. What it held may be lost.
+    pub fn reserve(&mut self, len: usize) {
+        if self.len() < len {
+            *self = Self::zeroed(len);
+        }
+    }
+
     #[cfg(test)]
     pub fn of(bytes: &[u8]) -> Self {
         let mut buffer = Self::zeroed(bytes.len());

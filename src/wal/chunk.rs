@@ -5,19 +5,20 @@
 //! crosses the chunk's edges is left as `head` and `tail` for the reader to join.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::page::Opening;
-use super::{ChunkProcessor, Fault, Geometry, PAGE_SIZE, Record, crc};
+use super::{ChunkProcessor, Fault, Geometry, PAGE_SIZE, Record, Summary, crc};
 use crate::base::{Cursor, Lsn};
 
 /// A checked record, by its offsets in the chunk.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Located {
-    start: u32,
-    len: u32,
+    pub start: u32,
+    pub len: u32,
     /// The 8-aligned offset after its last piece.
-    end: u32,
+    pub end: u32,
 }
 
 /// How far a record's later pieces could be followed.
@@ -71,6 +72,8 @@ pub(super) struct Chunk {
     pub tail: Tail,
     /// The last page edge that a record was seen to run up to.
     pub crossed: Lsn,
+    /// What it was unpacked from, if not from the log.
+    pub summary: Option<Arc<Summary>>,
 }
 
 impl Chunk {
@@ -91,10 +94,16 @@ impl Chunk {
         Record::new(self.lsn(start), self.lsn(located.end as usize), &self.bytes[start..start + located.len as usize])
     }
 
+    pub fn retain(&mut self, keeps: impl Fn(Record<'_>) -> bool) {
+        let mut records = std::mem::take(&mut self.records);
+        records.retain(|&located| keeps(self.record(located)));
+        self.records = records;
+    }
+
     /// Scans the first `len` bytes of the buffer, which are the WAL from `start`.
     pub fn scan(&mut self, start: Lsn, len: usize, geometry: Geometry, filter: &(impl ChunkProcessor + ?Sized)) {
         self.records.clear();
-        self.crossed = Lsn(0);
+        (self.crossed, self.summary) = (Lsn(0), None);
         (self.start, self.len, self.head, self.overwrites, self.first, self.last) =
             (start, len, None, false, None, None);
         let scanned = crc::with_kernel(

@@ -145,6 +145,13 @@ pub(crate) enum StorageChange {
     Truncate { file: Locator, blocks: u32 },
 }
 
+impl StorageChange {
+    pub fn file(self) -> Locator {
+        let (Self::Create(file) | Self::Truncate { file, .. }) = self;
+        file
+    }
+}
+
 pub(super) fn parse_storage(info: u8, mut data: Cursor<'_>) -> Result<Option<StorageChange>, Malformed> {
     const SMGR_TRUNCATE_HEAP: u32 = 0x0001;
     Ok(match info {

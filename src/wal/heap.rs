@@ -4,7 +4,7 @@
 
 use super::body::SimpleBody;
 use super::{BLOCK_SIZE, Body, Content, Locator};
-use crate::base::{Cursor, Malformed, Oid, Xid};
+use crate::base::{Cursor, Major, Malformed, Oid, Xid};
 
 /// `MaxOffsetNumber`.
 pub(crate) const MAX_OFFSET: usize = BLOCK_SIZE / 4;
@@ -52,6 +52,18 @@ pub(crate) enum Operation<'a> {
     LockUpdated(Xmax),
     /// The tuple's data is replaced by this, whatever becomes of the transaction. Empty if there is an image.
     Inplace(&'a [u8]),
+}
+
+impl Operation<'_> {
+    /// Whether the server counts it as a change, for which its transaction is replayed.
+    #[inline]
+    pub fn is_write(&self, major: Major) -> bool {
+        match self {
+            Self::Lock(_) | Self::LockUpdated(_) => false,
+            Self::Inplace(_) => !major.since(18),
+            _ => true,
+        }
+    }
 }
 
 /// What a record writes into a tuple's `xmax`.

@@ -1,6 +1,7 @@
 //! Pages to checked, borrowed, typed records. This is the only part that knows how majors differ in the log.
 //!
-//! Invariant: a [`Record`] exists only once its pages' addresses, its back link and its CRC have been checked.
+//! Invariant: a [`Record`] exists only once its pages' addresses, its back link and its CRC have been checked,
+//! in this run or in the one that made its [`Summary`].
 //!
 //! PostgreSQL's counterparts: access/transam/xlogreader.c and the `*_xlog.h` headers.
 
@@ -12,6 +13,7 @@ mod control;
 mod crc;
 mod describe;
 mod error;
+mod feed;
 mod heap;
 mod page;
 mod processor;
@@ -20,8 +22,11 @@ mod record;
 mod records;
 #[cfg(test)]
 pub(crate) mod samples;
+mod summary;
+mod tally;
 #[cfg(test)]
 mod tests;
+mod thin;
 mod xact;
 
 pub(crate) use body::{BLOCK_SIZE, Block, Body, Image, Locator, OriginId};
@@ -30,10 +35,13 @@ pub(crate) use control::{Checkpoint, LogicalMessage, MultiXact, RelationMap, Run
 pub(crate) use describe::{Field, Fields, FlagNames, Kind, describe, describe_masks, fork};
 pub(crate) use error::Failure;
 pub use error::{Fault, WalError};
+pub(crate) use feed::{Extent, Feed};
 pub(crate) use heap::{Heap, MAX_OFFSET, Operation, PlainRow, Tid, Update, Xmax};
 pub(crate) use page::{Geometry, PAGE_SIZE, SegmentHeader};
-pub(crate) use processor::{ChunkProcessor, RecordFilter};
-pub(crate) use reader::{Extent, Feed, Reader};
+pub(crate) use processor::{ChunkProcessor, RecordFilter, Skim};
+pub(crate) use reader::Reader;
 pub(crate) use record::{Content, Record, Rmgr};
 pub(crate) use records::{Piece, Records};
+pub(crate) use summary::{KeptFiles, Summaries, Summary};
+pub(crate) use tally::{Count, Tally, Written};
 pub(crate) use xact::{Invalidation, Invalidations, Outcome, Verdict, Xids};

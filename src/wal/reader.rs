@@ -5,93 +5,26 @@
 //! is damage. The second read is for a live `pg_wal`, where the server may have been in the middle of a write.
 
 use std::collections::VecDeque;
-use std::io;
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::chunk::{Chunk, Gathered, Tail, find_sound_record};
+use super::thin::summarize;
 use super::{
-    Body, ChunkProcessor, Content, Failure, Fault, Geometry, PAGE_SIZE, Piece, Record, RecordFilter, Records, WalError,
-    crc,
+    Body, ChunkProcessor, Content, Extent, Failure, Fault, Feed, Geometry, PAGE_SIZE, Piece, Record, RecordFilter,
+    Records, Skim, Summary, WalError, crc,
 };
-use crate::base::{Cursor, Lsn, Malformed, Pool, Task, Timeline};
-
-/// Re-readable WAL bytes along one timeline's history.
-pub(crate) trait Feed: Send {
-    fn geometry(&self) -> Geometry;
-
-    /// The timeline that `lsn` is on.
-    fn timeline_at(&self, lsn: Lsn) -> Timeline;
-
-    /// Says that `span` is about to be read from its start, so that slow work on it can be spread over the pool.
-    fn prepare(&mut self, _pool: &Pool, _span: Range<Lsn>) {}
-
-    /// Some of the WAL from the page at `at`, within one segment; `None` if there is none there or later.
-    ///
-    /// A hole with WAL beyond it is [`WalError::Missing`].
-    fn extent(&mut self, at: Lsn) -> Result<Option<Extent>, WalError>;
-
-    /// The start of the first segment at hand at or after `lsn`.
-    fn segment_from(&self, lsn: Lsn) -> Option<Lsn>;
-
-    /// Whether the segment of `lsn` may have been copied before the server had written it, and later ones after.
-    fn may_be_early_copy(&self, _lsn: Lsn) -> bool {
-        false
-    }
-
-    /// The name of the segment that holds `lsn`.
-    fn segment_name(&self, lsn: Lsn) -> String {
-        self.geometry().segment_name(self.timeline_at(lsn), lsn)
-    }
-
-    fn malformed(&self, lsn: Lsn, Malformed(what): Malformed) -> WalError {
-        WalError::Malformed { segment: self.segment_name(lsn), lsn, major: self.geometry().major, what }
-    }
-}
-
-impl<E: From<WalError>> Failure<E> {
-    /// The error, given that it is about the record at `lsn`.
-    pub fn at(self, lsn: Lsn, feed: &dyn Feed) -> E {
-        match self {
-            Self::Malformed(what) => feed.malformed(lsn, what).into(),
-            Self::Other(error) => *error,
-        }
-    }
-}
-
-/// A stretch of WAL, and the means to fetch it on another thread.
-pub(crate) struct Extent {
-    /// Whole pages, unless the WAL ends here.
-    pub len: usize,
-    /// Where it comes from, for messages.
-    pub file: Arc<str>,
-    pub fill: Fill,
-}
-
-/// Fills a buffer as far as there are bytes, and returns how many.
-type Fill = Box<dyn FnOnce(&mut [u8]) -> io::Result<usize> + Send>;
-
-impl Extent {
-    /// A size that stays in a core's own cache between being read and being checked.
-    pub const GOOD_SIZE: usize = 256 << 10;
-
-    fn read(self, at: Lsn, buffer: &mut Buffer) -> Result<usize, WalError> {
-        if buffer.len() < self.len {
-            *buffer = Buffer::zeroed(self.len);
-        }
-        (self.fill)(&mut buffer[..self.len]).map_err(|source| match source.kind() {
-            io::ErrorKind::NotFound => WalError::Recycled { file: self.file.to_string(), lsn: at },
-            _ => WalError::Io { file: self.file.to_string(), lsn: at, source },
-        })
-    }
-}
+use crate::base::{Cursor, Lsn, Pool, Task};
 
 struct Pending<D> {
     start: Lsn,
     file: Arc<str>,
-    chunk: Task<Result<(Records, D), WalError>>,
+    chunk: Task<Result<Scanned<D>, WalError>>,
 }
+
+/// A chunk, its digest, and its summary if one has just been made.
+type Scanned<D> = (Records, D, Option<Summary>);
 
 /// A record whose pieces lie in several chunks.
 #[derive(Default)]
@@ -127,6 +60,10 @@ pub(crate) struct Reader<'a, S: ChunkProcessor + ?Sized = RecordFilter> {
     position: Lsn,
     crossed: Lsn,
     reread: Option<Lsn>,
+    /// The segment that the feed was last told of.
+    prepared: Lsn,
+    /// No summary is taken for what starts before this.
+    summaries_from: Lsn,
     ending: Option<Fault>,
     /// Whether the ending is only that the feed had no next page.
     is_starved: bool,
@@ -161,6 +98,8 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
             position: from,
             crossed: Lsn(0),
             reread: None,
+            prepared: Lsn::MAX,
+            summaries_from: Lsn(0),
             ending: None,
             is_starved: false,
         };
@@ -211,6 +150,13 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
         (self.from, self.position, self.previous, self.ending) = (to, to, None, None);
         (self.joint, self.ahead.range, self.tail) = Default::default();
         self.restart_at(page);
+    }
+
+    /// Goes back to a record that came from a summary, and reads its chunk from the log.
+    pub fn reread(&mut self, record: Lsn) {
+        self.pending.clear();
+        self.seek(record);
+        self.summaries_from = Lsn(record.0 + 1);
     }
 
     fn restart_at(&mut self, page: Lsn) {
@@ -315,7 +261,12 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
             (self.ending, self.is_starved) = (Some(Fault::Cut), self.requested.0.is_multiple_of(PAGE_SIZE as u64));
             return Ok(false);
         };
-        let (records, digest) = self.pool.wait(chunk)?;
+        let (records, digest, summary) = self.pool.wait(chunk)?;
+        if let Some(summary) = summary
+            && let Some(summaries) = self.feed.summaries(summary.span.start)
+        {
+            summaries.insert(summary);
+        }
         let chunk = Arc::clone(&records.chunk);
         self.retired.push(std::mem::replace(&mut self.ahead, records).chunk);
         (self.file, self.digest, self.tail) = (file, Some(digest), chunk.tail.clone());
@@ -337,29 +288,88 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
             if !(is_needed || has_room && self.requested < self.until) {
                 break;
             }
-            self.feed.prepare(self.pool, self.requested..self.until);
-            let extent = match self.feed.extent(self.requested) {
-                Ok(Some(extent)) => extent,
-                // It may lie past the end of the log. If not, it comes up again when it is needed.
-                Err(error) if is_needed => return Err(error),
-                _ => break,
-            };
-            let (start, len, file) = (self.requested, extent.len as u64, Arc::clone(&extent.file));
+            let start = self.requested;
             let spare = self.retired.iter().rposition(|chunk| Arc::strong_count(chunk) == 1);
-            let mut chunk = spare.and_then(|at| Arc::into_inner(self.retired.remove(at))).unwrap_or_default();
-            let (geometry, filter) = (self.geometry, Arc::clone(&self.filter));
-            // At the end of a live log, each commit comes alone.
-            let chunk = self.pool.spawn_unless(is_needed && extent.len < Extent::GOOD_SIZE / 4, move || {
-                let len = extent.read(start, &mut chunk.bytes)?;
-                chunk.scan(start, len, geometry, &*filter);
-                let records = Records::all(chunk);
-                let digest = filter.digest(&records);
-                Ok((records, digest))
-            });
+            let chunk = spare.and_then(|at| Arc::into_inner(self.retired.remove(at))).unwrap_or_default();
+            let (end, file, chunk) = match self.summary(start) {
+                Some(summary) => (summary.span.end, self.feed.segment_name(start).into(), self.unpack(summary, chunk)),
+                None => match self.extent(start) {
+                    Ok(Some(extent)) => (
+                        Lsn(start.0.saturating_add(extent.len as u64)),
+                        Arc::clone(&extent.file),
+                        self.scan(extent, chunk),
+                    ),
+                    // It may lie past the end of the log. If not, it comes up again when it is needed.
+                    Err(error) if is_needed => return Err(error),
+                    _ => break,
+                },
+            };
             self.pending.push_back(Pending { start, file, chunk });
-            self.requested = Lsn(start.0.saturating_add(len));
+            self.requested = end;
         }
         Ok(())
+    }
+
+    fn summary(&mut self, at: Lsn) -> Option<Arc<Summary>> {
+        let summaries = (S::USES_SUMMARIES && at >= self.summaries_from).then(|| self.feed.summaries(at))??;
+        // Only the first chunk may start before what was asked for.
+        let fits = |summary: &Summary| {
+            summary.span.start == at || self.pending.is_empty() && self.previous.is_none() && at <= self.from
+        };
+        summaries.at(at).filter(|summary| fits(summary) && self.filter.can_do_with(summary)).cloned()
+    }
+
+    fn extent(&mut self, at: Lsn) -> Result<Option<Extent>, WalError> {
+        /// How far ahead a feed may unpack or download.
+        const PREPARED: u64 = 8 * (16 << 20);
+        let geometry = self.geometry;
+        if std::mem::replace(&mut self.prepared, geometry.segment_start(at)) != self.prepared {
+            let later =
+                std::iter::successors(Some(geometry.segment_end(at)), |&start| Some(geometry.segment_end(start)));
+            let until = self.until;
+            let mut later = later.take_while(|&start| start < until && start.0 - at.0 <= PREPARED && S::USES_SUMMARIES);
+            let unneeded = later.find(|&start| {
+                let known = self.feed.summaries(start).map(|it| &it.known).filter(|known| known.contains_key(&start));
+                known.is_some_and(|known| known.values().all(|summary| self.filter.can_do_with(summary)))
+            });
+            self.feed.prepare(self.pool, at..unneeded.unwrap_or(self.until));
+        }
+        // Chunks end at the same places wherever reading starts, so that their summaries fit together.
+        let room = Extent::GOOD_SIZE - (at.0 % Extent::GOOD_SIZE as u64) as usize;
+        Ok(self.feed.extent(at)?.map(|extent| Extent { len: extent.len.min(room), ..extent }))
+    }
+
+    fn scan(&mut self, extent: Extent, mut chunk: Chunk) -> Task<Result<Scanned<S::Digest>, WalError>> {
+        let (start, geometry, filter) = (self.requested, self.geometry, Arc::clone(&self.filter));
+        let kept_files = S::USES_SUMMARIES.then(|| self.feed.summaries(start)?.wanted_at(start)).flatten();
+        // At the end of a live log, each commit comes alone.
+        self.pool.spawn_unless(self.pending.is_empty() && extent.len < Extent::GOOD_SIZE / 4, move || {
+            let (len, mut summary) = (extent.read(start, &mut chunk.bytes)?, None);
+            match kept_files.filter(|_| (start.0 + len as u64).is_multiple_of(Extent::GOOD_SIZE as u64)) {
+                Some(is_kept) => {
+                    scan_for_rows(&mut chunk, start, len, geometry);
+                    summary = summarize(&chunk, geometry, &*is_kept);
+                    chunk.retain(|record| filter.keeps(record));
+                }
+                None => chunk.scan(start, len, geometry, &*filter),
+            }
+            let records = Records::all(chunk);
+            let digest = filter.digest(&records);
+            Ok((records, digest, summary))
+        })
+    }
+
+    fn unpack(&self, summary: Arc<Summary>, mut chunk: Chunk) -> Task<Result<Scanned<S::Digest>, WalError>> {
+        let filter = Arc::clone(&self.filter);
+        self.pool.spawn(move || {
+            if summary.unpack(&mut chunk, |record| filter.keeps(record)).is_err() {
+                chunk = Chunk { start: summary.span.start, tail: Tail::Fault(Fault::Cut), ..Chunk::default() };
+            }
+            chunk.summary = Some(summary);
+            let records = Records::all(chunk);
+            let digest = filter.digest(&records);
+            Ok((records, digest, None))
+        })
     }
 
     /// Checks that the new chunk follows on from the one before, and completes the record that they share.
@@ -426,8 +436,13 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
         }
     }
 
-    /// Decides whether a fault at the current position is the end of the log.
+    /// Decides whether a fault at the current position is the end of the log. Only the log itself can show that.
     fn judge(&mut self, fault: Fault) -> Result<bool, WalError> {
+        if self.ahead.summary().is_some() {
+            self.summaries_from = Lsn::MAX;
+            self.resume();
+            return Ok(true);
+        }
         let (file, lsn) = (self.suspect(fault), self.position);
         match fault {
             Fault::SystemId { found } => {
@@ -487,4 +502,10 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
             }
         }
     }
+}
+
+/// Keeps all that a summary is made of.
+#[inline(never)]
+fn scan_for_rows(chunk: &mut Chunk, start: Lsn, len: usize, geometry: Geometry) {
+    chunk.scan(start, len, geometry, &Skim(|record: Record<'_>| record.bears_on_rows(), |_: &Summary| false));
 }

@@ -3,7 +3,7 @@
 use super::body::{self, SimpleBody};
 use super::{
     Body, Checkpoint, Fault, Heap, Invalidations, Locator, LogicalMessage, MultiXact, Outcome, PlainRow, RelationMap,
-    RunningXacts, StorageChange, Verdict, WalLevel, Xids, control, heap,
+    RunningXacts, StorageChange, Tally, Verdict, WalLevel, Xids, control, heap,
 };
 use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Xid};
 
@@ -82,6 +82,8 @@ pub(crate) enum Content<'a> {
     BackupEnd {
         started: Lsn,
     },
+    /// Only in a summary.
+    Tally(Tally<'a>),
     Other,
 }
 
@@ -94,6 +96,8 @@ const XLOG_FPW_CHANGE: u8 = 0x80;
 const XLOG_FPI: u8 = 0xB0;
 const XLOG_MULTIXACT_CREATE_ID: u8 = 0x20;
 const XLOG_RUNNING_XACTS: u8 = 0x10;
+/// A kind that no server writes. With no back link, it cannot be forged in the log either.
+pub(super) const XLOG_TALLY: u8 = 0xF0;
 
 impl<'a> Record<'a> {
     pub const HEADER: usize = 24;
@@ -180,8 +184,31 @@ impl<'a> Record<'a> {
         self.rmgr().is_custom() || self.rmgr() == Rmgr::GENERIC || (self.rmgr(), self.info()) == (Rmgr::XLOG, XLOG_FPI)
     }
 
+    /// Index records are most of the log, and say nothing about rows. Nor does pruning, unless it has an image.
+    #[inline(always)]
+    pub fn bears_on_rows(self) -> bool {
+        match self.rmgr() {
+            Rmgr::HEAP2 => self.xid().is_normal() || !self.is_simple(),
+            rmgr => !rmgr.is_index() || rmgr == Rmgr::GENERIC,
+        }
+    }
+
+    #[inline]
+    pub fn is_tally(self) -> bool {
+        (self.rmgr(), self.info(), self.previous()) == (Rmgr::HEAP2, XLOG_TALLY, Lsn(0))
+    }
+
+    #[inline]
+    pub(super) fn after_header(self) -> &'a [u8] {
+        self.bytes.get(Self::HEADER..).unwrap_or_default()
+    }
+
     pub fn is_checkpoint(self) -> bool {
         matches!((self.rmgr(), self.info()), (Rmgr::XLOG, XLOG_CHECKPOINT_SHUTDOWN | XLOG_CHECKPOINT_ONLINE))
+    }
+
+    pub fn is_fpw_change(self) -> bool {
+        (self.rmgr(), self.info()) == (Rmgr::XLOG, XLOG_FPW_CHANGE)
     }
 
     pub fn is_running_xacts(self) -> bool {
@@ -275,6 +302,7 @@ impl<'a> Record<'a> {
         Ok(match (self.rmgr(), info) {
             (Rmgr::HEAP, _) => return heap::parse(info, body),
             (Rmgr::HEAP2, heap::XLOG_HEAP2_NEW_CID) => Content::NewCid,
+            _ if self.is_tally() => Content::Tally(Tally::parse(body.main)?),
             (Rmgr::HEAP2, _) => return heap::parse_heap2(info, body),
             (Rmgr::XACT, _) => match info & 0x70 {
                 0x10 => Content::Outcome(Outcome::parse_prepare(body)?),

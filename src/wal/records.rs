@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Record;
 use super::chunk::Chunk;
+use super::{Record, Summary};
 use crate::base::Lsn;
 
 #[derive(Clone, Default)]
@@ -32,6 +32,12 @@ impl Records {
 
     pub fn is_empty(&self) -> bool {
         self.range.is_empty()
+    }
+
+    /// The summary that they are from, if they are not the log's own.
+    #[inline]
+    pub fn summary(&self) -> Option<&Summary> {
+        self.chunk.summary.as_deref()
     }
 
     /// From the start of the first to the end of the last.
@@ -62,9 +68,11 @@ impl Records {
         Self { chunk: Arc::clone(&self.chunk), range }
     }
 
-    /// Keeps those that start within `span`.
+    /// Keeps those that start within `span`, and a tally of some that do.
     pub fn narrow(&mut self, span: Range<Lsn>) {
-        let [start, end] = [span.start, span.end].map(|lsn| self.range.start + self.count_before(lsn));
-        self.range = start.min(end)..end;
+        let [start, end] = [span.start, span.end].map(|lsn| self.count_before(lsn));
+        let straddles =
+            start.checked_sub(1).is_some_and(|last| self.get(last).is_tally() && span.start < self.get(last).end);
+        self.range = self.range.start + (start - usize::from(straddles)).min(end)..self.range.start + end;
     }
 }

@@ -39,6 +39,7 @@ mod shortcuts;
 mod snapshot;
 mod sources;
 mod sql;
+mod summaries;
 mod support;
 mod timelines;
 mod transactions;

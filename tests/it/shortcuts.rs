@@ -39,6 +39,8 @@ fn each_shortcut_is_taken_unless_it_is_switched_off_and_changes_nothing() {
             if shortcut == Shortcut::RoutineCommits {
                 decode.arg("--catalog").arg(&saved);
             }
+            // Summaries leave the others less to do.
+            decode.args((shortcut != Shortcut::Summaries).then_some("--no-cache"));
             let (printed, stats) =
                 decode.args(["--table=wanted", "--old-rows", "--stats", "--jobs=2"]).args(flags).exits(0);
             (printed, counters(&stats)[shortcut.name()])
@@ -89,7 +91,7 @@ fn a_filtered_table_is_left_out_only_while_it_has_its_other_name() {
         own = rows("wanted", "own"),
     );
     let wal = Case::new(&script).record(*majors().last().unwrap());
-    for flags in [&["--jobs=1"][..], &["--jobs=4"], &["--old-rows"]] {
+    for flags in [&["--jobs=1", "--no-cache"][..], &["--jobs=4", "--no-cache"], &["--jobs=4"], &["--old-rows"]] {
         let mut decode = wal.decode(Seed::Live, "test_decoding", &[]);
         let text = decode.args(["--table=quiet", "--table=wanted"]).args(flags).text();
         let count = |part| text.matches(part).count();

@@ -131,11 +131,15 @@ impl Seed {
         Some(moved)
     }
 
+    /// Each relation as it is, and as the history has it.
+    pub fn classes(&self) -> impl Iterator<Item = &Class> {
+        let changed = self.changes.iter().flat_map(|change| change.old.iter().chain(&change.new));
+        self.rows::<Class>().chain(changed.filter_map(Class::of))
+    }
+
     /// The numbers of the files that these relations have, or had at some point of the history.
     pub fn files_of(&self, relations: &[Oid]) -> Vec<Oid> {
-        let changed = self.changes.iter().flat_map(|change| change.old.iter().chain(&change.new));
-        let classes = self.rows::<Class>().chain(changed.filter_map(Class::of));
-        classes.filter(|class| relations.contains(&class.oid)).map(|class| class.relfilenode).collect()
+        self.classes().filter(|class| relations.contains(&class.oid)).map(|class| class.relfilenode).collect()
     }
 
     pub fn has_gap(&self) -> bool {

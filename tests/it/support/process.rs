@@ -70,7 +70,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
         command.env_remove(name);
     }
-    command.env("HOME", &ROOT.0).env("TZ", "UTC").env("LC_ALL", "C").stdin(Stdio::null());
+    command.env_remove("XDG_CACHE_HOME").env("HOME", &ROOT.0).env("TZ", "UTC").env("LC_ALL", "C").stdin(Stdio::null());
     command
 }
 
