@@ -67,7 +67,7 @@ pub fn memory() {
         ));
         let wal = case.seeds(&[Seed::Before]).record_in(cluster(newest()).start().database());
         for memory in ["16MB", "256MB"] {
-            let cost = once(wal.decode(Seed::Before, "test_decoding", &[]).args(["--memory", memory])).unwrap();
+            let cost = best(wal.decode(Seed::Before, "test_decoding", &[]).args(["--memory", memory]));
             println!("| {} | {memory} | {:.2} | {} |", megabytes(&wal), cost.seconds, cost.peak_megabytes);
         }
     }

@@ -10,12 +10,15 @@
 #![allow(clippy::unwrap_used, reason = "a step that fails should end the benchmark")]
 
 mod catalog;
+mod catch_up;
 mod cliffs;
 mod follow;
 mod formats;
 mod measure;
 mod recovery;
+mod serial;
 mod serve;
+mod summaries;
 #[allow(dead_code, unused_imports, reason = "the tests use more of their harness than the benchmark does")]
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
@@ -26,6 +29,9 @@ const PARTS: &[(&str, fn())] = &[
     ("memory", cliffs::memory),
     ("catalog", catalog::run),
     ("recovery", recovery::run),
+    ("summaries", summaries::run),
+    ("serial", serial::run),
+    ("catch-up", catch_up::run),
     ("follow", follow::run),
     ("serve", serve::run),
 ];

@@ -7,7 +7,7 @@ use wait4::Wait4;
 
 use crate::support::builder::Builder;
 use crate::support::recording::Recording;
-use crate::support::{Case, Cluster, majors};
+use crate::support::{Case, Cluster, majors, scratch};
 
 pub const WORKLOADS: [&str; 6] = ["oltp", "bulk", "wide", "toast", "subxact", "ddl"];
 
@@ -34,10 +34,12 @@ pub struct Cost {
     pub peak_megabytes: u64,
 }
 
-/// One run, with the output thrown away; `None` if it fails. Exit status 3 is a run to the end.
+/// One run, with an empty default cache and the output thrown away; `None` if it fails. Exit status 3 is a run to the end.
 pub fn once(command: &mut Command) -> Option<Cost> {
+    let cache = tempfile::tempdir_in(scratch("cache")).unwrap();
     let began = Instant::now();
-    let usage = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap().wait4().unwrap();
+    let quiet = command.env("XDG_CACHE_HOME", cache.path()).stdout(Stdio::null()).stderr(Stdio::null());
+    let usage = quiet.spawn().unwrap().wait4().unwrap();
     matches!(usage.status.code(), Some(0 | 3))
         .then(|| Cost { seconds: began.elapsed().as_secs_f64(), peak_megabytes: usage.rusage.maxrss >> 20 })
 }

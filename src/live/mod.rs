@@ -20,7 +20,7 @@ use std::cell::RefCell;
 
 pub(crate) use first::Start;
 use outlet::Outlet;
-pub(crate) use pause::{Pause, Recipient};
+pub(crate) use pause::{Past, Pause, Recipient};
 pub(crate) use physical_slot::{PhysicalSlot, is_slot_name};
 use run::{End, Following};
 
@@ -28,7 +28,7 @@ use crate::base::{Lsn, Major, Pool, with_deep_stack};
 use crate::catalog::Seed;
 use crate::decode::{Driver, Job, Pipeline};
 use crate::format::FormatOptions;
-use crate::output::{Format, Printer};
+use crate::output::{self, Format, Printer};
 use crate::plan::{Foresight, Plan};
 use crate::run::{Error, Options, inputs};
 use crate::source::{Hub, Request, Source, SourceError};
@@ -63,9 +63,9 @@ impl LiveDecoder<'_> {
     }
 
     /// Fails as [`Self::run`] would if the format, its options or the settings do not suit the database.
-    pub fn check(&self, slot_state: &SlotState) -> Result<(), Error> {
+    pub fn check(&self, slot_state: &SlotState) -> Result<output::Request, Error> {
         let session = inputs::session(&seed_of(slot_state)?, self.options)?;
-        Ok(self.format.build(&self.format.session(&session)?).map(drop)?)
+        Ok(self.format.build(&self.format.session(&session)?)?.request)
     }
 
     fn run_on_one_branch(

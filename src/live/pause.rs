@@ -44,13 +44,35 @@ pub(crate) struct Pause<'a> {
 }
 
 /// What slot states are made of.
-pub(super) struct Past {
-    pub start: SlotState,
-    pub restarts: Restarts,
+pub(crate) struct Past {
+    pub(super) start: SlotState,
+    pub(super) restarts: Restarts,
 }
 
 impl Past {
-    pub fn slot_state(&self, position: Lsn, delivered: &VecDeque<Delivered>) -> SlotState {
+    pub fn new(start: SlotState) -> Self {
+        Self { restarts: Restarts::new(Arc::clone(&start.restart)), start }
+    }
+
+    /// For a consumer that is only told of the slot states that a run from its own has reached.
+    pub fn catch_up(&mut self, reached: &SlotState) {
+        let fork = (reached.history != self.start.history).then_some(reached.position);
+        if fork.is_some() {
+            (self.start.history, self.start.position) =
+                (reached.history.clone(), self.start.position.min(reached.position));
+        }
+        self.start.two_phase_at = reached.two_phase_at;
+        self.restarts.adopt(&reached.restart, fork);
+    }
+
+    /// As [`Pause::state_at`], given how far the run has got.
+    pub fn state_at(&mut self, acknowledged: Lsn, reached: Lsn, delivered: &VecDeque<Delivered>) -> SlotState {
+        let position = acknowledged.min(reached).max(self.start.position);
+        self.restarts.release(position);
+        self.slot_state(position, delivered)
+    }
+
+    pub(super) fn slot_state(&self, position: Lsn, delivered: &VecDeque<Delivered>) -> SlotState {
         let mut slot_state =
             SlotState { position, restart: Arc::clone(self.restarts.at(position)), ..self.start.clone() };
         slot_state.delivered = delivered.iter().filter(|one| one.end <= position).copied().collect();
@@ -63,9 +85,7 @@ impl Pause<'_> {
     /// The slot state for a consumer that has safely stored all before `acknowledged`, and will start afresh from there.
     /// No later call may name an earlier position. It is kept between the run's start and [`Self::position`].
     pub fn state_at(&mut self, acknowledged: Lsn) -> SlotState {
-        let position = acknowledged.min(self.position).max(self.past.start.position);
-        self.past.restarts.release(position);
-        self.past.slot_state(position, self.delivered)
+        self.past.state_at(acknowledged, self.position, self.delivered)
     }
 
     /// The slot state from which a run writes the very bytes that this one will. There is none while a transaction is

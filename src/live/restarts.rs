@@ -67,10 +67,18 @@ impl Restarts {
             });
         }
         if let Some(restart) = self.exported.take_if(|restart| restart.first_change <= horizon) {
-            self.valid.truncate(MAX_KEPT - 1);
-            self.valid.push_back(Arc::new(Restart { valid_from: position, ..restart }));
+            self.adopt(&Arc::new(Restart { valid_from: position, ..restart }), None);
         }
         Ok(())
+    }
+
+    /// Adds one if it is newer than the rest. Those that hold only past a `fork` are forgotten first.
+    pub fn adopt(&mut self, restart: &Arc<Restart>, fork: Option<Lsn>) {
+        self.valid.retain(|known| fork.is_none_or(|fork| known.valid_from <= fork));
+        if self.valid.back().is_none_or(|last| last.redo < restart.redo) {
+            self.valid.truncate(MAX_KEPT - 1);
+            self.valid.push_back(Arc::clone(restart));
+        }
     }
 
     /// The latest that serves `position`, or else the oldest.

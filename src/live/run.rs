@@ -2,13 +2,11 @@
 
 use std::cell::RefCell;
 use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::continuity::ContinuityCheck;
 use super::outlet::{Outlet, REMEMBERED};
 use super::pause::{Past, Pause};
-use super::restarts::Restarts;
 use crate::base::{Lsn, Major, Malformed, Timestamp};
 use crate::catalog::CatalogError;
 use crate::decode::{Driver, RecordReader};
@@ -79,14 +77,14 @@ impl<'a, 'o, 'r> Following<'a, 'o, 'r> {
             None => (Lsn::MAX, Timestamp(i64::MAX)),
         };
         let continuity = ContinuityCheck::new(&outlet.borrow().delivered, start.restart.redo);
-        let (read, restarts) = (start.restart.redo, Restarts::new(Arc::clone(&start.restart)));
+        let read = start.restart.redo;
         Self {
             driver,
             outlet,
             options,
             geometry,
             continuity,
-            past: Past { start, restarts },
+            past: Past::new(start),
             read,
             until,
             until_time,

@@ -59,14 +59,12 @@ impl Wire {
 
     /// Queues a message. Only the first packet of a connection has no tag.
     pub fn send(&mut self, tag: impl Into<Option<u8>>, body: &[&[u8]]) -> io::Result<()> {
-        let len = 4 + body.iter().map(|part| part.len()).sum::<usize>();
-        if len > LIMIT {
-            return Err(io::Error::new(ErrorKind::InvalidInput, "a message to send is larger than 1 GB"));
-        }
-        self.output.extend(tag.into());
-        self.output.extend((len as u32).to_be_bytes());
-        body.iter().for_each(|part| self.output.extend_from_slice(part));
-        Ok(())
+        append_message(tag.into(), body, &mut self.output)
+    }
+
+    /// Queues what [`append_message`] wrote.
+    pub fn send_all(&mut self, messages: &[u8]) {
+        self.output.extend_from_slice(messages);
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
@@ -222,6 +220,18 @@ impl Wire {
             Err(error) => Err(error.into()),
         }
     }
+}
+
+#[inline]
+pub(crate) fn append_message(tag: Option<u8>, body: &[&[u8]], out: &mut Vec<u8>) -> io::Result<()> {
+    let len = 4 + body.iter().map(|part| part.len()).sum::<usize>();
+    if len > LIMIT {
+        return Err(io::Error::new(ErrorKind::InvalidInput, "a message to send is larger than 1 GB"));
+    }
+    out.extend(tag);
+    out.extend((len as u32).to_be_bytes());
+    body.iter().for_each(|part| out.extend_from_slice(part));
+    Ok(())
 }
 
 /// The mark of a passed deadline, as opposed to the kernel giving up on a dead peer.

@@ -29,7 +29,7 @@ pub(crate) use connection::{Connection, Parameter, Row as TextRow};
 pub use conninfo::ConnInfo;
 pub use error::ConnectionError;
 use error::{Fault, Peer, quote_identifier, report_field};
-pub(crate) use framing::{Wire, data_row};
+pub(crate) use framing::{Wire, append_message, data_row};
 pub(crate) use relay::{Upstream, authenticate};
 pub(crate) use replication::{Event, Replication};
 pub(crate) use settings::account_name;

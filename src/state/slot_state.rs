@@ -63,6 +63,17 @@ impl SlotState {
         self.history.timeline_at(self.position)
     }
 
+    /// Whether runs from the two print the same, given the same request.
+    pub fn prints_as(&self, other: &Self) -> bool {
+        fn bearing(state: &SlotState) -> impl PartialEq {
+            let SlotState { system_id, database, position, two_phase_at, format_memory, history, selected, .. } = state;
+            let Restart { redo, level, whole_from, incomplete, .. } = &*state.restart;
+            let place = (system_id, database, position, history, state.delivered.back());
+            (place, two_phase_at, format_memory, selected, (redo, level, whole_from, incomplete))
+        }
+        bearing(self) == bearing(other)
+    }
+
     /// Little-endian numbers, and lists with their lengths. The version and the checksum are the caller's to add.
     pub fn to_bytes(&self) -> Vec<u8> {
         let Restart { redo, level, first_change, valid_from, whole_from, incomplete, catalog } = &*self.restart;

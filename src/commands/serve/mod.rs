@@ -3,15 +3,17 @@
 //! ```text
 //! client ─> session ─> login ─> link <─────> the client's own session on the server
 //!                                └─> sender ─> slots
-//!                                      └─> stream <─ live decoder <─ one physical stream for all who are caught up
+//!                                      └─> stream <─ reception <─ broadcast <─ live decoder <─ hub
 //! ```
 //!
 //! Invariant: nobody gets changes that the server would refuse them. Each connection has a thread.
 
+mod broadcast;
 mod command;
 mod lexer;
 mod link;
 mod login;
+mod reception;
 mod rewrite;
 mod sender;
 mod session;
@@ -24,6 +26,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io, thread};
 
+use broadcast::Broadcasts;
 use command::Command;
 use link::Link;
 use login::Policy;
@@ -110,9 +113,9 @@ impl Server {
         let upstream = Upstream::new(&server).map_err(SourceError::from)?;
 
         let folder = Folder::lock(&self.state)?;
-        let (slots, hub) = (Slots::new(&self.state), Hub::new(server.clone(), WINDOW));
-        let shared =
-            Shared { config: self.clone(), policy, tls, server, upstream, hub, slots, seats: Mutex::default() };
+        let (slots, hub) = (Slots::new(&self.state), Arc::new(Hub::new(server.clone(), WINDOW)));
+        let (broadcasts, seats) = Default::default();
+        let shared = Shared { config: self.clone(), policy, tls, server, upstream, hub, broadcasts, slots, seats };
         let mut slot = PhysicalSlot::open(self.slot.as_deref(), self.take_slot, &shared.hub, &folder, &self.options)?;
         shared.slots.sweep()?;
         shared.hub.call()?;
@@ -130,7 +133,8 @@ struct Shared {
     tls: Option<ServerTls>,
     server: ConnInfo,
     upstream: Upstream,
-    hub: Hub,
+    hub: Arc<Hub>,
+    broadcasts: Broadcasts,
     slots: Slots,
     /// The sessions, by the key that cancels them.
     seats: Mutex<Map<Vec<u8>, Arc<Target>>>,

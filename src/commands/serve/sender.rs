@@ -7,9 +7,11 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use super::broadcast::Order;
 use super::command::{Command, Create, Snapshot};
 use super::link::{Link, Request};
 use super::login::Grant;
+use super::reception::Reception;
 use super::slots::{self, Claim, LogicalSlot};
 use super::stream::Stream;
 use super::{Shared, Target};
@@ -106,7 +108,7 @@ impl<'a> Sender<'a> {
             },
             Command::Start { name, from, options } => self.with_slot(&name, |this, claim, slot| {
                 let format = FormatOptions { options, framing: Framing::LsnLength, ..FormatOptions::new(slot.plugin) };
-                this.start(link, claim, slot, from, &format).map(|()| "START_REPLICATION")
+                this.start(link, claim, slot, from, format).map(|()| "START_REPLICATION")
             }),
         }
     }
@@ -202,7 +204,7 @@ impl<'a> Sender<'a> {
         claim: &mut Claim,
         slot: &mut LogicalSlot,
         from: Lsn,
-        format: &FormatOptions,
+        format: FormatOptions,
     ) -> Result<(), Refusal> {
         // A client that had the commit would confirm it, and never hear of what it lacks.
         let mut options = Options { is_strict: true, ..self.options.clone() };
@@ -224,10 +226,11 @@ impl<'a> Sender<'a> {
         // wal2json has no callbacks for it, so the server ignores the slot's flag.
         slot_state.two_phase_at = slot_state.two_phase_at.filter(|_| slot.plugin != FormatName::Wal2json);
         options.two_phase = slot_state.two_phase_at.is_some();
-        let decoder = LiveDecoder { options: &options, format, hub: &self.shared.hub };
-        decoder.check(&slot_state)?;
+        let request = LiveDecoder { options: &options, format: &format, hub: &self.shared.hub }.check(&slot_state)?;
+        let order = Order { options, format, settings: (!request.streaming).then_some(values) };
         self.shared.log(format_args!("slot {} streams from LSN {}", claim.name, slot_state.position));
         let timeout = timeout.filter(|timeout| !timeout.is_zero());
-        Stream::new(link, claim, slot, self.target, slot_state.position, timeout).run(&decoder, slot_state)
+        let reception = Reception::new(self.shared, order, slot_state.clone())?;
+        Stream::new(link, claim, slot, self.target, slot_state, timeout).run(reception)
     }
 }

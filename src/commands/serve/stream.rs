@@ -1,24 +1,23 @@
 //! START_REPLICATION: a decoder's output as XLogData, with keepalives one way and feedback the other.
 //!
-//! Invariant: a slot moves only to where its client has reported a flush, and never past what was sent. The decoder
-//! runs on the client's own thread and waits for its socket, so a slow client costs no memory and holds up no other.
+//! Invariant: a slot moves only to where its client has reported a flush, and never past what was sent.
 //!
 //! PostgreSQL's counterpart: `WalSndLoop` and `ProcessRepliesIfAny` in replication/walsender.c.
 
+use std::collections::VecDeque;
 use std::io;
-use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::Target;
 use super::link::{BACKLOG, Link};
+use super::reception::{Received, Reception};
 use super::slots::{self, Claim, LogicalSlot};
 use crate::base::{Cursor, Lsn, Malformed, Timestamp};
-use crate::live::{LiveDecoder, Pause, Recipient};
-use crate::output::{Destination, Messages};
+use crate::live::Past;
 use crate::pgwire::{Refusal, Wire};
 use crate::run::Error;
-use crate::state::SlotState;
+use crate::state::{Delivered, SlotState};
 
 /// How soon an idle stream notices what its client says.
 const ATTENTION: Duration = Duration::from_millis(50);
@@ -38,6 +37,9 @@ pub(super) struct Stream<'a> {
     slot: &'a mut LogicalSlot,
     target: &'a Target,
     start: Lsn,
+    past: Past,
+    /// The last transactions that were sent, unless one is being sent.
+    delivered: Option<VecDeque<Delivered>>,
     /// Every transaction that commits before this has been sent.
     complete: Lsn,
     /// The highest LSN that the client has been told.
@@ -55,18 +57,33 @@ impl<'a> Stream<'a> {
         claim: &'a mut Claim,
         slot: &'a mut LogicalSlot,
         target: &'a Target,
-        start: Lsn,
+        slot_state: SlotState,
         timeout: Option<Duration>,
     ) -> Self {
         let pulse = Pulse { timeout, last_reply: Instant::now(), is_reply_asked: false };
-        let (complete, told, flushed) = (start, Lsn(0), slot.slot_state.position);
-        Self { link, claim, slot, target, start, complete, told, flushed, pulse, last_save: None, end: None }
+        let (start, told, flushed) = (slot_state.position, Lsn(0), slot.slot_state.position);
+        let (past, delivered, last_save, end) = (Past::new(slot_state), None, None, None);
+        Self {
+            link,
+            claim,
+            slot,
+            target,
+            start,
+            past,
+            delivered,
+            complete: start,
+            told,
+            flushed,
+            pulse,
+            last_save,
+            end,
+        }
     }
 
-    pub fn run(mut self, decoder: &LiveDecoder<'_>, slot_state: SlotState) -> Result<(), Refusal> {
+    pub fn run(mut self, reception: Reception<'_>) -> Result<(), Refusal> {
         // CopyBothResponse: text, and no columns.
         self.link.client.send(b'W', &[&[0; 3]])?;
-        let ran = decoder.run(slot_state, &mut self);
+        let ran = self.relay(reception);
         // A write can fail on a client whose parting feedback is yet to be read.
         if matches!(self.end, Some(Err(Refusal::Gone(_)))) {
             _ = self.exchange();
@@ -76,13 +93,39 @@ impl<'a> Stream<'a> {
             self.slot.slot_state.position = self.flushed;
             self.claim.save(self.slot)?;
         }
-        self.end.unwrap_or(ran.map_err(Refusal::from))?;
+        self.end.unwrap_or(ran)?;
         self.link.client.send(b'c', &[])?;
         Ok(self.link.client.send_complete("COPY 0")?)
     }
 
-    /// Hears the client out, and sends until there is at most `backlog` left. False if the stream is over.
-    fn attend(&mut self, backlog: usize) -> bool {
+    fn relay(&mut self, mut reception: Reception<'_>) -> Result<(), Refusal> {
+        while self.end.is_none() {
+            let has_backlog = self.link.client.backlog() > 0;
+            let backlog = match reception.next(if has_backlog { Duration::ZERO } else { ATTENTION })? {
+                Received::Messages(bytes, lsn) => {
+                    (self.told, self.delivered) = (self.told.max(lsn), None);
+                    self.link.client.send_all(bytes);
+                    BACKLOG
+                }
+                Received::Mark(reached) => {
+                    self.past.catch_up(reached);
+                    (self.complete, self.delivered) = (reached.position, Some(reached.delivered.clone()));
+                    if self.complete > self.told {
+                        self.keepalive(false)?;
+                    }
+                    0
+                }
+                Received::Nothing => 0,
+                Received::End => break,
+            };
+            self.attend(backlog);
+            self.save()?;
+        }
+        Ok(())
+    }
+
+    /// Hears the client out, and sends until there is at most `backlog` left, or the stream is over.
+    fn attend(&mut self, backlog: usize) {
         while self.end.is_none() {
             match self.exchange() {
                 Ok(()) if self.end.is_some() || self.link.client.backlog() <= backlog => break,
@@ -90,7 +133,6 @@ impl<'a> Stream<'a> {
                 Err(refusal) => self.end = Some(Err(refusal)),
             }
         }
-        self.end.is_none()
     }
 
     fn exchange(&mut self) -> Result<(), Refusal> {
@@ -144,14 +186,14 @@ impl<'a> Stream<'a> {
         self.link.client.send(b'd', &[b"k", &end, &time, &[wants_reply.into()]])
     }
 
-    fn save(&mut self, pause: &mut Pause<'_>) -> Result<(), Error> {
+    fn save(&mut self) -> Result<(), Error> {
         let is_first = self.last_save.is_none();
         let is_due = self.end.is_some() || self.last_save.is_none_or(|last| last.elapsed() >= SAVE_INTERVAL);
         let has_moved = self.flushed > self.slot.slot_state.position;
-        if !(is_first || (is_due && has_moved)) {
+        let Some(delivered) = self.delivered.as_ref().filter(|_| is_first || (is_due && has_moved)) else {
             return Ok(());
-        }
-        let (saved, reached) = (&mut self.slot.slot_state, pause.state_at(self.flushed));
+        };
+        let (saved, reached) = (&mut self.slot.slot_state, self.past.state_at(self.flushed, self.complete, delivered));
         // A slot stays two-phase once a client has asked for that.
         let two_phase_at = saved.two_phase_at.or(reached.two_phase_at);
         // A client that skips ahead has not said that it will never want what it skipped.
@@ -170,37 +212,6 @@ fn feedback(status: &[u8]) -> Result<(Lsn, bool), Malformed> {
     let flushed = Lsn(u64::from_be_bytes(status.array()?));
     status.take(16)?; // The position applied, and the client's clock.
     Ok((flushed, status.u8()? != 0))
-}
-
-impl Destination for Stream<'_> {
-    fn deliver(&mut self, messages: Messages<'_>) -> io::Result<()> {
-        let time = Timestamp::now().0.to_be_bytes();
-        for message in messages {
-            let lsn = message.lsn.unwrap_or_default();
-            self.told = self.told.max(lsn);
-            self.link.client.send(b'd', &[b"w", &lsn.0.to_be_bytes(), &lsn.0.to_be_bytes(), &time, message.value])?;
-        }
-        if self.attend(BACKLOG) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
-    }
-
-    fn pass_on(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Recipient for Stream<'_> {
-    fn pause(&mut self, pause: &mut Pause<'_>) -> Result<ControlFlow<(), Duration>, Error> {
-        if let Some(loss) = pause.losses.pop() {
-            return Err(Error::Lost { lsn: pause.position, loss });
-        }
-        self.complete = pause.position;
-        if self.complete > self.told {
-            self.keepalive(false).map_err(Error::Output)?;
-        }
-        let goes_on = self.attend(0);
-        self.save(pause)?;
-        Ok(if goes_on { ControlFlow::Continue(ATTENTION) } else { ControlFlow::Break(()) })
-    }
 }
 
 #[test]

@@ -234,6 +234,46 @@ fn a_slow_consumer_holds_up_no_other_and_keeps_its_slot_to_itself() {
 }
 
 #[test]
+fn consumers_at_one_position_share_a_decoder_and_one_that_falls_behind_misses_nothing() {
+    let source = Cluster::builder(*majors().last().unwrap()).conf("autovacuum = off").start().database();
+    source.query("CREATE TABLE t (a text); CREATE TABLE marks (); CREATE PUBLICATION p FOR ALL TABLES; CHECKPOINT");
+    let (serve, from) = (Serve::new(&source, "--memory=8MB"), end_of(&source));
+    source.query("SELECT pg_create_logical_replication_slot('real', 'pgoutput')");
+    let consumers = ["slower", "slow", "fast"].map(|name| {
+        serve.slot(&format!("create {name} --plugin pgoutput --from {from}")).bytes();
+        name
+    });
+    let start = |conninfo: &str, name| {
+        let mut consumer = receive(serve.major, conninfo, name, walrow::Lsn(from.0 + (1 << 30)));
+        Running(
+            consumer
+                .args(["-o", "proto_version=1", "-o", "publication_names=p"])
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        )
+    };
+    let read = |mut consumer: Running| {
+        let lines = BufReader::new(consumer.0.stdout.take().unwrap()).split(b'\n').map(Result::unwrap);
+        lines.take_while(|line| memchr::memmem::find(line, b"the end").is_none()).collect::<Vec<_>>().concat()
+    };
+    let [slower, slow, fast] = consumers.map(|name| start(&serve.conninfo(&source), name));
+    consumers.into_iter().for_each(|name| serve.await_active(name, true));
+    let fast = std::thread::scope(|scope| {
+        let fast = scope.spawn(|| read(fast));
+        for round in 0..12 {
+            let rows = "INSERT INTO t SELECT repeat('x', 900) || g FROM generate_series(1, 1500) g";
+            source.query(&format!("{rows}; ALTER TABLE t ADD c{round} int; {rows}; CHECKPOINT"));
+        }
+        source.query("INSERT INTO t VALUES ('the end')");
+        fast.join().unwrap()
+    });
+    let real = read(start(&source.conninfo(), "real"));
+    assert!(real.len() > 30_000_000 && fast == real && read(slow) == real && read(slower) == real);
+    assert!(serve.log().contains("a consumer has fallen behind"));
+}
+
+#[test]
 fn consumers_that_are_caught_up_share_one_physical_stream() {
     let source = Cluster::builder(*majors().last().unwrap()).start().database();
     let serve = Serve::new(&source, "");
