@@ -6,6 +6,9 @@ mod cli;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn main() -> std::process::ExitCode {
-    cli::main()
+fn main() {
+    let status = cli::main();
+    _ = std::io::Write::flush(&mut std::io::stdout());
+    // The allocator's exit handler would give back its memory piece by piece.
+    signal_hook::low_level::exit(status)
 }

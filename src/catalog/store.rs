@@ -1,6 +1,6 @@
 //! Every version of the followed rows that some change may still need to see.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::BuildHasher;
 
 use smallvec::SmallVec;
@@ -103,6 +103,8 @@ pub(crate) struct Store {
     groups: Map<Group, Vec<Version>>,
     /// The OIDs of the rows that have that alias in any version.
     aliases: Map<Alias, SmallVec<[Oid; 2]>>,
+    /// The relations that have had an access method other than heap.
+    pub other_access_methods: BTreeSet<Oid>,
     commits: Vec<Lsn>,
     /// By owner, in the order of writing.
     open: Map<Xid, Vec<OpenWrite>>,
@@ -162,11 +164,17 @@ impl Store {
     }
 
     fn push(&mut self, group: Group, version: Version) {
-        for alias in version.row.as_ref().map_or([None; 3], Alias::of).into_iter().flatten() {
-            let candidates = self.aliases.entry(alias).or_default();
-            // A name that many schemas use has many candidates; a repeat among the older ones is harmless.
-            if !candidates.iter().rev().take(8).any(|&known| known == group.1) {
-                candidates.push(group.1);
+        // Columns are most of the rows, and have no alias.
+        if let Some(row) = version.row.as_ref().filter(|_| group.0 != Kind::Attribute) {
+            if matches!(row, Row::Class(class) if class.has_other_access_method()) {
+                self.other_access_methods.insert(group.1);
+            }
+            for alias in Alias::of(row).into_iter().flatten() {
+                let candidates = self.aliases.entry(alias).or_default();
+                // A name that many schemas use has many candidates; a repeat among the older ones is harmless.
+                if !candidates.iter().rev().take(8).any(|&known| known == group.1) {
+                    candidates.push(group.1);
+                }
             }
         }
         let capacity = if group.0 == Kind::Attribute { 4 } else { 1 };

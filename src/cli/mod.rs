@@ -17,7 +17,6 @@ mod terminal;
 mod undo;
 
 use std::io::{self, ErrorKind, Write};
-use std::process::ExitCode;
 
 use arguments::{Cache, Input, Publisher, Resources, Selection, Shape, Span, choice, choice_of, conninfo};
 use clap::{CommandFactory, Parser, Subcommand};
@@ -72,7 +71,7 @@ fn conclude(report: Report, resources: &Resources) -> Outcome {
     Ok(report.losses)
 }
 
-pub fn main() -> ExitCode {
+pub fn main() -> i32 {
     let outcome = match Cli::parse().command {
         Command::Decode(decode) => decode.run(),
         Command::Log(log) => log.run(),
@@ -87,7 +86,7 @@ pub fn main() -> ExitCode {
         Command::Completions(completions) => completions.run(Cli::command()),
         Command::Man(man) => man.run(Cli::command()),
     };
-    ExitCode::from(match outcome {
+    match outcome {
         Ok(losses) if losses.is_empty() => 0,
         Ok(losses) => {
             losses.iter().for_each(|loss| say("incomplete", loss));
@@ -99,5 +98,5 @@ pub fn main() -> ExitCode {
             say("error", &error);
             if error.is_usage() { 2 } else { 1 }
         }
-    })
+    }
 }

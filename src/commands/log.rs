@@ -56,6 +56,7 @@ impl Decoder {
             database: String::from_utf8_lossy(&database).into_owned(),
             clock: Clock::new(|time| local_time(time).to_string()),
             tables: Vec::new(),
+            count: 0,
             places: Map::default(),
             line: Vec::new(),
             listed: 0,
@@ -124,6 +125,9 @@ struct Changes {
 impl Changes {
     /// `None` unless one of `operations` was done.
     fn size(&self, operations: &[Operation]) -> Option<u64> {
+        if operations.is_empty() && !self.is_truncated && self.ddl == [false; 4] {
+            return Some(self.rows.iter().sum()).filter(|&rows| rows > 0);
+        }
         let [is_created, .., is_dropped] = self.ddl;
         let whole = if is_created { 0 } else { u64::MAX };
         let rows = ROWS.iter().zip(self.rows).map(|(&(operation, _), rows)| (operation, rows > 0, rows));
@@ -171,6 +175,8 @@ struct List<'a> {
     clock: Clock,
     /// Of the transaction at hand, in the order of their first change.
     tables: Vec<Changes>,
+    /// How many of those it has. The rest are the last transaction's, which was likely to the same tables.
+    count: usize,
     /// Of all but the first few.
     places: Map<Oid, usize>,
     line: Vec<u8>,
@@ -185,19 +191,23 @@ impl List<'_> {
     fn changes(&mut self, table: &Arc<Table>) -> &mut Changes {
         /// Most transactions change so few tables that a search is quicker than a hash.
         const FEW: usize = 8;
-        let (oid, count) = (table.relation.oid(), self.tables.len());
-        let place = match self.tables.iter().take(FEW).position(|changes| changes.table.relation.oid() == oid) {
+        let (oid, count) = (table.relation.oid(), self.count);
+        let place = match self.tables[..count.min(FEW)].iter().position(|it| it.table.relation.oid() == oid) {
             Some(place) => place,
             None if count < FEW => count,
             None => *self.places.entry(oid).or_insert(count),
         };
-        let unchanged = || Changes { table: Arc::clone(table), rows: [0; 3], is_truncated: false, ddl: [false; 4] };
-        match self.tables.get_mut(place) {
-            Some(known) if Arc::ptr_eq(&known.table, table) => {}
-            Some(known) => known.table = Arc::clone(table),
-            None => self.tables.push(unchanged()),
+        if place == self.tables.len() {
+            self.tables.push(Changes { table: Arc::clone(table), rows: [0; 3], is_truncated: false, ddl: [false; 4] });
         }
-        &mut self.tables[place]
+        let changes = &mut self.tables[place];
+        if !Arc::ptr_eq(&changes.table, table) {
+            changes.table = Arc::clone(table);
+        }
+        if place == count {
+            (changes.rows, changes.is_truncated, changes.ddl, self.count) = ([0; 3], false, [false; 4], count + 1);
+        }
+        changes
     }
 
     fn heading(&self, report: &Report, out: &mut impl Write) -> io::Result<()> {
@@ -240,7 +250,7 @@ impl List<'_> {
         out.clear();
         if self.options.json {
             write!(out, r#"{{"xid":{xid},"commit_time":"{commit_time}","commit_lsn":"{commit_lsn}","tables":["#)?;
-            for (nth, changes) in self.tables.iter().enumerate() {
+            for (nth, changes) in self.tables[..self.count].iter().enumerate() {
                 out.extend_from_slice(if nth == 0 { b"" } else { b"," });
                 changes.json(out)?;
             }
@@ -253,7 +263,7 @@ impl List<'_> {
         let start = out.len();
         commit_lsn.write(out);
         out.resize(out.len().max(start + 12), b' ');
-        for (nth, changes) in self.tables.iter().enumerate() {
+        for (nth, changes) in self.tables[..self.count].iter().enumerate() {
             out.extend_from_slice(if nth == 0 { b"  " } else { b"; " });
             changes.text(out);
         }
@@ -262,7 +272,8 @@ impl List<'_> {
 
     fn commit(&mut self, transaction: &Transaction) -> io::Result<()> {
         let LogOptions { operations, min_rows, largest_first, limit, .. } = self.options;
-        let size = self.tables.iter().filter_map(|changes| changes.size(operations)).reduce(u64::saturating_add);
+        let size =
+            self.tables[..self.count].iter().filter_map(|changes| changes.size(operations)).reduce(u64::saturating_add);
         let Some(size) = size.filter(|size| size >= min_rows) else { return Ok(()) };
         self.listed += 1;
         if limit.is_some_and(|limit| self.listed > limit) {
@@ -298,7 +309,7 @@ impl Tally for List<'_> {
             }
             Event::Commit => {
                 self.commit(transaction).map_err(|error| self.spool.failure()(error))?;
-                self.tables.clear();
+                self.count = 0;
                 if !self.places.is_empty() {
                     self.places = Map::default();
                 }

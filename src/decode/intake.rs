@@ -72,18 +72,26 @@ pub(super) fn make_steps(rules: Arc<Rules>, records: &Records, found: &Found, is
         found: found.from(span.start),
         may_leave_out: rules.left_out.is_some() && !is_careful,
         is_kept: false,
+        last_file: None,
+        repeated: None,
         run: Run::default(),
         steps: Vec::with_capacity(records.len() / 2),
         entries: Vec::with_capacity((span.end.0 - span.start.0) as usize),
     };
     let (first_kept, mut plain_records) = (records.count_before(rules.first_change), 0);
-    for (index, record) in records.iter().enumerate() {
+    let mut rest = records.iter_from(0).zip(0..);
+    while let Some((record, index)) = rest.next() {
         if index == first_kept || !joins {
             maker.end_run(index);
             maker.is_kept = index >= first_kept;
         }
         if rules.takes_plain_records && maker.add_plain(record) {
             (maker.run.records.end, maker.run.end, plain_records) = (index + 1, record.end, plain_records + 1);
+            if let Some(row) = maker.repeated.take().filter(|_| joins) {
+                let count = maker.add_alike(row, records, index + 1);
+                plain_records += count;
+                rest = records.iter_from(index + 1 + count).zip(index + 1 + count..);
+            }
         } else if record.is_outcome() {
             maker.show(index);
         } else if let Err(what) = maker.add(record, index) {
@@ -107,6 +115,10 @@ struct Maker<'a> {
     may_leave_out: bool,
     /// False before the first change that may be printed.
     is_kept: bool,
+    /// Of the last plain row that got an entry.
+    last_file: Option<Locator>,
+    /// That row's file and kind, if the one before it was of the same file.
+    repeated: Option<(Locator, bool)>,
     run: Run,
     steps: Vec<Step>,
     entries: Vec<u8>,
@@ -174,6 +186,7 @@ impl Maker<'_> {
                 if self.is_wanted(file) {
                     let row = RowEntry::new(if is_update { RowKind::Update } else { RowKind::Insert }, lsn, xid, file);
                     RowEntry { new: if rules.counts_only { &[] } else { tuple }, ..row }.write(&mut self.entries);
+                    self.repeated = (self.last_file.replace(file) == Some(file)).then_some((file, is_update));
                 }
                 true
             }
@@ -185,6 +198,29 @@ impl Maker<'_> {
                     && record.simple_file().is_some_and(|file| !rules.is_users(file) && !rules.must_show(lsn, file))
             }
         }
+    }
+
+    /// Adds the records from `first` on that differ from the last only in their tuples, as a bulk load's do. Returns how
+    /// many there were.
+    #[inline(never)]
+    fn add_alike(&mut self, (file, is_update): (Locator, bool), records: &Records, first: usize) -> usize {
+        let Self { run, entries, rules, .. } = self;
+        let (kind, xid) = (if is_update { RowKind::Update } else { RowKind::Insert }, run.xid);
+        let (like, limit, mut count) = ((file, is_update, run.is_mid_row, xid), run.entries.start + FULL, 0);
+        for record in records.iter_from(first) {
+            match record.plain_row() {
+                Some(row)
+                    if (row.file, row.is_update, Some(row.is_toast), record.xid()) == like && entries.len() < limit =>
+                {
+                    let new = if rules.counts_only { &[] } else { row.tuple };
+                    RowEntry { new, ..RowEntry::new(kind, record.lsn, xid, file) }.write(entries);
+                    (run.end, count) = (record.end, count + 1);
+                }
+                _ => break,
+            }
+        }
+        run.records.end += count;
+        count
     }
 
     #[inline(never)]

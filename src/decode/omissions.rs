@@ -139,15 +139,13 @@ impl Omissions {
         let view = View::new(&store, Xid::INVALID, lsn);
         let is_other =
             |class: &&Class| class.has_other_access_method() && is_logged(class) && tables.selects(class, &view);
-        let mut others: Vec<_> =
-            view.all::<Class>().filter(is_other).filter(|class| self.warned_of.insert(class.oid)).collect();
-        others.sort_by_key(|class| class.oid);
+        let others = store.other_access_methods.iter().filter_map(|&oid| view.get::<Class>(oid));
         let warning = |class| {
             let table = view.qualified_name(class);
             format!(
                 "{table} has an access method other than heap: only the changes that it logs as heap does are decoded"
             )
         };
-        others.into_iter().map(warning).collect()
+        others.filter(is_other).filter(|class| self.warned_of.insert(class.oid)).map(warning).collect()
     }
 }

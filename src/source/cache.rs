@@ -9,6 +9,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
 use crate::base::{Cursor, Lsn, Set};
@@ -53,11 +54,21 @@ pub(crate) struct Cache {
     unfit: Set<Lsn>,
     /// The bytes that this run has written. It stops short of pushing out its own.
     written: u64,
+    /// The segment whose file another thread is writing. That gives the size.
+    saving: Option<(Lsn, JoinHandle<io::Result<u64>>)>,
 }
 
 impl Cache {
     pub fn new(folder: &Path, is_eager: bool, kept_files: KeptFiles) -> Self {
-        Self { folder: folder.into(), is_eager, kept_files, loaded: VecDeque::new(), unfit: Set::default(), written: 0 }
+        Self {
+            folder: folder.into(),
+            is_eager,
+            kept_files,
+            loaded: VecDeque::new(),
+            unfit: Set::default(),
+            written: 0,
+            saving: None,
+        }
     }
 
     /// For the summaries that are made from now on.
@@ -75,6 +86,9 @@ impl Cache {
                 return None;
             };
             self.make_room();
+            if self.saving.as_ref().is_some_and(|(saved, _)| *saved == start) {
+                self.finish_saving();
+            }
             self.loaded.push_back(self.load(start, identity));
             Some(self.loaded.len() - 1)
         })?;
@@ -102,20 +116,30 @@ impl Cache {
     }
 
     fn save_oldest(&mut self) {
-        let Some(Loaded { path, heading: mut bytes, summaries, .. }) = self.loaded.pop_front() else { return };
-        if summaries.has_changed {
-            summaries.known.values().for_each(|summary| summary.write(&mut bytes));
-            bytes.extend_from_slice(&crc32c::crc32c(&bytes).to_le_bytes());
-            let write = || {
-                DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-                // One that a kill leaves behind is pushed out like any other.
-                let mut file = tempfile::Builder::new().suffix(ENDING).tempfile_in(&self.folder)?;
-                file.write_all(&bytes)?;
-                io::Result::Ok(file.persist(&path)?)
-            };
-            self.written = write().map_or(u64::MAX, |_| self.written.saturating_add(bytes.len() as u64));
+        if let Some(oldest) = self.loaded.pop_front().filter(|oldest| oldest.summaries.has_changed) {
+            self.finish_saving();
+            let (start, folder) = (oldest.start, self.folder.clone());
+            self.saving = thread::Builder::new().spawn(move || write(&folder, oldest)).ok().map(|it| (start, it));
         }
     }
+
+    fn finish_saving(&mut self) {
+        if let Some((_, saving)) = self.saving.take() {
+            self.written = self.written.saturating_add(saving.join().ok().and_then(Result::ok).unwrap_or(MAX_SIZE));
+        }
+    }
+}
+
+fn write(folder: &Path, Loaded { path, heading: mut bytes, summaries, .. }: Loaded) -> io::Result<u64> {
+    bytes.reserve(summaries.known.values().map(|summary| summary.size() + 64).sum());
+    summaries.known.values().for_each(|summary| summary.write(&mut bytes));
+    bytes.extend_from_slice(&crc32c::crc32c(&bytes).to_le_bytes());
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    // One that a kill leaves behind is pushed out like any other.
+    let mut file = tempfile::Builder::new().suffix(ENDING).tempfile_in(folder)?;
+    file.write_all(&bytes)?;
+    file.persist(&path)?;
+    Ok(bytes.len() as u64)
 }
 
 fn read(path: &Path, heading: &[u8]) -> Option<Vec<Summary>> {
@@ -150,6 +174,7 @@ impl Drop for Cache {
         while !self.loaded.is_empty() {
             self.save_oldest();
         }
+        self.finish_saving();
         if self.written > 0 {
             _ = prune(&self.folder, MAX_SIZE);
         }

@@ -19,6 +19,13 @@ pub(super) struct Captured {
 }
 
 impl Captured {
+    /// Leaves room for the next window, which is likely to be as large.
+    pub fn take(&mut self) -> Self {
+        let (places, bytes) =
+            (Vec::with_capacity(self.places.len() * 5 / 4), Vec::with_capacity(self.bytes.len() * 5 / 4));
+        std::mem::replace(self, Self { places, bytes })
+    }
+
     #[inline]
     pub fn push(&mut self, lsn: Lsn, tid: Tid, tuple: &[u8]) {
         self.places.push((lsn, tid, self.bytes.len()..self.bytes.len() + tuple.len()));

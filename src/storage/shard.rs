@@ -9,7 +9,7 @@ use super::values::{Assembly, ValueIndex};
 use super::{PageCache, StorageError};
 use crate::base::{Lsn, Major, Map, Oid, Set, SpillError};
 use crate::tuple::{ToastChunk, Tuple};
-use crate::wal::{Block, Body, Content, Failure, Heap, Locator, Operation, Record, Records, Tid};
+use crate::wal::{Block, Body, Content, Failure, Heap, Locator, Operation, Record, Records, StorageChange, Tid};
 
 /// Whether a file's pages are wanted at an LSN.
 pub(crate) type FileFilter = Arc<dyn Fn(Locator, Lsn) -> bool + Send + Sync>;
@@ -67,7 +67,7 @@ impl Shard {
     /// Applies the records from `from` on.
     pub fn redo(&mut self, window: &Window, from: Lsn) -> Result<(), (Lsn, Stop)> {
         for piece in &window.pieces {
-            for record in piece.iter().skip(piece.count_before(from)) {
+            for record in piece.iter_from(piece.count_before(from)) {
                 let file = match record.simple_block() {
                     Some((file, block)) => (shard_of(file, block, window.shards) == self.number).then_some(file),
                     None => record.first_file(window.major),
@@ -79,10 +79,24 @@ impl Shard {
                         _ => Ok(()),
                     });
                     applied.map_err(|stop| (record.lsn, stop))?;
+                } else if record.is_smgr_create() {
+                    self.create(record, window).map_err(|stop| (record.lsn, stop))?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// What is known of an earlier file of that number, here or in the backup, says nothing of the new one.
+    #[inline(never)]
+    fn create(&mut self, record: Record<'_>, window: &Window) -> Result<(), Stop> {
+        record.parsed(window.major, |_, content| {
+            if let &Content::Storage(StorageChange::Create(file)) = content {
+                self.forget(file);
+                self.asked.extend(window.backup_start.map(|_| file));
+            }
+            Ok(())
+        })
     }
 
     #[inline]

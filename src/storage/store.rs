@@ -108,13 +108,16 @@ impl PageStore {
         if self.is_skipped(file) { Rest::Unknown } else { self.rests.get(&file).copied().unwrap_or(default) }
     }
 
-    /// Whether no later record may be redone until this one has been observed: it makes or cuts a file, is a
-    /// checkpoint or the like, or prepares a transaction, whose tables are read though it may yet be rolled back.
+    /// Whether no later record may be redone until this one has been observed: it cuts a file, is a checkpoint or the
+    /// like, or prepares a transaction, whose tables are read though it may yet be rolled back.
+    ///
+    /// Making a file is not among those, since the server uses a file's number again only after a checkpoint.
     #[inline]
     pub fn ends_window(record: Record<'_>, major: Major) -> bool {
         match record.rmgr() {
             Rmgr::XLOG => record.first_file(major).is_none(),
-            rmgr => rmgr == Rmgr::SMGR || record.is_prepare(),
+            Rmgr::SMGR => !record.is_smgr_create(),
+            _ => record.is_prepare(),
         }
     }
 
@@ -146,7 +149,7 @@ impl PageStore {
                 }
             }
         }
-        let found = Found(self.shards.iter_mut().map(|shard| std::mem::take(&mut shard.captured)).collect());
+        let found = Found(self.shards.iter_mut().map(|shard| shard.captured.take()).collect());
         (found, failures.into_iter().min_by_key(|(lsn, _)| *lsn))
     }
 
@@ -198,11 +201,10 @@ impl PageStore {
                 _ => verdicts.committed.extend(outcome.xids()),
             },
             (Content::MultiXact(multi), Some(verdicts)) => _ = verdicts.updaters.insert(multi.id, multi.updater()),
-            (Content::Storage(StorageChange::Create(file)), _) if file.database == self.database => {
-                self.forget(*file);
-                if self.verdicts.is_some() || self.backup.is_some() {
-                    self.rests.insert(*file, if self.logs_new_files { Rest::Nothing } else { Rest::Unknown });
-                }
+            (Content::Storage(StorageChange::Create(file)), verdicts)
+                if file.database == self.database && (verdicts.is_some() || self.backup.is_some()) =>
+            {
+                self.rests.insert(*file, if self.logs_new_files { Rest::Nothing } else { Rest::Unknown });
             }
             (&Content::Storage(StorageChange::Truncate { file, blocks }), _) if file.database == self.database => {
                 self.truncate(file, blocks, record.lsn);

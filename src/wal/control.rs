@@ -155,7 +155,7 @@ impl StorageChange {
 pub(super) fn parse_storage(info: u8, mut data: Cursor<'_>) -> Result<Option<StorageChange>, Malformed> {
     const SMGR_TRUNCATE_HEAP: u32 = 0x0001;
     Ok(match info {
-        0x10 => {
+        super::record::XLOG_SMGR_CREATE => {
             let (file, fork) = (Locator::parse(&mut data)?, data.u32()?);
             (fork == 0).then_some(StorageChange::Create(file))
         }

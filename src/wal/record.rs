@@ -95,6 +95,7 @@ const XLOG_PARAMETER_CHANGE: u8 = 0x60;
 const XLOG_FPW_CHANGE: u8 = 0x80;
 const XLOG_FPI: u8 = 0xB0;
 const XLOG_MULTIXACT_CREATE_ID: u8 = 0x20;
+pub(super) const XLOG_SMGR_CREATE: u8 = 0x10;
 const XLOG_RUNNING_XACTS: u8 = 0x10;
 /// A kind that no server writes. With no back link, it cannot be forged in the log either.
 pub(super) const XLOG_TALLY: u8 = 0xF0;
@@ -205,6 +206,11 @@ impl<'a> Record<'a> {
 
     pub fn is_checkpoint(self) -> bool {
         matches!((self.rmgr(), self.info()), (Rmgr::XLOG, XLOG_CHECKPOINT_SHUTDOWN | XLOG_CHECKPOINT_ONLINE))
+    }
+
+    #[inline]
+    pub fn is_smgr_create(self) -> bool {
+        (self.rmgr(), self.info()) == (Rmgr::SMGR, XLOG_SMGR_CREATE)
     }
 
     pub fn is_fpw_change(self) -> bool {

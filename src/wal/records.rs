@@ -52,8 +52,13 @@ impl Records {
 
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
+        self.iter_from(0)
+    }
+
+    #[inline]
+    pub fn iter_from(&self, first: usize) -> impl Iterator<Item = Record<'_>> {
         let chunk = &*self.chunk;
-        chunk.records[self.range.clone()].iter().map(|&located| chunk.record(located))
+        chunk.records[self.range.start + first..self.range.end].iter().map(|&located| chunk.record(located))
     }
 
     /// How many start before `lsn`.

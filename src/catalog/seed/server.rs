@@ -11,9 +11,11 @@ use crate::pgwire::{ConnInfo, Connection, TextRow};
 use crate::wal::PAGE_SIZE;
 
 /// The lock comes before the snapshot so that the mapped catalogs, whose files are not versioned, stay where they are.
-/// SQL_ASCII asks for names as they are stored.
+/// SQL_ASCII asks for names as they are stored. After much DDL, stale statistics would have whole catalogs scanned for the
+/// outline's few rows.
 const BEGIN: &str = "
     SET search_path = pg_catalog; SET client_encoding = SQL_ASCII; SET statement_timeout = 0; SET jit = off;
+    SET enable_seqscan = off;
     BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;";
 const FACTS: &str = "
     LOCK pg_class, pg_attribute, pg_type, pg_proc IN ACCESS SHARE MODE;
@@ -28,6 +30,10 @@ const FACTS: &str = "
                               (SELECT received_tli FROM pg_stat_get_wal_receiver()))
                 ELSE ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int END,
            (SELECT oid FROM pg_database WHERE datname = current_database())";
+
+/// Those of indexes and TOAST tables are half of the largest catalog, and decoding looks up none of them.
+const COLUMNS_WITH_VALUES: &str =
+    "attnum > 0 AND NOT EXISTS (SELECT FROM pg_class c WHERE c.oid = attrelid AND relkind IN ('i', 'I', 't'))";
 
 const UNEXPECTED: Malformed = Malformed("the answer to a query has an unexpected form");
 
@@ -84,8 +90,9 @@ impl Seed {
         seed.may_see_unflushed = !waits && !flush.is_done();
         (seed.lsn, seed.since) = (flush.sound_end(), flush.sound_end());
         let kinds: Vec<Kind> = Kind::ALL.iter().copied().filter(|&kind| has(kind, kind.columns()[0].0)).collect();
-        let sql =
-            kinds.iter().map(|&kind| copy(kind, if kind == Kind::Attribute { "attnum > 0" } else { "true" })).collect();
+        let columns = if waits { "attnum > 0" } else { COLUMNS_WITH_VALUES };
+        let copies = kinds.iter().map(|&kind| copy(kind, if kind == Kind::Attribute { columns } else { "true" }));
+        let sql = format!("RESET enable_seqscan; {}", copies.collect::<String>());
         Ok((seed, Unfetched { connection, origin, kinds, sql }))
     }
 
