@@ -124,7 +124,9 @@ impl Batch {
     }
 
     pub fn clear(&mut self) {
-        self.steps.clear();
+        // Few steps own anything, and a call for each would cost more than this.
+        let owns = |step: &Step| matches!(step, Step::Truncate(_) | Step::Schema(_));
+        self.steps.drain(..).for_each(|step| if owns(&step) { drop(step) } else { std::mem::forget(step) });
         self.transactions.clear();
         self.tables.clear();
         self.toast_values.clear();

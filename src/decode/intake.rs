@@ -17,6 +17,8 @@ use crate::wal::{
 
 /// A run is ended at this size, so that the reorder buffer's blocks fill up and its budget holds.
 const FULL: usize = 8 << 10;
+/// A run of so many records is likely to go on with more of the same.
+const LONG_RUN: usize = 6;
 
 /// Has the reader's threads do a chunk's intake while it is in their cache, by the rules that were last posted.
 pub(crate) struct Intake(Mutex<Arc<Rules>>);
@@ -72,8 +74,6 @@ pub(super) fn make_steps(rules: Arc<Rules>, records: &Records, found: &Found, is
         found: found.from(span.start),
         may_leave_out: rules.left_out.is_some() && !is_careful,
         is_kept: false,
-        last_file: None,
-        repeated: None,
         run: Run::default(),
         steps: Vec::with_capacity(records.len() / 2),
         entries: Vec::with_capacity((span.end.0 - span.start.0) as usize),
@@ -87,8 +87,8 @@ pub(super) fn make_steps(rules: Arc<Rules>, records: &Records, found: &Found, is
         }
         if rules.takes_plain_records && maker.add_plain(record) {
             (maker.run.records.end, maker.run.end, plain_records) = (index + 1, record.end, plain_records + 1);
-            if let Some(row) = maker.repeated.take().filter(|_| joins) {
-                let count = maker.add_alike(row, records, index + 1);
+            if maker.run.records.len() >= LONG_RUN && maker.entries.len() > maker.run.entries.end {
+                let count = maker.add_alike(records, index);
                 plain_records += count;
                 rest = records.iter_from(index + 1 + count).zip(index + 1 + count..);
             }
@@ -115,10 +115,6 @@ struct Maker<'a> {
     may_leave_out: bool,
     /// False before the first change that may be printed.
     is_kept: bool,
-    /// Of the last plain row that got an entry.
-    last_file: Option<Locator>,
-    /// That row's file and kind, if the one before it was of the same file.
-    repeated: Option<(Locator, bool)>,
     run: Run,
     steps: Vec<Step>,
     entries: Vec<u8>,
@@ -186,7 +182,6 @@ impl Maker<'_> {
                 if self.is_wanted(file) {
                     let row = RowEntry::new(if is_update { RowKind::Update } else { RowKind::Insert }, lsn, xid, file);
                     RowEntry { new: if rules.counts_only { &[] } else { tuple }, ..row }.write(&mut self.entries);
-                    self.repeated = (self.last_file.replace(file) == Some(file)).then_some((file, is_update));
                 }
                 true
             }
@@ -200,14 +195,15 @@ impl Maker<'_> {
         }
     }
 
-    /// Adds the records from `first` on that differ from the last only in their tuples, as a bulk load's do. Returns how
-    /// many there were.
+    /// Adds the records that follow a plain row with an entry and differ from it only in their tuples, as a bulk load's do.
+    /// Returns how many there were.
     #[inline(never)]
-    fn add_alike(&mut self, (file, is_update): (Locator, bool), records: &Records, first: usize) -> usize {
+    fn add_alike(&mut self, records: &Records, model: usize) -> usize {
+        let Some(PlainRow { file, is_update, .. }) = records.get(model).plain_row() else { return 0 };
         let Self { run, entries, rules, .. } = self;
         let (kind, xid) = (if is_update { RowKind::Update } else { RowKind::Insert }, run.xid);
         let (like, limit, mut count) = ((file, is_update, run.is_mid_row, xid), run.entries.start + FULL, 0);
-        for record in records.iter_from(first) {
+        for record in records.iter_from(model + 1) {
             match record.plain_row() {
                 Some(row)
                     if (row.file, row.is_update, Some(row.is_toast), record.xid()) == like && entries.len() < limit =>

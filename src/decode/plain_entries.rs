@@ -32,28 +32,35 @@ pub(super) fn copy_plain_entries(
     };
     let (all, base) = (*entries, batch.entries.len());
     let (mut rest, mut taken, mut count, mut lsn) = (all, 0, 0, None);
-    while let Some(first @ RowEntry { file, xid, .. }) = RowEntry::read(&mut rest).filter(|first| is_plain(first, room))
-    {
-        let key = Key::File { tablespace: file.tablespace, number: file.number };
-        let Some(&(_, Place::Table(table))) = places.iter().rfind(|(known, _)| *known == key) else { break };
-        let goes_on = matches!(batch.steps.last(), Some(Step::Rows(rows)) if rows.is_continued_by(table, xid, &toast));
-        let (start, mut last) = (base + taken, first);
-        room -= if goes_on { 0 } else { Step::SIZE };
-        loop {
-            (taken, room, count, lsn) = (taken + last.size(), room - last.size(), count + 1, Some(last.lsn));
-            let mut after = rest;
-            match RowEntry::read(&mut after) {
-                Some(next) if (next.file, next.xid) == (file, xid) && is_plain(&next, room) => {
-                    (last, rest) = (next, after)
+    // The file and the subtransaction of the last step, which the row before went into.
+    let mut current = None;
+    while let Some(row @ RowEntry { file, xid, .. }) = RowEntry::read(&mut rest).filter(|row| is_plain(row, room)) {
+        if current != Some((file, xid)) {
+            let key = Key::File { tablespace: file.tablespace, number: file.number };
+            let Some(&(_, Place::Table(table))) = places.iter().rfind(|(known, _)| *known == key) else { break };
+            let at = base + taken;
+            match batch.steps.last_mut() {
+                Some(Step::Rows(rows)) if rows.is_continued_by(table, xid, &toast) => {}
+                last => {
+                    if let Some(Step::Rows(rows)) = last.filter(|_| current.is_some()) {
+                        rows.entries.end = at;
+                    }
+                    batch.steps.push(Step::Rows(Rows {
+                        table,
+                        xid,
+                        lsn: row.lsn,
+                        entries: at..at,
+                        toast: toast.clone(),
+                    }));
+                    room -= Step::SIZE;
                 }
-                _ => break,
             }
+            current = Some((file, xid));
         }
-        let (entries, toast) = (start..base + taken, toast.clone());
-        match batch.steps.last_mut() {
-            Some(Step::Rows(rows)) if goes_on => rows.entries.end = entries.end,
-            _ => batch.steps.push(Step::Rows(Rows { table, xid, lsn: first.lsn, entries, toast })),
-        }
+        (taken, room, count, lsn) = (taken + row.size(), room - row.size(), count + 1, Some(row.lsn));
+    }
+    if let Some(Step::Rows(rows)) = batch.steps.last_mut().filter(|_| current.is_some()) {
+        rows.entries.end = base + taken;
     }
     batch.entries.extend_from_slice(&all[..taken]);
     (*entries, batcher.rows) = (&all[taken..], batcher.rows + count as u64);
