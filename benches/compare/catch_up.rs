@@ -69,8 +69,14 @@ fn serve(wal: &Recording, consumers: usize) -> [f64; 2] {
 }
 
 fn follow(wal: &Recording) -> f64 {
-    let decode = wal.decode(Seed::Stream, "pgoutput", &[]);
-    once(walrow().arg("follow").args(decode.get_args().skip(1)).arg("--state").arg(scratch("state"))).unwrap().seconds
+    let (decode, state) = (wal.decode(Seed::Stream, "pgoutput", &[]), scratch("state"));
+    let up_to = |end: String| {
+        let arguments = decode.get_args().skip(1).map(|it| if *it == *wal.to.to_string() { end.as_ref() } else { it });
+        once(walrow().arg("follow").args(arguments).arg("--state").arg(&state)).unwrap().seconds
+    };
+    // As serve's slots are, its state is made beforehand.
+    up_to(wal.from.to_string());
+    up_to(wal.to.to_string())
 }
 
 fn least(mut measure: impl FnMut() -> f64) -> f64 {
