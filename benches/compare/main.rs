@@ -12,6 +12,7 @@
 mod catalog;
 mod catch_up;
 mod cliffs;
+mod export;
 mod follow;
 mod formats;
 mod measure;
@@ -30,6 +31,7 @@ const PARTS: &[(&str, fn())] = &[
     ("catalog", catalog::run),
     ("recovery", recovery::run),
     ("summaries", summaries::run),
+    ("export", export::run),
     ("serial", serial::run),
     ("catch-up", catch_up::run),
     ("follow", follow::run),

@@ -68,6 +68,11 @@ impl Column {
     pub fn is_generated(&self) -> bool {
         self.attribute.attgenerated != 0
     }
+
+    /// Whether it is computed when it is read, so that no tuple has its value.
+    pub(crate) fn is_virtual(&self) -> bool {
+        self.attribute.attgenerated == b'v'
+    }
 }
 
 impl Relation {

@@ -234,15 +234,20 @@ pub struct Shape {
 
 impl Shape {
     pub fn apply(self, options: &mut Options) -> Result<FormatOptions, Error> {
-        for setting in &self.set {
-            let (name, value) =
-                setting.split_once('=').ok_or_else(|| Error::Usage(format!("--set {setting}: write NAME=VALUE")))?;
-            options.settings.set(name.trim(), value)?;
-        }
+        apply_settings(&self.set, options)?;
         (options.old_rows, options.stream_threshold) = (self.old_rows, self.stream_threshold);
         (options.two_phase, options.two_phase_at) = (self.two_phase || self.two_phase_at.is_some(), self.two_phase_at);
         let mut format = self.option.iter().fold(FormatOptions::new(self.format), |format, option| format.with(option));
         format.framing = self.framing;
         Ok(format)
     }
+}
+
+pub fn apply_settings(settings: &[String], options: &mut Options) -> Result<(), Error> {
+    for setting in settings {
+        let (name, value) =
+            setting.split_once('=').ok_or_else(|| Error::Usage(format!("--set {setting}: write NAME=VALUE")))?;
+        options.settings.set(name.trim(), value)?;
+    }
+    Ok(())
 }

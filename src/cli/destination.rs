@@ -15,7 +15,7 @@ use walrow::{Error, Options};
 pub struct Destination {
     /// Write to this file, which only its owner may read, instead of stdout
     #[arg(long, value_name = "FILE")]
-    output: Option<PathBuf>,
+    pub output: Option<PathBuf>,
 }
 
 impl Destination {

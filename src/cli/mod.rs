@@ -4,6 +4,7 @@ mod arguments;
 mod catalog;
 mod decode;
 mod destination;
+mod export;
 mod follow;
 mod help;
 mod inspect;
@@ -42,6 +43,7 @@ enum Command {
     Decode(decode::Decode),
     Log(log::Log),
     Undo(undo::Undo),
+    Export(export::Export),
     Inspect(inspect::Inspect),
     #[command(subcommand)]
     Catalog(catalog::Catalog),
@@ -76,6 +78,7 @@ pub fn main() -> i32 {
         Command::Decode(decode) => decode.run(),
         Command::Log(log) => log.run(),
         Command::Undo(undo) => undo.run(),
+        Command::Export(export) => export.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Catalog(catalog) => catalog.run(),
         Command::Split(split) => split.run(),

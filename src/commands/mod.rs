@@ -1,6 +1,7 @@
 //! A file or folder a command: the library's front door.
 
 mod decoder;
+mod export;
 mod follow;
 mod inspect;
 mod log;
@@ -12,6 +13,7 @@ mod today;
 mod undo;
 
 pub use decoder::{Decoder, save_catalog};
+pub use export::{Export, ExportOptions};
 pub use follow::{Follower, Status};
 pub use inspect::{Grouping, Hex, InspectOptions, Inspection, PageName, inspect};
 pub use log::LogOptions;

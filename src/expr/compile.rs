@@ -81,7 +81,7 @@ impl Compiler<'_> {
             return Err(Problem::Unsupported("the whole row as a value".into()));
         };
         let name = column.attribute.attname.clone();
-        if column.attribute.attgenerated == b'v' {
+        if column.is_virtual() {
             return Err(Problem::Unsupported(format!("the virtual column {name}")));
         }
         let (source, kind) = (Source::of(column, self.relation)?, Kind::of(column.type_oid(), self.view));

@@ -195,13 +195,18 @@ fn object<'a>(names: &Names, values: impl Iterator<Item = (usize, Value<'a>)>, o
             if let Value::Datum(datum) = value { datum.write_json(out)? } else { out.put(b"null") }
         }
     }
-    // Each label starts with a comma, and the first gives way to the brace.
+    close_object(start, out);
+    Ok(())
+}
+
+/// Each label from `start` on begins with a comma, and the first gives way to the brace.
+#[inline(always)]
+pub(super) fn close_object(start: usize, out: &mut VecWriter<'_>) {
     match out.bytes().get_mut(start) {
         Some(comma) => *comma = b'{',
         None => out.push(b'{'),
     }
     out.push(b'}');
-    Ok(())
 }
 
 fn row(label: &[u8; 7], names: &Names, row: Option<Row<'_>>, out: &mut Vec<u8>) -> Printed {

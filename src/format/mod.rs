@@ -7,6 +7,7 @@ mod label;
 mod options;
 mod pgoutput;
 pub(crate) mod sql;
+mod table;
 mod test_decoding;
 mod topics;
 mod wal2json;
@@ -17,6 +18,8 @@ use label::Label;
 use options::PluginOption;
 pub use options::{FormatName, FormatOptions, OptionError};
 use sql::syntax::put;
+pub use table::ExportFormat;
+pub(crate) use table::TableEncoder;
 
 use crate::output::Format;
 use crate::rows::PrintError;

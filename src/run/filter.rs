@@ -57,6 +57,13 @@ impl FromStr for TablePattern {
 }
 
 impl TablePattern {
+    /// Whether it matches the name that a table has in `view`.
+    pub(crate) fn names(&self, class: &Class, view: &View<'_>, session: &Session) -> bool {
+        let is_match = |pattern, name: &[u8]| matches(pattern, &String::from_utf8_lossy(&session.utf8_or_raw(name)));
+        is_match(&self.table, &class.relname)
+            && view.schema_name(class.relnamespace).is_some_and(|it| is_match(&self.schema, it))
+    }
+
     /// Digits outside quotes cannot be a name.
     pub(crate) fn file_number(&self) -> Option<Oid> {
         self.text.trim().parse().ok().map(Oid)

@@ -216,4 +216,8 @@ pub enum Loss {
     )]
     #[non_exhaustive]
     UnknownType { name: String, oid: Oid },
+    /// An export lacks some or all rows of a table.
+    #[display("rows of {table} are left out: {cause}")]
+    #[non_exhaustive]
+    TableRows { table: String, cause: String },
 }

@@ -41,7 +41,7 @@ impl Query {
         let (mut items, mut binary, mut forms) = (Vec::new(), Vec::new(), Vec::new());
         for column in &mut relation.columns {
             // The log has no value for a virtual column either.
-            let is_virtual = column.attribute.attgenerated == b'v';
+            let is_virtual = column.is_virtual();
             let mut item = if is_virtual { b"NULL".to_vec() } else { session.quoted_name(&[column.name()]) };
             let form = match &send_function(column, view)[..] {
                 b"boolsend" | b"int2send" | b"int4send" | b"int8send" | b"oidsend" => Form::Swapped,

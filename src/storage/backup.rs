@@ -4,15 +4,21 @@
 //! used only if the log has no image of it, and before any record is applied to it. A page that was being written while
 //! it was copied has an image; one that was copied after a record says so by its LSN, and is unknown until then.
 
+use std::collections::VecDeque;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread::{self, JoinHandle};
 
 use super::{CommitLog, Page, StorageError};
 use crate::base::Lsn;
-use crate::source::{DataDir, RecoveryStart, Source, State};
+use crate::source::{DataDir, RecoveryStart, Source, SourceError, State};
 use crate::wal::{Feed, Locator};
 
+const EARLIER: &str = "give an earlier backup, or a later moment";
+
 pub(crate) struct Backup {
-    pub(super) directory: DataDir,
+    pub(super) directory: Arc<DataDir>,
     pub(super) commit_log: CommitLog,
     pub(super) start: RecoveryStart,
     /// Where its last file had been copied, once that is known.
@@ -37,14 +43,6 @@ impl Backup {
             );
             return unfit(cause, "give a backup from before the timelines parted, or choose another --timeline");
         }
-        let first = geometry.segment_start(start.redo);
-        let segments = std::iter::successors(Some(first), |&segment| Some(geometry.segment_end(segment)));
-        let mut needed = segments.take_while(|&segment| start.redo.max(segment) < read_from);
-        if let Some(missing) = needed.find(|&segment| source.segment_from(segment) != Some(segment)) {
-            let (lsn, segment) = (start.redo, source.segment_name(missing));
-            let cause = format!("it needs all WAL from its start at LSN {lsn}, and segment {segment} is not at hand");
-            return unfit(cause, "name the WAL archive too, or give a later backup");
-        }
         if start.state == State::Open && !start.checkpoint.full_page_writes && directory.read("backup_label")?.is_none()
         {
             let cause = "it was copied from a running server with full_page_writes off, so any page may be torn";
@@ -55,7 +53,51 @@ impl Backup {
             State::StandbyBackup => Some(start.min_recovery.0),
             State::Backup | State::Open => None,
         };
-        Ok(Self { commit_log: CommitLog::read(&directory)?, directory, start, end })
+        let backup = Self { commit_log: CommitLog::read(&directory)?, directory: directory.into(), start, end };
+        backup.check_segments(read_from, source).map(|()| backup)
+    }
+
+    pub fn redo_point(&self) -> Lsn {
+        self.start.redo
+    }
+
+    /// Whether it is the directory of a server that has crashed or is running, so that no record marks its end.
+    pub fn is_open(&self) -> bool {
+        self.start.state == State::Open
+    }
+
+    fn unfit<T>(&self, cause: String, remedy: &'static str) -> Result<T, StorageError> {
+        Err(StorageError::UnfitBackup { path: self.directory.root().to_owned(), cause, remedy })
+    }
+
+    /// Fails unless it starts before `lsn`, and the WAL in between is at hand.
+    pub fn check_leads_to(&self, lsn: Lsn, source: &Source) -> Result<(), StorageError> {
+        if lsn < self.start.redo {
+            return self.unfit(format!("it starts at LSN {}, after the moment at LSN {lsn}", self.start.redo), EARLIER);
+        }
+        self.check_segments(lsn, source)
+    }
+
+    fn check_segments(&self, until: Lsn, source: &Source) -> Result<(), StorageError> {
+        let (geometry, redo) = (source.geometry(), self.start.redo);
+        let segments =
+            std::iter::successors(Some(geometry.segment_start(redo)), |&segment| Some(geometry.segment_end(segment)));
+        let mut needed = segments.take_while(|&segment| redo.max(segment) < until);
+        let Some(missing) = needed.find(|&segment| source.segment_from(segment) != Some(segment)) else {
+            return Ok(());
+        };
+        let segment = source.segment_name(missing);
+        let cause = format!("it needs all WAL from its start at LSN {redo}, and segment {segment} is not at hand");
+        self.unfit(cause, "name the WAL archive too, or give a later backup")
+    }
+
+    /// All records before `lsn` have been shown. If it [`Self::is_open`], the caller knows that its WAL ends there.
+    pub(super) fn end_by(&mut self, lsn: Lsn) -> Result<(), StorageError> {
+        self.end = self.end.or(self.is_open().then_some(lsn.max(self.start.min_recovery.0)));
+        match self.end {
+            Some(end) if end <= lsn => Ok(()),
+            _ => self.unfit(format!("it was still being copied at the moment, LSN {lsn}"), EARLIER),
+        }
     }
 
     pub(super) fn end(&mut self, started: Lsn, lsn: Lsn) {
@@ -69,15 +111,54 @@ impl Backup {
         self.end.map_or(self.start.state == State::Open && self.start.redo <= lsn && !is_empty, |end| end <= lsn)
     }
 
-    /// Shows a file's pages. False if the backup lacks some.
-    pub(super) fn read(&self, file: Locator, mut each: impl FnMut(u32, &Page)) -> Result<bool, StorageError> {
-        let mut page = Page::default();
-        let missing = self.directory.read_blocks(&self.start, &[file], |_, block, bytes| {
-            page.load(block, bytes, self.start.has_checksums);
-            each(block, &page);
-        })?;
-        // Only now, in case the file changed while it was read.
-        self.directory.check_links(&self.start, file)?;
-        Ok(missing.is_empty())
+    /// A file's pages before block `end`, which another thread reads and checks ahead.
+    pub(super) fn pages(&self, file: Locator, end: u32) -> Result<BackupPages, StorageError> {
+        const BATCH: usize = 32;
+        let (directory, start, (sender, receiver)) = (Arc::clone(&self.directory), self.start, sync_channel(4));
+        directory.check_links(&start, file)?;
+        let read = move || {
+            let mut batch = VecDeque::new();
+            let missing = directory.read_blocks(&start, &[file], |_, block, bytes| {
+                let mut page = Page::default();
+                page.load(block, bytes, start.has_checksums);
+                batch.extend((block < end).then_some((block, page)));
+                if batch.len() == BATCH {
+                    _ = sender.send(std::mem::take(&mut batch));
+                }
+            })?;
+            _ = sender.send(batch);
+            // Again, in case the file changed while it was read.
+            directory.check_links(&start, file).map(|()| !missing.is_empty())
+        };
+        let failed = |source| SourceError::Io { path: self.directory.root().to_owned(), source };
+        let reader = Some(thread::Builder::new().name("walrow backup".into()).spawn(read).map_err(failed)?);
+        Ok(BackupPages { at_hand: VecDeque::new(), receiver, reader, is_missing: false })
+    }
+}
+
+pub(super) struct BackupPages {
+    at_hand: VecDeque<(u32, Page)>,
+    receiver: Receiver<VecDeque<(u32, Page)>>,
+    reader: Option<JoinHandle<Result<bool, SourceError>>>,
+    /// After the last, whether the backup has no such file.
+    pub is_missing: bool,
+}
+
+impl BackupPages {
+    /// The number of the page that [`Self::take`] gives.
+    pub fn next_block(&mut self) -> Result<Option<u32>, SourceError> {
+        while self.at_hand.is_empty()
+            && let Ok(batch) = self.receiver.recv()
+        {
+            self.at_hand = batch;
+        }
+        if let Some(reader) = self.reader.take_if(|_| self.at_hand.is_empty()) {
+            self.is_missing = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        }
+        Ok(self.at_hand.front().map(|(block, _)| *block))
+    }
+
+    pub fn take(&mut self) -> Option<Page> {
+        self.at_hand.pop_front().map(|(_, page)| page)
     }
 }

@@ -26,6 +26,7 @@ pub(crate) use error::StorageError;
 pub(crate) use found::{Found, FoundTuples};
 pub(crate) use page::Page;
 pub(crate) use redo::Pages;
+pub(crate) use scan::Scan;
 pub(crate) use shard::FileFilter;
 pub(crate) use store::PageStore;
 pub(crate) use visibility::{CommitLog, Judge, Verdicts};

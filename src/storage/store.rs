@@ -61,6 +61,8 @@ pub(crate) struct PageStore {
     aliases: u32,
     /// False under `wal_level=minimal`, and until the log shows another level.
     logs_new_files: bool,
+    /// Whether a prepared transaction's rows are alive. It keeps its locks, so while decoding only it can ask for them.
+    counts_prepared: bool,
 }
 
 impl PageStore {
@@ -69,7 +71,19 @@ impl PageStore {
         let shards =
             (0..count).map(|number| Shard::new(number, PageCache::new(budget / count, temp_dir.into()))).collect();
         let (backup, skipped, rests, verdicts, emptied, aliases, logs_new_files) = Default::default();
-        Self { major, database, shards, backup, skipped, rests, verdicts, emptied, aliases, logs_new_files }
+        Self {
+            major,
+            database,
+            shards,
+            backup,
+            skipped,
+            rests,
+            verdicts,
+            emptied,
+            aliases,
+            logs_new_files,
+            counts_prepared: true,
+        }
     }
 
     /// With `first_new`, the first xid that is whole in the log, whole tables can be asked for.
@@ -77,6 +91,17 @@ impl PageStore {
         let first_new = first_new.map(|xid| backup.as_ref().map_or(xid, |backup| backup.start.checkpoint.next_xid));
         (self.backup, self.verdicts) =
             (backup, first_new.map(|first_new| Verdicts { first_new, ..Verdicts::default() }));
+    }
+
+    /// For one who shows all records up to an LSN, and then asks for whole tables as all sessions saw them there.
+    pub fn start_as_of(&mut self, backup: Backup) {
+        self.start_with(Some(backup), Some(Xid::INVALID));
+        self.counts_prepared = false;
+    }
+
+    /// Fails unless the backup had ended by then.
+    pub fn end_at(&mut self, lsn: Lsn) -> Result<(), StorageError> {
+        self.backup.iter_mut().try_for_each(|backup| backup.end_by(lsn))
     }
 
     /// Says that some records of these files will not be wanted, so that no table is read from them.
@@ -196,8 +221,8 @@ impl PageStore {
         match (content, &mut self.verdicts) {
             (Content::Outcome(outcome), Some(verdicts)) => match outcome.verdict {
                 Verdict::Abort => {}
+                Verdict::Prepare if !self.counts_prepared => {}
                 Verdict::AbortPrepared => outcome.xids().for_each(|xid| verdicts.committed.remove(xid)),
-                // A prepared transaction keeps its locks, so only it can ask about its rows.
                 _ => verdicts.committed.extend(outcome.xids()),
             },
             (Content::MultiXact(multi), Some(verdicts)) => _ = verdicts.updaters.insert(multi.id, multi.updater()),
@@ -289,18 +314,18 @@ impl PageStore {
     /// Spills a file's pages from the backup. False if that has been done, or cannot be.
     pub(super) fn load(&mut self, file: Locator, lsn: Lsn) -> Result<bool, StorageError> {
         let (Rest::InBackup(end), Some(backup)) = (self.rest(file), &self.backup) else { return Ok(false) };
-        let (count, mut spilled, mut is_empty) = (self.shards.len(), Ok(()), true);
-        let is_complete = backup.read(file, |block, page| {
-            is_empty = false;
+        let (count, mut pages) = (self.shards.len(), backup.pages(file, end)?);
+        let is_empty = pages.next_block()?.is_none();
+        while let Some((block, page)) = pages.next_block()?.zip(pages.take()) {
             let Shard { cache, values, .. } = &mut self.shards[shard_of(file, block, count)];
-            if spilled.is_ok() && block < end && !cache.is_whole(file, block) {
-                values.note_page(file, block, page, Xid::INVALID, lsn);
+            if !cache.is_whole(file, block) {
+                values.note_page(file, block, &page, Xid::INVALID, lsn);
                 cache.pages.remove(file, block);
-                spilled = cache.spill.put(file, block, page);
+                cache.spill.put(file, block, &page)?;
             }
-        })?;
-        self.rests.insert(file, if is_complete { Rest::Loaded { is_empty } } else { Rest::Unknown });
-        Ok(spilled.map(|()| true)?)
+        }
+        self.rests.insert(file, if pages.is_missing { Rest::Unknown } else { Rest::Loaded { is_empty } });
+        Ok(true)
     }
 
     /// Appends the joined chunks of a value that was in `file` at `lsn`, as the records before `now` and the store of

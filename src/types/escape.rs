@@ -94,7 +94,7 @@ pub(super) fn enclose(out: &mut Vec<u8>, start: usize) {
 }
 
 /// Makes a quoted identifier of `out[start..]`.
-pub(super) fn identifier(out: &mut Vec<u8>, start: usize) {
+pub(crate) fn identifier(out: &mut Vec<u8>, start: usize) {
     double(out, start, b'"', b'"');
     enclose(out, start);
 }

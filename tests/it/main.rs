@@ -15,6 +15,7 @@ mod ddl;
 mod debezium;
 mod decode;
 mod ends;
+mod export;
 mod follow;
 mod harness;
 mod inspect;

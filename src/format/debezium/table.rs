@@ -55,7 +55,7 @@ impl Shape {
         let Debezium { options, session, .. } = format;
         let field = |(index, column): (usize, &Column)| {
             let is_key = relation.key().contains(&index);
-            if column.is_generated() && !is_key && (!options.lossless || column.attribute.attgenerated == b'v') {
+            if column.is_generated() && !is_key && (!options.lossless || column.is_virtual()) {
                 return None;
             }
             let mapping = Mapping::of(column.type_oid(), column.type_modifier(), view, options);

@@ -1,0 +1,65 @@
+//! `walrow export`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use walrow::{Bound, ExportFormat, ExportOptions, TablePattern, Xid};
+
+use super::arguments::apply_settings;
+use super::{Cache, Destination, Input, Outcome, Resources, Watch, choice, conclude};
+
+/// Print tables as they were at a moment, from a base backup and the WAL after it
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  walrow export /archive --backup /backups/sunday --database app --at '10 minutes ago' --table orders"
+)]
+pub struct Export {
+    #[command(flatten)]
+    input: Input,
+    /// The rows that were committed before this LSN or time [default: the end of the WAL]
+    #[arg(long, value_name = "LSN|TIME", help_heading = "Selection")]
+    at: Option<Bound>,
+    /// Those that were committed before this transaction; a 64-bit id will do
+    #[arg(long, value_name = "N", conflicts_with = "at", help_heading = "Selection")]
+    before_xid: Option<u64>,
+    /// This table, by its name then, with its partitions; * and ? are wildcards (repeatable) [default: all]
+    #[arg(long, value_name = "PATTERN", help_heading = "Selection")]
+    table: Vec<TablePattern>,
+    /// The format
+    #[arg(short, long, value_name = "NAME", value_parser = choice::<ExportFormat>(), ignore_case = true, default_value_t)]
+    #[arg(help_heading = "Output")]
+    format: ExportFormat,
+    /// A setting that shapes values, such as TimeZone or DateStyle (repeatable)
+    #[arg(long, value_name = "NAME=VALUE", help_heading = "Output")]
+    set: Vec<String>,
+    /// Write to this file instead of stdout; if it is a folder or ends in /, to a file for each table in it
+    #[arg(long, value_name = "FILE|DIR/", help_heading = "Output")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    resources: Resources,
+    #[command(flatten)]
+    cache: Cache,
+}
+
+impl Export {
+    pub fn run(self) -> Outcome {
+        let mut options = self.input.options()?;
+        (options.to, options.tables) = (self.at, self.table);
+        apply_settings(&self.set, &mut options)?;
+        self.resources.apply(&mut options);
+        self.cache.apply(&mut options);
+        let mut export = ExportOptions::default();
+        (export.format, export.before_xid) = (self.format, self.before_xid.map(|xid| Xid(xid as u32)));
+        let folder =
+            self.output.clone().filter(|path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/"));
+        let destination = Destination { output: self.output }.checked(&options)?;
+        let watch = Watch::new(&mut options);
+        let export = walrow::Export::open(options, &export)?;
+        let report = match folder {
+            Some(folder) => export.write_folder(&folder)?,
+            None => export.check_single().and_then(|()| export.write(destination.open()?))?,
+        };
+        drop(watch);
+        conclude(report, &self.resources)
+    }
+}

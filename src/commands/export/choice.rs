@@ -1,0 +1,89 @@
+//! Which tables are exported, by the names that they had at the moment.
+
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+
+use crate::base::{Map, Oid, Set};
+use crate::catalog::{Class, View};
+use crate::decode::is_logged;
+use crate::run::{Error, Loss, Options};
+use crate::types::Session;
+
+/// What would make a name a path, or two names one.
+const NOT_IN_A_FILE_NAME: &AsciiSet = &CONTROLS.add(b'/').add(b'\\').add(b'.').add(b'%');
+
+pub(super) struct Chosen {
+    pub oid: Oid,
+    pub name: String,
+    pub file_stem: String,
+    /// The tables that hold its rows: itself, or its partitions.
+    pub leaves: Vec<Oid>,
+}
+
+/// In the order of their names. A partition is left to its parent if that is chosen too.
+pub(super) fn choose(
+    view: &View<'_>,
+    session: &Session,
+    options: &Options,
+    losses: &mut Vec<Loss>,
+) -> Result<Vec<Chosen>, Error> {
+    let is_table = |class: &&Class| b"rpm".contains(&class.relkind) && class.relpersistence != b't';
+    let mut chosen: Set<Oid> = Set::default();
+    if options.tables.is_empty() {
+        chosen.extend(view.all::<Class>().filter(is_table).map(|it| it.oid).filter(|&oid| oid >= Oid::FIRST_NORMAL));
+    }
+    for pattern in &options.tables {
+        let is_named = |class: &&Class| class.oid >= Oid::FIRST_NORMAL && pattern.names(class, view, session);
+        let named: Vec<_> = view.all::<Class>().filter(is_table).filter(is_named).map(|class| class.oid).collect();
+        if named.is_empty() {
+            return Err(Error::Usage(format!(
+                "--table {pattern} matches no table at that moment\n\
+                 remedy: give the name that it had then; put a name with capitals in double quotes, as in '\"Orders\"'"
+            )));
+        }
+        chosen.extend(named);
+    }
+    let mut leaves: Map<Oid, Vec<Oid>> = Map::default();
+    let mut classes: Vec<_> =
+        view.all::<Class>().filter(|it| is_table(it) || it.relispartition && it.relkind == b'f').collect();
+    classes.sort_by_key(|class| class.oid);
+    for class in classes {
+        let lineage = [class].into_iter().chain(view.ancestors(class));
+        let Some(root) = lineage.filter(|it| chosen.contains(&it.oid)).last() else { continue };
+        let (table, of_root) = (view.qualified_name(class), leaves.entry(root.oid).or_default());
+        let mut lose = |cause: &str| losses.push(Loss::TableRows { table: table.clone(), cause: cause.into() });
+        match class.relkind {
+            b'p' => {}
+            b'f' => lose("it is a foreign table"),
+            _ if class.has_other_access_method() => lose("its access method is not heap"),
+            _ if !is_logged(class) => lose("it is unlogged, so neither a backup nor the WAL has them"),
+            _ => of_root.push(class.oid),
+        }
+    }
+    let describe = |(oid, leaves): (Oid, Vec<Oid>)| {
+        // An empty file would pass for an empty table.
+        let class = view.get::<Class>(oid).filter(|class| class.relkind == b'p' || !leaves.is_empty())?;
+        let parts = [view.schema_name(class.relnamespace)?, &class.relname];
+        let [schema, table] = parts.map(|name| file_name_part(&session.utf8_or_raw(&name.0[..])));
+        Some(Chosen { oid, name: view.qualified_name(class), file_stem: format!("{schema}.{table}"), leaves })
+    };
+    let mut chosen: Vec<_> = leaves.into_iter().filter_map(describe).collect();
+    chosen.sort_by(|a, b| a.file_stem.cmp(&b.file_stem));
+    Ok(chosen)
+}
+
+/// Letters beyond ASCII stay as they are if they are UTF-8.
+fn file_name_part(name: &[u8]) -> String {
+    let escape = |bytes| percent_encode(bytes, NOT_IN_A_FILE_NAME).to_string();
+    let mut part = String::new();
+    for chunk in name.utf8_chunks() {
+        for char in chunk.valid().chars() {
+            part += &if char.is_ascii() {
+                percent_encode(&[char as u8], NOT_IN_A_FILE_NAME).to_string()
+            } else {
+                char.into()
+            };
+        }
+        part += &escape(chunk.invalid());
+    }
+    part
+}

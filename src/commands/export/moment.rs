@@ -1,0 +1,53 @@
+//! Turns the moment that was asked for into an LSN.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use crate::base::{Lsn, Pool, Xid};
+use crate::plan::bounds;
+use crate::run::{Error, Options};
+use crate::source::Source;
+use crate::wal::{Content, Reader, Record, Skim, Summary, Verdict, WalError};
+
+/// What was committed before it is exported. `start` is the backup's.
+pub(super) fn find(
+    source: &mut Source,
+    pool: &Pool,
+    options: &Options,
+    xid: Option<Xid>,
+    start: Lsn,
+) -> Result<Lsn, Error> {
+    match (options.to, xid) {
+        (Some(_), Some(_)) => Err(Error::Usage("give either --at or --before-xid".into())),
+        (Some(_), None) => Ok(bounds(source, pool, options, &mut Vec::new())?.1),
+        (None, Some(xid)) => commit_of(source, pool, xid, start),
+        (None, None) => Ok(end_of_log(source, pool, start)?),
+    }
+}
+
+pub(super) fn end_of_log(source: &mut Source, pool: &Pool, from: Lsn) -> Result<Lsn, WalError> {
+    let filter = Arc::new(Skim(|_: Record<'_>| false, |_: &Summary| true));
+    let mut reader = Reader::processing(source, pool, from, Lsn::MAX, filter);
+    while reader.next_piece()?.is_some() {}
+    Ok(reader.position())
+}
+
+fn commit_of(source: &mut Source, pool: &Pool, xid: Xid, start: Lsn) -> Result<Lsn, Error> {
+    let filter = Arc::new(Skim(|record: Record<'_>| record.is_outcome(), |_: &Summary| true));
+    let (mut reader, mut found) = (Reader::processing(source, pool, start, Lsn::MAX, filter), None);
+    reader.for_each::<WalError>(|record, _, content| {
+        if let Content::Outcome(outcome) = content
+            && outcome.verdict != Verdict::Prepare
+            && outcome.xids().any(|own| own == xid)
+        {
+            found = Some((record.lsn, outcome.verdict.commits()));
+        }
+        Ok(if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    let cause = match found {
+        Some((lsn, true)) => return Ok(lsn),
+        Some((lsn, false)) => format!("it was rolled back at LSN {lsn}"),
+        None => format!("it does not end between the backup's start at LSN {start} and LSN {}", reader.position()),
+    };
+    Err(Error::Usage(format!("--before-xid {xid}: {cause}; `walrow log` lists the transactions that committed")))
+}
