@@ -25,9 +25,10 @@ mod summaries;
 mod support;
 
 const PARTS: &[(&str, fn())] = &[
-    ("formats", formats::run),
+    // A child's peak memory counts its parent's, so these come before this process holds any output.
     ("cliffs", cliffs::run),
     ("memory", cliffs::memory),
+    ("formats", formats::run),
     ("catalog", catalog::run),
     ("recovery", recovery::run),
     ("summaries", summaries::run),
