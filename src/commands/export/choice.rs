@@ -48,7 +48,7 @@ pub(super) fn choose(
     classes.sort_by_key(|class| class.oid);
     for class in classes {
         let lineage = [class].into_iter().chain(view.ancestors(class));
-        let Some(root) = lineage.filter(|it| chosen.contains(&it.oid)).last() else { continue };
+        let Some(root) = lineage.rev().find(|it| chosen.contains(&it.oid)) else { continue };
         let (table, of_root) = (view.qualified_name(class), leaves.entry(root.oid).or_default());
         let mut lose = |cause: &str| losses.push(Loss::TableRows { table: table.clone(), cause: cause.into() });
         match class.relkind {

@@ -10,7 +10,7 @@ mod moment;
 use std::fs::DirBuilder;
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -49,8 +49,8 @@ pub struct Export {
     past: PastTables,
     tables: Vec<Chosen>,
     report: Report,
-    /// For a data directory that is not a backup: fails if a server has written to it since the moment.
-    check_still: Box<dyn FnMut(&Options, &Pool) -> Result<(), Error> + Send>,
+    /// Where the pages are, if a server may still write there.
+    open_directory: Option<PathBuf>,
 }
 
 impl Export {
@@ -79,26 +79,8 @@ impl Export {
         let (present, backup) = (Present::of(&seed, &options), Backup::open(&path, &source, Lsn(0))?);
         let lsn = moment::find(&mut source, &pool, &options, export.before_xid, backup.redo_point())?;
         backup.check_leads_to(lsn, &source)?;
-        let is_open = backup.is_open();
-        let check_still = move |options: &Options, pool: &Pool| {
-            if !is_open {
-                return Ok(());
-            }
-            // The directory's own WAL is never behind its pages.
-            let own = Options { pgdata: Some(path.clone()), wal: Vec::new(), server: None, ..options.clone() };
-            let mut own = inputs::source(&own)?;
-            let start = Backup::open(&path, &own, Lsn(0))?.redo_point();
-            match moment::end_of_log(&mut own, pool, start)? {
-                end if end <= lsn => Ok(()),
-                end => Err(Error::Usage(format!(
-                    "{}: its pages may be of any time up to LSN {end}, and the moment is LSN {lsn}\n\
-                     cause: it is no base backup, but the data directory of a server that has crashed or is running\n\
-                     remedy: stop that server and give no --at, or name a base backup with --backup",
-                    path.display()
-                ))),
-            }
-        };
-        check_still(&options, &pool)?;
+        let open_directory = backup.is_open().then_some(path);
+        open_directory.iter().try_for_each(|path| moment::check_is_last(path, lsn, &options, &pool))?;
 
         let at = Options { from: Some(lsn.into()), to: Some(lsn.into()), ..options.clone() };
         Plan::make(&mut source, &pool, &mut seed, &at, Purpose::Decode)?;
@@ -112,16 +94,7 @@ impl Export {
             choice::choose(&View::new(&store.read(), Xid::INVALID, lsn), &session, &options, &mut report.losses)?;
         let leaves: Vec<_> = tables.iter().flat_map(|table| table.leaves.iter().copied()).collect();
         past.redo(&leaves, backup, (&mut source, &pool), &options)?;
-        Ok(Self {
-            options,
-            format: export.format,
-            session,
-            pool,
-            past,
-            tables,
-            report,
-            check_still: Box::new(check_still),
-        })
+        Ok(Self { options, format: export.format, session, pool, past, tables, report, open_directory })
     }
 
     /// Fails unless [`Self::write`] can take all the tables, which it can if there is at most one.
@@ -174,8 +147,9 @@ impl Export {
     ) -> Result<Report, Error> {
         let all = move || {
             std::mem::take(&mut self.tables).iter().try_for_each(|table| each(&mut self, table))?;
-            (self.check_still)(&self.options, &self.pool)?;
-            Ok(self.report)
+            let Self { open_directory, report, options, pool, .. } = self;
+            open_directory.iter().try_for_each(|path| moment::check_is_last(path, report.to, &options, &pool))?;
+            Ok(report)
         };
         with_deep_stack(all).map_err(Error::Thread)?
     }

@@ -1,12 +1,14 @@
 //! Turns the moment that was asked for into an LSN.
 
 use std::ops::ControlFlow;
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::base::{Lsn, Pool, Xid};
 use crate::plan::bounds;
-use crate::run::{Error, Options};
+use crate::run::{Error, Options, inputs};
 use crate::source::Source;
+use crate::storage::Backup;
 use crate::wal::{Content, Reader, Record, Skim, Summary, Verdict, WalError};
 
 /// What was committed before it is exported. `start` is the backup's.
@@ -25,7 +27,23 @@ pub(super) fn find(
     }
 }
 
-pub(super) fn end_of_log(source: &mut Source, pool: &Pool, from: Lsn) -> Result<Lsn, WalError> {
+/// Fails if a data directory that is no backup has WAL past `lsn`. Its own WAL is never behind its pages.
+pub(super) fn check_is_last(directory: &Path, lsn: Lsn, options: &Options, pool: &Pool) -> Result<(), Error> {
+    let own = Options { pgdata: Some(directory.into()), wal: Vec::new(), server: None, ..options.clone() };
+    let mut own = inputs::source(&own)?;
+    let start = Backup::open(directory, &own, Lsn(0))?.redo_point();
+    match end_of_log(&mut own, pool, start)? {
+        end if end <= lsn => Ok(()),
+        end => Err(Error::Usage(format!(
+            "{}: its pages may be of any time up to LSN {end}, and the moment is LSN {lsn}\n\
+             cause: it is no base backup, but the data directory of a server that has crashed or is running\n\
+             remedy: stop that server and give no --at, or name a base backup with --backup",
+            directory.display()
+        ))),
+    }
+}
+
+fn end_of_log(source: &mut Source, pool: &Pool, from: Lsn) -> Result<Lsn, WalError> {
     let filter = Arc::new(Skim(|_: Record<'_>| false, |_: &Summary| true));
     let mut reader = Reader::processing(source, pool, from, Lsn::MAX, filter);
     while reader.next_piece()?.is_some() {}
