@@ -11,7 +11,7 @@ use super::{Cache, Destination, Input, Outcome, Resources, Watch, choice, conclu
 /// Print tables as they were at a moment, from a base backup and the WAL after it
 #[derive(Args)]
 #[command(
-    after_help = "Example:\n  walrow export /archive --backup /backups/sunday --database app --at '10 minutes ago' --table orders"
+    after_help = "Example:\n  walrow export /archive --backup /backups/sunday --at '1 hour ago' --table orders -d app"
 )]
 pub struct Export {
     #[command(flatten)]
