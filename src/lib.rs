@@ -49,9 +49,10 @@ mod commands;
 pub use base::{Choice, Lsn, Major, Oid, SpillError, Timeline, Timestamp, Xid};
 pub use catalog::{CatalogError, Column, Relation};
 pub use commands::{
-    Decoder, Export, ExportOptions, Follower, Grouping, Hex, InspectOptions, Inspection, LogOptions, Operation,
-    PageName, Server, SlotInfo, Slots, Status, UndoOptions, inspect, save_catalog, split,
+    Decoder, Export, ExportOptions, Follower, Grouping, Hex, HistoryOptions, InspectOptions, Inspection, LogOptions,
+    Operation, PageName, Server, SlotInfo, Slots, Status, UndoOptions, inspect, save_catalog, split,
 };
+pub use expr::Condition;
 pub use format::{ExportFormat, FormatName, FormatOptions, OptionError};
 pub use output::Framing;
 pub use pgwire::{ConnInfo, ConnectionError};

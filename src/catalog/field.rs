@@ -82,10 +82,22 @@ macro_rules! number_fields {
 
 number_fields! {
     Oid as u32: Oid, |oid: Oid| oid.0;
+    Float4 as u32: Float4, |float: Float4| float.0;
+    i64 as i64: i64::from, i64::from;
     i32 as i32: i32::from, i32::from;
     i16 as i16: i16::from, i16::from;
     u8 as u8: u8::from, u8::from;
     bool as u8: |byte| byte != 0, u8::from;
+}
+
+/// A `float4`, as its bits, so that rows can be compared.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Float4(u32);
+
+impl Float4 {
+    pub fn get(self) -> f32 {
+        f32::from_bits(self.0)
+    }
 }
 
 /// An identifier, in the database's encoding. It is displayed for messages only, as if that were UTF-8.
@@ -106,7 +118,7 @@ impl Field for Name {
     }
 }
 
-/// An `int2vector` or an `oidvector`. Its portable form is its text.
+/// An `int2vector`, an `oidvector` or an array like them. Its portable form is its text.
 macro_rules! vector_fields {
     ($($item:ty: $size:literal, $parse:expr;)*) => {$(
         impl Field for Vec<$item> {
@@ -119,7 +131,8 @@ macro_rules! vector_fields {
 
             fn from_portable(bytes: &[u8]) -> Result<Self, Malformed> {
                 const BAD: Malformed = Malformed("a vector holds something other than numbers");
-                str::from_utf8(bytes).map_err(|_| BAD)?.split_ascii_whitespace().map(|word| word.parse().map($parse).map_err(|_| BAD)).collect()
+                let words = str::from_utf8(bytes).map_err(|_| BAD)?.split([' ', '{', ',', '}']);
+                words.filter(|word| !word.is_empty()).map(|word| word.parse().map($parse).map_err(|_| BAD)).collect()
             }
 
             fn to_portable(&self, each: &mut dyn FnMut(Cell<'_>)) {

@@ -46,6 +46,8 @@ pub struct Column {
     pub(crate) missing: Var,
     /// Whether an old row that was logged has it: under REPLICA IDENTITY FULL, every column.
     pub(crate) is_identity: bool,
+    /// Whether `--where` reads it.
+    pub(crate) is_tested: bool,
 }
 
 impl Column {
@@ -93,7 +95,8 @@ impl Relation {
                 None => Type::shared(attribute.atttypid, view, session)?,
             };
             let missing = missing_value(attribute)?;
-            columns.push(Column { attribute: attribute.clone(), data_type, missing, is_identity: false });
+            let attribute = attribute.clone();
+            columns.push(Column { attribute, data_type, missing, is_identity: false, is_tested: false });
         }
 
         let indexes = view.members::<Index>(class.oid);

@@ -3,6 +3,7 @@
 //! Columns go by name, and where they lie in a tuple is learnt from `pg_attribute`, so nothing here depends on the
 //! major. A column or a catalog that a major lacks is read as its default or as empty.
 
+use super::field::Float4;
 use super::{Cell, Field, Name, Var};
 use crate::base::{Malformed, Oid};
 
@@ -129,9 +130,10 @@ catalogs! {
     Index = "pg_index" 2610, (indrelid; indexrelid) {
         indexrelid: Oid, indrelid: Oid, indnkeyatts: i16, indisunique: bool, indisprimary: bool, indimmediate: bool,
         indisvalid: bool, indisreplident: bool, indkey: Vec<i16>, indisexclusion: bool, indexprs: Var, indpred: Var,
+        indnullsnotdistinct: bool, indcollation: Vec<Oid>, indclass: Vec<Oid>, indoption: Vec<i16>,
     }
     Inherits = "pg_inherits" 2611, (inhrelid; inhparent) { inhrelid: Oid, inhparent: Oid, inhdetachpending: bool }
-    Enum = "pg_enum" 3501, (enumtypid; oid) { oid: Oid, enumtypid: Oid, enumlabel: Name }
+    Enum = "pg_enum" 3501, (enumtypid; oid) { oid: Oid, enumtypid: Oid, enumlabel: Name, enumsortorder: Float4 }
     Range = "pg_range" 3541, (rngtypid;) { rngtypid: Oid, rngsubtype: Oid, rngmultitypid: Oid }
     Proc = "pg_proc" 1255, (oid;) {
         oid: Oid, proname: Name, pronamespace: Oid, prolang: Oid, proargtypes: Vec<Oid>, prosrc: Var,
@@ -157,6 +159,19 @@ catalogs! {
         daticulocale: Name, datlocale: Name,
     }
     Origin = "pg_replication_origin" 6000, (roident;) { roident: Oid, roname: Var }
+    Constraint = "pg_constraint" 2606, (conrelid; oid) {
+        oid: Oid, conname: Name, contype: u8, condeferrable: bool, condeferred: bool, convalidated: bool, conrelid: Oid,
+        contypid: Oid, conindid: Oid, conparentid: Oid, confrelid: Oid, confupdtype: u8, confdeltype: u8,
+        confmatchtype: u8, connoinherit: bool, conperiod: bool, conkey: Vec<i16>, confkey: Vec<i16>,
+        confdelsetcols: Vec<i16>, conbin: Var,
+    }
+    Trigger = "pg_trigger" 2620, (tgrelid; oid) { oid: Oid, tgrelid: Oid, tgname: Name, tgenabled: u8, tgisinternal: bool }
+    Sequence = "pg_sequence" 2224, (seqrelid;) {
+        seqrelid: Oid, seqtypid: Oid, seqstart: i64, seqincrement: i64, seqmax: i64, seqmin: i64, seqcache: i64,
+        seqcycle: bool,
+    }
+    Opclass = "pg_opclass" 2616, (oid;) { oid: Oid, opcname: Name, opcnamespace: Oid, opcintype: Oid, opcdefault: bool }
+    AccessMethod = "pg_am" 2601, (oid;) { oid: Oid, amname: Name }
 }
 
 impl Kind {
@@ -176,7 +191,7 @@ impl Kind {
 
     /// Whether a value that walrow needs can be in its TOAST table.
     pub fn needs_toast(self) -> bool {
-        matches!(self, Self::PublicationRel | Self::AttrDefault)
+        matches!(self, Self::PublicationRel | Self::AttrDefault | Self::Constraint)
     }
 }
 

@@ -261,6 +261,24 @@ impl Store {
         }
     }
 
+    /// Each row that an open transaction has written, as others see it and as it does.
+    pub(super) fn changed_rows(&self, owner: Xid) -> impl Iterator<Item = (Option<&Row>, Option<&Row>)> {
+        let mut seen = Set::default();
+        let groups = self.open.get(&owner).into_iter().flatten().filter(move |write| seen.insert(write.group));
+        groups.flat_map(move |write| {
+            let mut rows = BTreeMap::<_, (_, Option<_>)>::new();
+            for version in self.versions(write.group) {
+                let (old, new) = rows.entry(version.member).or_default();
+                if version.committed != Lsn::MAX {
+                    *old = version.row.as_ref();
+                } else if version.owner == owner {
+                    *new = Some(version.row.as_ref());
+                }
+            }
+            rows.into_values().filter_map(|(old, new)| Some((old, new?)))
+        })
+    }
+
     pub(super) fn open_owners(&self) -> impl Iterator<Item = Xid> {
         self.open.keys().copied()
     }

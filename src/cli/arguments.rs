@@ -7,8 +7,8 @@ use std::str::FromStr;
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use walrow::{
-    Bound, Choice, ConnInfo, Error, FormatName, FormatOptions, Framing, Lsn, Options, Shortcut, TablePattern, Timeline,
-    Xid,
+    Bound, Choice, Condition, ConnInfo, Error, FormatName, FormatOptions, Framing, Lsn, Options, Shortcut,
+    TablePattern, Timeline, Xid,
 };
 
 use super::size;
@@ -149,6 +149,45 @@ impl Selection {
         self.span.apply(options);
         (options.skip_damage, options.tables) = (self.skip_damage, self.table);
         options.xids = self.xid.into_iter().map(|xid| Xid(xid as u32)).collect();
+    }
+}
+
+/// Which rows of the chosen tables.
+#[derive(Args)]
+#[command(next_help_heading = "Selection")]
+pub struct Rows {
+    /// Only rows that meet this SQL condition, before or after a change
+    #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
+    condition: Option<Condition>,
+    /// Not this table, nor its partitions; * and ? are wildcards (repeatable)
+    #[arg(long, value_name = "PATTERN")]
+    exclude_table: Vec<TablePattern>,
+}
+
+impl Rows {
+    pub fn apply(self, options: &mut Options) {
+        (options.condition, options.excluded_tables) = (self.condition, self.exclude_table);
+    }
+}
+
+/// Which changes, for a command that reads them as rows.
+#[derive(Args)]
+#[command(next_help_heading = "Selection")]
+pub struct Changes {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    rows: Rows,
+    /// Not this transaction (repeatable)
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    exclude_xid: Vec<u64>,
+}
+
+impl Changes {
+    pub fn apply(self, options: &mut Options) {
+        self.selection.apply(options);
+        self.rows.apply(options);
+        options.excluded_xids = self.exclude_xid.into_iter().map(|xid| Xid(xid as u32)).collect();
     }
 }
 

@@ -3,7 +3,7 @@
 use clap::Args;
 use walrow::Decoder;
 
-use super::{Cache, Destination, Input, Outcome, Resources, Selection, Shape, Watch, conclude};
+use super::{Cache, Changes, Destination, Input, Outcome, Resources, Shape, Watch, conclude};
 
 /// Print committed changes
 #[derive(Args)]
@@ -12,7 +12,7 @@ pub struct Decode {
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
-    selection: Selection,
+    selection: Changes,
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]

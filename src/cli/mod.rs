@@ -7,6 +7,7 @@ mod destination;
 mod export;
 mod follow;
 mod help;
+mod history;
 mod inspect;
 mod log;
 mod serve;
@@ -19,7 +20,9 @@ mod undo;
 
 use std::io::{self, ErrorKind, Write};
 
-use arguments::{Cache, Input, Publisher, Resources, Selection, Shape, Span, choice, choice_of, conninfo};
+use arguments::{
+    Cache, Changes, Input, Publisher, Resources, Rows, Selection, Shape, Span, choice, choice_of, conninfo,
+};
 use clap::{CommandFactory, Parser, Subcommand};
 use destination::Destination;
 use terminal::{Watch, print_stats, say};
@@ -44,6 +47,7 @@ enum Command {
     Log(log::Log),
     Undo(undo::Undo),
     Export(export::Export),
+    History(history::History),
     Inspect(inspect::Inspect),
     #[command(subcommand)]
     Catalog(catalog::Catalog),
@@ -79,6 +83,7 @@ pub fn main() -> i32 {
         Command::Log(log) => log.run(),
         Command::Undo(undo) => undo.run(),
         Command::Export(export) => export.run(),
+        Command::History(history) => history.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Catalog(catalog) => catalog.run(),
         Command::Split(split) => split.run(),

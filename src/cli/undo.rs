@@ -1,9 +1,11 @@
 //! `walrow undo`.
 
-use clap::Args;
-use walrow::{Decoder, Operation, UndoOptions};
+use std::path::PathBuf;
 
-use super::{Cache, Destination, Input, Outcome, Resources, Selection, Watch, choice_of, conclude};
+use clap::Args;
+use walrow::{Decoder, Error, Operation, UndoOptions};
+
+use super::{Cache, Changes, Destination, Input, Outcome, Resources, Watch, choice_of, conclude};
 
 /// Print a psql script that reverses the chosen changes; this changes no database
 #[derive(Args)]
@@ -14,13 +16,19 @@ pub struct Undo {
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
-    selection: Selection,
+    selection: Changes,
     /// Only changes of this kind; the rows of a truncated or dropped table count as deleted (repeatable)
     #[arg(long, value_parser = choice_of(ROW_OPERATIONS), value_delimiter = ',', ignore_case = true, help_heading = "Selection")]
     op: Vec<Operation>,
     /// Report rows that have changed since and leave them alone, rather than fail the script
     #[arg(long, help_heading = "Output")]
     skip_conflicts: bool,
+    /// Put back each column that still has the accident's value, whatever happened to the others; implies --skip-conflicts
+    #[arg(long, help_heading = "Output")]
+    merge: bool,
+    /// Have the script list the rows that it leaves alone in this CSV file; implies --skip-conflicts
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    conflicts: Option<PathBuf>,
     /// Leave triggers and foreign keys on, for a role that may not set session_replication_role
     #[arg(long, help_heading = "Output")]
     keep_triggers: bool,
@@ -42,6 +50,10 @@ impl Undo {
         self.cache.apply(&mut options);
         let mut undo = UndoOptions::default();
         (undo.operations, undo.skip_conflicts, undo.keep_triggers) = (self.op, self.skip_conflicts, self.keep_triggers);
+        (undo.merge, undo.conflicts) = (self.merge, self.conflicts);
+        if undo.conflicts.is_some() && undo.conflicts == self.destination.output {
+            return Err(Error::Usage("--conflicts and --output name the same file; give each its own".into()));
+        }
         undo.check(&options)?;
         let destination = self.destination.checked(&options)?;
         let watch = Watch::new(&mut options);

@@ -3,6 +3,7 @@
 mod decoder;
 mod export;
 mod follow;
+mod history;
 mod inspect;
 mod log;
 mod operation;
@@ -15,6 +16,7 @@ mod undo;
 pub use decoder::{Decoder, save_catalog};
 pub use export::{Export, ExportOptions};
 pub use follow::{Follower, Status};
+pub use history::HistoryOptions;
 pub use inspect::{Grouping, Hex, InspectOptions, Inspection, PageName, inspect};
 pub use log::LogOptions;
 pub use operation::Operation;

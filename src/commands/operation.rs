@@ -13,7 +13,7 @@ choice! {
         Delete = "delete",
         /// A table was truncated
         Truncate = "truncate",
-        /// A table was created, altered, renamed or dropped
+        /// A table or another object was created, altered, renamed or dropped
         Ddl = "ddl",
     }
 }

@@ -2,13 +2,20 @@
 
 use std::sync::Arc;
 
-use super::Decoder;
+use super::{Decoder, Spool};
 use crate::base::{Lsn, Pool, Xid};
 use crate::catalog::SharedStore;
 use crate::decode::{Batch, Consumer, Pipeline};
 use crate::output::{Destination, Format, Layout, Printer};
 use crate::run::{Error, Report};
 use crate::types::Session;
+
+pub(super) struct Catalogs {
+    /// The one that the changes were read with.
+    pub followed: SharedStore,
+    /// The seed's, or that at the range's end if later.
+    pub today: SharedStore,
+}
 
 /// Passes batches on, and keeps the catalog that they were read with.
 struct Following<'a, D: ?Sized> {
@@ -40,19 +47,25 @@ impl Decoder {
         Ok(Arc::clone(&self.inputs.session))
     }
 
-    /// Prints committed changes with whole old rows. The catalog is the seed's, or that at the range's end if later.
-    pub(crate) fn write_with_old_rows(
+    /// Prints committed changes with whole old rows.
+    pub(super) fn spool_with_old_rows(
         mut self,
         Format { request, encoder, writer }: Format,
-        out: &mut dyn Destination,
-    ) -> Result<(Report, SharedStore), Error> {
+        spool: &mut Spool,
+    ) -> Result<(Report, Catalogs), Error> {
         (self.options.old_rows, self.options.two_phase) = (true, false);
         self.late_rows.complete(&mut self.inputs.seed)?;
         let (seed, pool) = (self.inputs.seed.clone(), Pool::new(self.options.threads()));
+        let (failure, out): (_, &mut dyn Destination) = (spool.failure(), &mut spool.writer);
         let pipeline = Pipeline::new(&pool, encoder, Printer::new(writer, Layout::default(), out));
         let mut following = Following { pipeline, store: None };
-        let report = self.run(&pool, request, &mut following)?;
-        let followed = following.store.filter(|_| seed.lsn < report.to);
-        Ok((report, followed.unwrap_or_else(|| SharedStore::new(seed, Lsn::MAX))))
+        let report = self.run(&pool, request, &mut following).map_err(|error| match error {
+            Error::Output(error) => failure(error),
+            Error::Unfinished { source, .. } => *source,
+            error => error,
+        })?;
+        let today = following.store.clone().filter(|_| seed.lsn < report.to);
+        let today = today.unwrap_or_else(|| SharedStore::new(seed, Lsn::MAX));
+        Ok((report, Catalogs { followed: following.store.unwrap_or_else(|| today.clone()), today }))
     }
 }

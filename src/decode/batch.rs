@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::base::{Lsn, Map, Xid};
-use crate::catalog::SharedStore;
-use crate::output::Output;
+use crate::catalog::{ObjectChange, SharedStore};
+use crate::output::{Output, Request};
 use crate::rows::{Event, Message, SchemaChange, Shortfall, Table, ToastValue, Transaction, Truncate};
-use crate::run::Error;
+use crate::run::{Error, Options, Shortcut};
 use crate::types::Session;
 use crate::wal::Invalidation;
 
@@ -36,6 +36,7 @@ pub(crate) enum Step {
     },
     Truncate(Box<Truncate>),
     Schema(Box<SchemaChange>),
+    Object(Box<ObjectChange>),
     Invalidate(Invalidation),
 }
 
@@ -68,6 +69,15 @@ pub(crate) struct Reading {
     /// Whether a row that lacks something is an error.
     pub is_strict: bool,
     pub takes_plain_tuples: bool,
+    /// Whether rows have yet to be tested. A transaction that is left with none is not shown.
+    pub is_sifted: bool,
+}
+
+impl Reading {
+    pub fn new(session: Arc<Session>, store: SharedStore, options: &Options, request: &Request) -> Self {
+        let (takes_plain_tuples, is_sifted) = (options.takes(Shortcut::PlainTuples), request.is_sifted());
+        Self { session, store, is_strict: options.is_strict, takes_plain_tuples, is_sifted }
+    }
 }
 
 /// What printing a batch fills.
@@ -79,6 +89,7 @@ pub(crate) struct Work {
     /// By the table's index.
     pub shortfalls: Map<(usize, Shortfall), u64>,
     pub plain_tuples: usize,
+    pub sifted_out: u64,
     pub scratch: Vec<u8>,
 }
 
@@ -104,7 +115,7 @@ impl Step {
             }
             Self::Truncate(truncate) => Some(Event::Truncate(truncate)),
             Self::Schema(change) => Some(Event::Schema(change)),
-            Self::Transaction | Self::Rows(_) | Self::Invalidate(_) => None,
+            Self::Transaction | Self::Rows(_) | Self::Object(_) | Self::Invalidate(_) => None,
         }
     }
 }
@@ -125,7 +136,7 @@ impl Batch {
 
     pub fn clear(&mut self) {
         // Few steps own anything, and a call for each would cost more than this.
-        let owns = |step: &Step| matches!(step, Step::Truncate(_) | Step::Schema(_));
+        let owns = |step: &Step| matches!(step, Step::Truncate(_) | Step::Schema(_) | Step::Object(_));
         self.steps.drain(..).for_each(|step| if owns(&step) { drop(step) } else { std::mem::forget(step) });
         self.transactions.clear();
         self.tables.clear();
@@ -158,9 +169,30 @@ impl Batch {
 #[derive(Default)]
 pub(super) struct Boundary {
     pub unfinished: Option<Xid>,
+    /// Whether a Begin waits for something that the sieve has left.
+    is_begin_due: bool,
 }
 
 impl Boundary {
+    /// Whether it is a Begin that has to wait, or the Commit of one that still does.
+    #[inline]
+    pub fn holds_back(&mut self, event: Event<'_>, reading: &Reading) -> bool {
+        match event {
+            Event::Begin if reading.is_sifted => {
+                self.is_begin_due = true;
+                true
+            }
+            Event::Commit => std::mem::take(&mut self.is_begin_due),
+            _ => false,
+        }
+    }
+
+    /// The Begin to pass on before a row or another event, if one waits.
+    #[inline]
+    pub fn begin(&mut self, transaction: &Transaction) -> Option<Event<'static>> {
+        std::mem::take(&mut self.is_begin_due).then_some(Event::Begin).inspect(|&it| self.pass(transaction, it))
+    }
+
     #[inline]
     pub fn pass(&mut self, transaction: &Transaction, event: Event<'_>) {
         match event {

@@ -43,7 +43,7 @@ pub(super) struct Batcher<'a> {
     pub places: Vec<(Key, Place)>,
     /// `None` between transactions.
     mark: Option<Mark>,
-    /// With a filter on tables, Begin waits for a change that passes it.
+    /// With a filter, Begin waits for a change that passes it.
     pub is_begin_due: bool,
     /// The batch's out-of-line values from here on await their row.
     pub toast_start: usize,
@@ -87,7 +87,7 @@ impl<'a> Batcher<'a> {
 
     #[inline]
     pub fn open_lazily(&mut self) {
-        self.is_begin_due = !self.options.tables.is_empty();
+        self.is_begin_due = self.options.chooses_changes();
         if !self.is_begin_due {
             self.event(Event::Begin);
         }
@@ -235,6 +235,7 @@ impl<'a> Batcher<'a> {
 
     fn recycle(&mut self, mut batch: Batch) {
         self.shortfalls.add(&batch);
+        self.rows -= std::mem::take(&mut batch.work.sifted_out);
         self.shortcuts.add(Shortcut::PlainTuples, std::mem::take(&mut batch.work.plain_tuples));
         tell_warnings(&self.warnings, self.options.observer.as_deref());
         batch.clear();

@@ -373,7 +373,8 @@ impl<'a> Dispatcher<'a> {
         let horizon = transactions.buffer.oldest().map_or(lsn, |open| open.first_lsn);
         state.pages.prune(horizon);
         // A transaction that is printed early may be between a row and its out-of-line values.
-        if state.catalog.can_prune(horizon) && transactions.eager.awaited().is_none() {
+        let is_kept = self.scope.request.keeps_catalog_history || transactions.eager.awaited().is_some();
+        if !is_kept && state.catalog.can_prune(horizon) {
             transactions.replay.batcher.drain()?;
             state.catalog.prune(horizon);
             transactions.replay.tables.clear();

@@ -67,12 +67,13 @@ impl<'a> Driver<'a> {
     }
 
     pub(super) fn with_earlier(job: Job<'a>, plan: Plan, seed: Seed, earlier: Earlier) -> Self {
-        let (Job { options, request, session, pool, consumer }, Seed { major, database, .. }) = (job, &seed);
+        let (Job { options, mut request, session, pool, consumer }, Seed { major, database, .. }) = (job, &seed);
+        request.condition = options.row_condition(Some(&seed), &session);
         let Plan { from, read_from, first_change, whole_from, level, incomplete, losses, foresight, .. } = plan;
         let Foresight { journal, known_commits, shortcuts } = foresight;
         let scope = Scope { options, request, major: *major, database: *database, from, first_change };
         let Request { streaming, vanished_rows, large_objects, .. } = scope.request;
-        let (has_gap, filter) = (seed.has_gap(), TableFilter::new(&options.tables, &seed, &session));
+        let (has_gap, filter) = (seed.has_gap(), TableFilter::of(options, &seed, &session));
         // Rows that are left out still count toward the size of a streamed block.
         let left_out =
             (filter.is_active() && !streaming && options.takes(Shortcut::LeftOutRows)).then(LeftOut::default);
@@ -82,12 +83,7 @@ impl<'a> Driver<'a> {
         let (store, state) = (catalog.store().clone(), State { position: read_from, level, catalog, pages });
 
         let tables = Tables::new(&scope, store.clone(), Arc::clone(&session), filter);
-        let reading = Reading {
-            session,
-            store,
-            is_strict: options.is_strict,
-            takes_plain_tuples: options.takes(Shortcut::PlainTuples),
-        };
+        let reading = Reading::new(session, store, options, &scope.request);
         let transactions = Transactions {
             scope: scope.clone(),
             buffer: ReorderBuffer::new(options.memory, options.temp_dir.clone()),

@@ -31,6 +31,7 @@ mod rules;
 mod runs;
 mod scope;
 mod shortfalls;
+mod sieve;
 mod stored;
 mod tables;
 mod transactions;

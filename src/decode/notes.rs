@@ -45,7 +45,9 @@ impl Notes {
         is_earlier: bool,
         other: impl Fn() -> Option<String>,
     ) {
-        for &xid in options.xids.iter().filter(|&&xid| outcome.xids().any(|own| own == xid)) {
+        for &xid in
+            options.xids.iter().chain(&options.excluded_xids).filter(|&&xid| outcome.xids().any(|own| own == xid))
+        {
             let fate = match (outcome.verdict, other()) {
                 (Verdict::Abort | Verdict::AbortPrepared, _) => Fate::Aborted(lsn),
                 (_, Some(name)) => Fate::InDatabase(name),

@@ -18,7 +18,7 @@ use crate::catalog::{Catalog, Seed, SharedStore, View};
 use crate::output::Request;
 use crate::rows::{Table, Transaction};
 use crate::run::observer::Progress;
-use crate::run::{Error, Loss, Options, Phase, Shortcut};
+use crate::run::{Error, Loss, Options, Phase};
 use crate::source::Source;
 use crate::storage::{Backup, FileFilter, PageStore};
 use crate::types::Session;
@@ -82,8 +82,7 @@ impl PastTables {
         let (lsn, session, store) = (self.state.position, Arc::clone(&self.session), self.store());
         let (major, database) = (session.major(), session.database);
         let scope = Scope { options, request, major, database, from: lsn, first_change: lsn };
-        let reading =
-            Reading { session, store, is_strict: false, takes_plain_tuples: options.takes(Shortcut::PlainTuples) };
+        let reading = Reading::new(session, store, options, &scope.request);
         let (mut batcher, mut stored) =
             (Batcher::new(&scope, reading, consumer), Stored::new(&scope, Earlier::Unavailable));
         let whole = Vanished { table: Arc::new(table), lsn, toast_lsn: lsn, xid: Xid::INVALID };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::batch::{Batch, Boundary, Consumer, Step};
 use super::row_reader::RowReader;
+use super::sieve::sift;
 use crate::base::{Pool, Task, Xid};
 use crate::output::{Destination, EncodedRows, Encoder, Printer};
 use crate::rows::{PrintError, Transaction};
@@ -27,6 +28,10 @@ pub(crate) struct Pipeline<'a, D: ?Sized> {
 }
 
 fn print(encoder: &dyn Encoder, mut batch: Batch) -> Printed {
+    if let Err(error) = sift(&mut batch) {
+        batch.steps.clear();
+        return (batch, Some(error));
+    }
     let mut work = std::mem::take(&mut batch.work);
     let mut reader = RowReader::new(&batch, &mut work);
     let printed = batch.steps().try_for_each(|(transaction, step)| {
@@ -88,6 +93,9 @@ impl<'a, D: Destination + ?Sized> Pipeline<'a, D> {
                     if end == waiting.end {
                         continue;
                     }
+                    if let Some(begin) = self.boundary.begin(transaction) {
+                        printer.event(transaction, begin).map_err(|error| failed(transaction, error))?;
+                    }
                     let (table, bytes) = (&batch.tables[rows.table], &printed[waiting.end..end]);
                     let rows = EncodedRows { table, xid: rows.xid, lsn: rows.lsn, bytes };
                     if waiting.is_empty() || !printer.writer.follows_freely(transaction, &rows) {
@@ -101,7 +109,10 @@ impl<'a, D: Destination + ?Sized> Pipeline<'a, D> {
                 _ => {
                     printer.rows(&printed[waiting.clone()]).map_err(Error::Output)?;
                     waiting.start = waiting.end;
-                    if let Some(event) = step.event(batch) {
+                    if let Some(event) = step.event(batch).filter(|&it| !self.boundary.holds_back(it, &batch.reading)) {
+                        if let Some(begin) = self.boundary.begin(transaction) {
+                            printer.event(transaction, begin).map_err(|error| failed(transaction, error))?;
+                        }
                         printer.event(transaction, event).map_err(|error| failed(transaction, error))?;
                         self.boundary.pass(transaction, event);
                     }

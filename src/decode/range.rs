@@ -11,7 +11,7 @@ use crate::catalog::{Seed, View};
 use crate::plan::{Focus, Plan};
 use crate::run::observer::Progress;
 use crate::run::report::Fate;
-use crate::run::{Error, Phase, Report, Shortcut};
+use crate::run::{Error, Notice, Phase, Report, Shortcut};
 use crate::source::Source;
 use crate::storage::Backup;
 use crate::wal::{Reader, Record, Skim, Summary};
@@ -22,7 +22,11 @@ const STRIDE: u64 = 4 << 20;
 pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, seed: Seed) -> Result<Report, Error> {
     let Job { options, pool, .. } = job;
     let Plan { from, to, read_from, first_change, whole_from, images_from, .. } = plan;
-    let backup = options.backup.as_ref().filter(|_| !job.request.counts_only);
+    let backup = options.backup.as_ref().filter(|_| !job.request.counts_only || options.condition.is_some());
+    // A server's catalog was taken just now, so its history covers the range too.
+    let is_covered = !seed.has_gap() && (options.catalog.is_none() && options.pgdata.is_none() || seed.lsn >= to);
+    let length = to.min(if is_covered { seed.lsn } else { source.upper_bound() }).0.saturating_sub(read_from.0);
+    job.request.counts_only &= length >= job.request.compares_tuples_within;
     let backup = backup.map(|path| Backup::open(path, source, read_from)).transpose()?;
     job.request.vanished_rows |= options.old_rows && backup.is_some();
     let first_new = job.request.vanished_rows.then_some(whole_from);
@@ -33,8 +37,6 @@ pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, se
         Some(_) => Earlier::Unavailable,
         None => Earlier::new(unread, seed.major, source.history().timeline, options),
     };
-    // A server's catalog was taken just now, so its history covers the range too.
-    let is_covered = !seed.has_gap() && (options.catalog.is_none() && options.pgdata.is_none() || seed.lsn >= to);
     let may_skip = is_covered && !options.tables.is_empty() && options.takes(Shortcut::LeftOutPages);
     let (moved, known_until) = (may_skip.then(|| seed.moved_relations()).flatten(), seed.lsn);
     let journal = plan.foresight.journal.as_ref().filter(|_| may_skip);
@@ -81,16 +83,18 @@ pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, se
 
 fn report(mut driver: Driver<'_>, end: Lsn) -> Result<Report, Error> {
     let tables = &driver.dispatcher.transactions.replay.tables;
-    if let Some(pattern) = tables.filter.unmatched(&View::new(&tables.store.read(), Xid::INVALID, end), &tables.session)
-    {
-        return Err(Error::NoSuchTable { pattern: pattern.to_string() });
-    }
+    tables.filter.check_matched(&View::new(&tables.store.read(), Xid::INVALID, end), &tables.session)?;
     driver.dispatcher.warn_of_access_methods(end);
     let (stats, losses) = (driver.stats(end), driver.losses());
     let Driver { scope, state, mut dispatcher, .. } = driver;
     let Notes { mut warnings, mut fates, elsewhere, commit_times, .. } = std::mem::take(&mut dispatcher.notes);
     for &xid in scope.options.xids.iter().filter(|&&xid| dispatcher.transactions.buffer.find(xid).is_some()) {
         fates.entry(xid).or_insert(Fate::Open);
+    }
+    for xid in scope.options.excluded_xids.iter().filter(|xid| fates.get(xid) != Some(&Fate::InRange)) {
+        let warning = format!("--exclude-xid {xid} leaves nothing out: no such transaction commits in the range");
+        scope.options.notify(&Notice::Warning(warning.clone()));
+        warnings.push(warning);
     }
     let mut elsewhere: Vec<_> =
         elsewhere.into_iter().map(|(oid, count)| (database_name(oid, state.catalog.store()), count)).collect();

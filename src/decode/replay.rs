@@ -159,7 +159,8 @@ impl<'a> Replay<'a> {
                 && self.held.is_empty()
                 && !self.definitions.is_pending()
             {
-                let last = copy_plain_entries(&mut self.batcher, &mut entries, moment, self.scope.request.counts_only);
+                let last =
+                    copy_plain_entries(&mut self.batcher, &mut entries, moment, self.scope.request.takes_bare_rows());
                 self.lsn = last.unwrap_or(self.lsn);
             }
             match Entry::read(&mut entries) {
@@ -227,7 +228,7 @@ impl<'a> Replay<'a> {
     fn row(&mut self, row: &RowEntry<'_>, place: Place, state: &mut State) -> Result<(), Error> {
         match place {
             Place::Table(table)
-                if row.new.is_empty() && row.kind != RowKind::Delete && !self.scope.request.counts_only =>
+                if row.new.is_empty() && row.kind != RowKind::Delete && !self.scope.request.takes_bare_rows() =>
             {
                 self.batcher.lose_row(row.lsn, table)?;
             }
@@ -315,7 +316,23 @@ impl<'a> Replay<'a> {
             self.settle(false, state)?;
         }
         self.batcher.end_values();
-        if self.definitions.is_pending() { self.flush_definitions(Lsn(self.lsn.0 + 1), state) } else { Ok(()) }
+        if self.definitions.is_pending() {
+            self.flush_definitions(Lsn(self.lsn.0 + 1), state)?;
+        }
+        if self.scope.request.object_changes && !state.catalog.is_settled() {
+            self.give_object_changes();
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn give_object_changes(&mut self) {
+        let (tables, takes_all) = (&self.tables, self.scope.options.tables.is_empty());
+        let changes = tables
+            .store
+            .read()
+            .object_changes(self.xid, |table, view| table.map_or(takes_all, |table| tables.selects(table, view)));
+        changes.into_iter().for_each(|change| self.batcher.step(Step::Object(Box::new(change))));
     }
 
     /// Those since the last call.

@@ -15,17 +15,21 @@ use crate::types::Context;
 pub(super) struct RowReader<'a> {
     batch: &'a Batch,
     cells: Cells<'a>,
-    /// For tables that look up no names.
     no_names: &'static View<'static>,
+}
+
+/// For values that look up no names.
+pub(super) fn no_names() -> &'static View<'static> {
+    static EMPTY: LazyLock<Store> = LazyLock::new(Store::default);
+    static NO_NAMES: LazyLock<View<'_>> = LazyLock::new(|| View::new(&EMPTY, Xid::INVALID, Lsn(0)));
+    &NO_NAMES
 }
 
 impl<'a> RowReader<'a> {
     pub fn new(batch: &'a Batch, work: &mut Work) -> Self {
         let mut cells = Cells::default();
         (cells.scratch, cells.is_general) = (std::mem::take(&mut work.scratch), !batch.reading.takes_plain_tuples);
-        static EMPTY: LazyLock<Store> = LazyLock::new(Store::default);
-        static NO_NAMES: LazyLock<View<'_>> = LazyLock::new(|| View::new(&EMPTY, Xid::INVALID, Lsn(0)));
-        Self { batch, cells, no_names: &NO_NAMES }
+        Self { batch, cells, no_names: no_names() }
     }
 
     pub fn finish(self, work: &mut Work) {

@@ -66,7 +66,7 @@ impl Rules {
             is_streaming: request.streaming,
             is_logical,
             needs_pages: scope.needs_pages(state.level),
-            old_rows: options.old_rows,
+            old_rows: scope.needs_old_tuples(),
             counts_only: request.counts_only,
             wants_invalidations: request.invalidations,
             marks_definitions: scope.marks_definitions(state.level),

@@ -20,9 +20,15 @@ pub(super) struct Scope<'a> {
 }
 
 impl Scope<'_> {
+    /// Whether an update or a delete needs its whole old tuple, though it may not show it.
+    pub fn needs_old_tuples(&self) -> bool {
+        let is_compared = self.request.compares_tuples_within > 0 && !self.request.counts_only;
+        self.options.old_rows || self.options.condition.is_some() || is_compared
+    }
+
     /// Whether rows have to come from remembered pages.
     pub fn needs_pages(&self, level: WalLevel) -> bool {
-        let is_asked = self.options.old_rows || self.request.vanished_rows || self.options.backup.is_some();
+        let is_asked = self.needs_old_tuples() || self.request.vanished_rows || self.options.backup.is_some();
         !self.request.counts_only && (is_asked || level != WalLevel::Logical)
     }
 

@@ -50,6 +50,7 @@ fn loss(name: String, shortfall: Shortfall, count: u64) -> Loss {
         Shortfall::Row => Loss::Rows { table: name, count },
         Shortfall::OldRow => Loss::OldRows { table: name, count },
         Shortfall::Value => Loss::Values { table: name, count },
+        Shortfall::Untested => Loss::Untested { table: name, count },
         Shortfall::UnknownType(oid) => Loss::UnknownType { name, oid },
     }
 }

@@ -60,10 +60,11 @@ impl Stored {
         let Batch { tables, toast_values, toast_bytes, .. } = &mut batcher.batch;
         let (relation, lsn) = (&tables[table].relation, viewer.1);
         let failed = |error| Error::in_table(row.lsn, relation, error);
-        let mut wanted = shown_values(relation, row.old).map_err(failed)?;
+        let mut wanted = shown_values(relation, row.old, |it| it.is_identity || it.is_tested).map_err(failed)?;
         if self.only_changed_values && row.kind == RowKind::Update {
             let untouched = external_values(relation, row.new).map_err(failed)?;
-            wanted.retain(|pointer| !untouched.contains(pointer));
+            let tested = shown_values(relation, row.old, |column| column.is_tested).map_err(failed)?;
+            wanted.retain(|pointer| !untouched.contains(pointer) || tested.contains(pointer));
         }
         let at_hand = &toast_values[batcher.toast_start..];
         wanted.retain(|pointer| {

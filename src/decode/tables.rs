@@ -123,8 +123,7 @@ impl Tables {
 
 /// The files of the tables that `--table` leaves out in every version, among them those that are made in the range.
 pub(super) fn never_selected(seed: &Seed, journal: &Journal, options: &Options, session: &Session) -> Set<Locator> {
-    let (filter, classes) =
-        (TableFilter::new(&options.tables, seed, session), || seed.classes().chain(journal.classes()));
+    let (filter, classes) = (TableFilter::of(options, seed, session), || seed.classes().chain(journal.classes()));
     let selected: Set<_> =
         classes().filter(|it| is_logged(it) && filter.may_select(it, session)).map(|it| it.oid).collect();
     // A rewrite hands files from one relation to another.

@@ -60,6 +60,7 @@ pub(super) fn write_entries<'a, 'f: 'a>(
         }
         Operation::Delete(delete) if !delete.is_super() => {
             let flags = Flags::NONE.with(Flags::OLD_IS_WHOLE, delete.has_whole_old());
+            let flags = flags.with(Flags::MOVED, delete.is_partition_move());
             // It may be of a chunk, in the middle of an update; and a row's own chunks are deleted after it.
             run.is_mid_row = rules.old_rows.then_some(true).or(run.is_mid_row);
             (RowEntry { flags, old: delete.old, ..row(RowKind::Delete) }, tid, is_logical || !delete.old.is_empty())

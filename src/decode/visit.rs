@@ -2,6 +2,7 @@
 
 use super::batch::{Batch, Boundary, Consumer, Step};
 use super::row_reader::RowReader;
+use super::sieve::sift;
 use crate::base::Xid;
 use crate::rows::{Event, Transaction};
 use crate::run::Error;
@@ -18,20 +19,27 @@ impl<'a> Visitor<'a> {
     pub fn new(visit: Visit<'a>) -> Self {
         Self { visit, boundary: Boundary::default() }
     }
+
+    fn show(&mut self, transaction: &Transaction, event: Event<'_>) -> Result<(), Error> {
+        if let Some(begin) = self.boundary.begin(transaction) {
+            (self.visit)(transaction, begin).map_err(Error::Visitor)?;
+        }
+        (self.visit)(transaction, event).map_err(Error::Visitor)?;
+        self.boundary.pass(transaction, event);
+        Ok(())
+    }
 }
 
 impl Consumer for Visitor<'_> {
     fn take(&mut self, mut batch: Batch) -> Result<Option<Batch>, Error> {
+        sift(&mut batch)?;
         let mut work = std::mem::take(&mut batch.work);
         let mut reader = RowReader::new(&batch, &mut work);
         for (transaction, step) in batch.steps() {
             if let Step::Rows(rows) = step {
-                reader.read(transaction, rows, &mut work, |_, change, _| {
-                    (self.visit)(transaction, Event::Row(change)).map_err(Error::Visitor)
-                })?;
-            } else if let Some(event) = step.event(&batch) {
-                (self.visit)(transaction, event).map_err(Error::Visitor)?;
-                self.boundary.pass(transaction, event);
+                reader.read(transaction, rows, &mut work, |_, change, _| self.show(transaction, Event::Row(change)))?;
+            } else if let Some(event) = step.event(&batch).filter(|&it| !self.boundary.holds_back(it, &batch.reading)) {
+                self.show(transaction, event)?;
             }
         }
         reader.finish(&mut work);

@@ -90,6 +90,19 @@ impl Decimal {
         Self::new([whole, fraction].concat().parse().map_err(|_| NOT_A_NUMBER)?, fraction.len() as i64 - exponent)
     }
 
+    /// As SQL writes it, in lower case. The exponent has the server's limit.
+    pub fn from_literal(text: &str) -> Option<Self> {
+        if let Ok(special) = text.parse::<f64>()
+            && !text.contains(|char: char| char.is_ascii_digit())
+        {
+            return Some(Self::Special(special));
+        }
+        let (mantissa, exponent) = text.split_once('e').unwrap_or((text, "0"));
+        let exponent = exponent.parse().ok().filter(|it: &i64| (-MAX_SCALE..MAX_WHOLE).contains(it))?;
+        let is_decimal = mantissa.parse::<f64>().is_ok() && mantissa.len() as i64 <= MAX_WHOLE;
+        Self::from_digits(Some(mantissa).filter(|it| is_decimal && !it.ends_with(char::is_alphabetic))?, exponent).ok()
+    }
+
     pub fn read(datum: &[u8]) -> Outcome<Self> {
         let mut text = Vec::new();
         numeric_text(datum, &mut text)?;

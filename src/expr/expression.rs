@@ -39,17 +39,19 @@ pub(super) enum Expression {
     Extreme(Function, Vec<Self>),
 }
 
-/// Stops at the first decisive truth.
+/// Stops at the first decisive truth, which makes up for any value that was missing before it.
 fn junction(decisive: bool, truths: impl Iterator<Item = Outcome<Option<bool>>>) -> Outcome<Option<bool>> {
-    let mut result = Some(!decisive);
+    let mut result = Ok(Some(!decisive));
     for truth in truths {
-        match truth? {
-            Some(truth) if truth == decisive => return Ok(Some(decisive)),
-            Some(_) => {}
-            None => result = None,
+        match truth {
+            Ok(Some(truth)) if truth == decisive => return Ok(Some(decisive)),
+            Ok(Some(_)) => {}
+            Ok(None) => result = result.and(Ok(None)),
+            Err(missing @ Problem::Missing(_)) => result = Err(missing),
+            Err(problem) => return Err(problem),
         }
     }
-    Ok(result)
+    result
 }
 
 fn test(operator: &Function, left: &Scalar<'_>, right: &Scalar<'_>) -> Outcome<Option<bool>> {
@@ -68,6 +70,7 @@ impl Expression {
             Self::Constant(constant) => constant.borrowed(),
             Self::Column { source, kind, name } => match tuple.map(|tuple| tuple.get(*source)) {
                 Some(Value::Null) => Scalar::Null,
+                Some(Value::Datum(_) | Value::Unchanged) if *kind == Kind::Presence => Scalar::Bool(true),
                 Some(Value::Datum(datum)) if datum.is_fetched() => {
                     return Err(Problem::Unsupported(format!("column {name} in a snapshot's rows")));
                 }

@@ -74,7 +74,7 @@ fn is_finite(date: i64) -> bool {
 }
 
 /// A date as a timestamp. One that is too late for that still comes before infinity.
-fn midnight(date: i64) -> i64 {
+pub(super) fn midnight(date: i64) -> i64 {
     let time = date.saturating_mul(MICROSECONDS_A_DAY);
     if is_finite(date) { time.min(i64::MAX - 1) } else { time }
 }

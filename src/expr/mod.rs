@@ -1,4 +1,4 @@
-//! Row filters: a publication's WHERE clause, compiled from `pg_publication_rel.prqual` and evaluated on rows.
+//! Row filters: a publication's WHERE clause, compiled from `pg_publication_rel.prqual`, and `--where`.
 //!
 //! Invariant: a filter gives the server's answer or an error. What walrow cannot compute exactly is refused by name,
 //! and a row is never passed or dropped by guess.
@@ -8,6 +8,7 @@
 mod arithmetic;
 mod collation;
 mod compile;
+mod condition;
 mod decimal;
 mod expression;
 mod function;
@@ -27,6 +28,8 @@ use crate::base::Malformed;
 use crate::catalog::{Name, Publication, PublicationRel, Relation, Tree, View};
 use crate::rows::PrintError;
 use crate::types::{Session, ValueError};
+pub use condition::Condition;
+pub(crate) use condition::RowCondition;
 pub(crate) use tuple::{Source, Tuple};
 
 /// The conditions of several publications, of which a row has to meet one.
@@ -37,6 +40,8 @@ pub(crate) struct Filter(Vec<(Name, Expression)>);
 enum Problem {
     /// It uses this, which walrow does not evaluate.
     Unsupported(String),
+    /// The server would not take it. The words go on from "It".
+    Invalid(String),
     /// The server would raise this error.
     Fails(&'static str),
     /// It needs a value of this column that the log does not have.
@@ -58,6 +63,7 @@ impl Problem {
         const OTHER: &str = "name a publication without this filter, or none, and filter the output afterwards";
         let (cause, remedy) = match self {
             Self::Unsupported(what) => (format!("uses {what}, which walrow does not evaluate"), OTHER),
+            Self::Invalid(what) => (what, OTHER),
             Self::Fails(error) => (format!("fails on this row, as it does on the server: {error}"), OTHER),
             Self::Missing(column) => (format!("needs a value of column {column} that is not in the WAL"), OTHER),
             Self::Damaged(error) => (format!("cannot be read: {error}"), "check that the catalog fits this WAL"),

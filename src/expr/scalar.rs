@@ -33,6 +33,8 @@ pub(super) enum Kind {
     Array(Box<Kind>, Storage),
     /// No function takes it, but it can be tested for null.
     Other,
+    /// Of any type, where it matters only whether it is null.
+    Presence,
 }
 
 impl Kind {
@@ -72,7 +74,7 @@ impl Kind {
             Self::Float8 => Scalar::Float(data.f64()?),
             Self::Numeric => Decimal::read(datum)?.into(),
             Self::Name => Scalar::Bytes(data.c_string()?.into()),
-            Self::Text | Self::Bytes | Self::Other => Scalar::Bytes(datum.into()),
+            Self::Text | Self::Bytes | Self::Other | Self::Presence => Scalar::Bytes(datum.into()),
             Self::Array(kind, storage) => {
                 let read =
                     |element: Option<_>| element.map_or(Ok(Scalar::Null), |datum| Ok(kind.read(datum)?.into_owned()));

@@ -2,6 +2,7 @@
 
 pub(crate) mod clock;
 mod debezium;
+mod deparse;
 mod json;
 mod label;
 mod options;

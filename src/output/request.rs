@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::warnings::Warnings;
-use crate::catalog::{Relation, View};
+use crate::catalog::{Class, Relation, View};
+use crate::expr::RowCondition;
 use crate::rows::{Prepared, PrintError, Table};
 use crate::wal::OriginId;
 
@@ -33,6 +34,16 @@ pub(crate) struct Request {
     pub binary_values: bool,
     /// Changes with no tuples, to be counted and never read.
     pub counts_only: bool,
+    /// In a range of at most this much WAL, changes that are counted have their tuples after all, where those are known.
+    pub compares_tuples_within: u64,
+    /// What a transaction did to indexes, constraints and the like.
+    pub object_changes: bool,
+    /// The catalog keeps every version, to be asked afterwards.
+    pub keeps_catalog_history: bool,
+    /// It is given every row, and asks [`Table::test`] itself.
+    pub tests_rows: bool,
+    /// Set by the driver, from the options.
+    pub condition: Option<Arc<RowCondition>>,
     /// With no start given, everything from the first redo point on, even if some transaction is then incomplete.
     pub from_first_checkpoint: bool,
     pub describe: Option<Arc<dyn Describe>>,
@@ -66,16 +77,29 @@ impl Origins {
 }
 
 impl Request {
+    /// Whether batches lose the rows that do not meet the condition.
+    pub fn is_sifted(&self) -> bool {
+        self.condition.is_some() && !self.tests_rows
+    }
+
+    /// Whether a change is passed on even if its new row cannot be had.
+    #[inline]
+    pub fn takes_bare_rows(&self) -> bool {
+        self.counts_only || self.compares_tuples_within > 0 && self.condition.is_none()
+    }
+
     /// One version of a table, ready for its rows. With `old_rows`, it passes for REPLICA IDENTITY FULL.
     pub fn table(&self, mut relation: Relation, old_rows: bool, view: &View<'_>) -> Result<Table, PrintError> {
         if old_rows {
             relation.assume_full_identity();
         }
+        let condition = self.condition.as_ref().filter(|_| !Class::LARGE_OBJECTS.contains(&relation.oid()));
+        let test = condition.map(|condition| condition.bind(&mut relation, view));
         let prepared = match &self.describe {
             Some(describe) => describe.prepare(&relation, view)?,
             None => Box::new(()),
         };
         let has_unknown_type = relation.columns.iter().any(|column| column.data_type.unknown_type().is_some());
-        Ok(Table { relation, prepared, has_unknown_type, reports_missing_values: self.reports_missing_values })
+        Ok(Table { relation, prepared, has_unknown_type, reports_missing_values: self.reports_missing_values, test })
     }
 }

@@ -39,7 +39,7 @@ impl Plan {
         let mut from = given.or(start.redo.filter(|_| purpose == Purpose::Recover)).unwrap_or(start.lsn).min(to);
         let mut prescan = loop {
             let mut prescan = Prescan::run(source, pool, seed, options, &Scope { start, from, to, purpose })?;
-            let needs_pages = options.old_rows || prescan.level != WalLevel::Logical;
+            let needs_pages = options.old_rows || options.condition.is_some() || prescan.level != WalLevel::Logical;
             let pages_from = start.redo.filter(|_| given.is_none() && needs_pages && purpose != Purpose::Inspect);
             if prescan.may_lack_commit {
                 return Ok(None);

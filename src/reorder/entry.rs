@@ -49,6 +49,8 @@ impl Flags {
     pub const PHYSICAL: Self = Self(8);
     /// `old` was logged under REPLICA IDENTITY FULL.
     pub const OLD_IS_WHOLE: Self = Self(16);
+    /// It is deleted on its way to another partition.
+    pub const MOVED: Self = Self(32);
 
     #[inline]
     pub fn with(self, flag: Self, is_set: bool) -> Self {

@@ -48,6 +48,8 @@ pub(crate) enum Shortfall {
     Row,
     OldRow,
     Value,
+    /// What `--where` needs of it, so that it is left out.
+    Untested,
     UnknownType(Oid),
 }
 
@@ -59,6 +61,8 @@ pub(crate) struct Cells<'a> {
     pub scratch: Vec<u8>,
     /// Whether even the usual tuple is read in the general way.
     pub is_general: bool,
+    /// Whether an old row from a page is shown whole, whatever the replica identity.
+    pub shows_whole_old: bool,
     /// The out-of-line values of the new row that are not in the log.
     untouched: Vec<Oid>,
     /// What the last change lacked.
@@ -100,11 +104,15 @@ pub(crate) fn external_values(relation: &Relation, tuple: &[u8]) -> Result<Vec<T
     Ok(pointers)
 }
 
-/// Those of them that an old row shows.
-pub(crate) fn shown_values(relation: &Relation, tuple: &[u8]) -> Result<Vec<ToastPointer>, Malformed> {
+/// Those of them that are in some of the columns.
+pub(crate) fn shown_values(
+    relation: &Relation,
+    tuple: &[u8],
+    is_shown: fn(&Column) -> bool,
+) -> Result<Vec<ToastPointer>, Malformed> {
     let mut pointers = Vec::new();
     walk(relation, tuple, |column, stored, _| {
-        if let Some(Stored::External(pointer)) = stored.filter(|_| column.is_identity) {
+        if let Some(Stored::External(pointer)) = stored.filter(|_| is_shown(column)) {
             pointers.push(pointer);
         }
         Ok(())
@@ -131,6 +139,34 @@ fn is_key_logged(relation: &Relation, old: &[u8], new: &[u8]) -> Result<bool, Ma
         }
     }
     Ok(false)
+}
+
+/// Marks in `changed` the columns that an update changed, given the values that were written with it. False if that
+/// cannot be told.
+pub(crate) fn changed_columns(
+    relation: &Relation,
+    entry: &RowEntry<'_>,
+    toast: &[ToastValue],
+    changed: &mut [bool],
+) -> Result<bool, Malformed> {
+    if entry.new.is_empty() || !(entry.flags.has(Flags::OLD_FROM_PAGE) || entry.flags.has(Flags::OLD_IS_WHOLE)) {
+        return Ok(false);
+    }
+    let (mut old, mut new) = (Deformer::new(Tuple(entry.old))?, Deformer::new(Tuple(entry.new))?);
+    let mut columns = relation.columns.iter().zip(changed);
+    for slot in &relation.layout {
+        let is_missing = old.is_exhausted();
+        let (old, new) = (old.next(slot.storage)?, new.next(slot.storage)?);
+        if let Some((column, is_changed)) = (!slot.is_dropped).then(|| columns.next()).flatten() {
+            *is_changed |= match new {
+                // A logged old row has such a value inline.
+                Some(Stored::External(pointer)) => toast.iter().any(|it| it.id == pointer.value && !it.is_fetched),
+                _ if is_missing => column.missing.datum().map(Stored::Plain) != new,
+                _ => old != new,
+            };
+        }
+    }
+    Ok(true)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -165,7 +201,7 @@ impl<'a> Cells<'a> {
         let cells = &mut self.new[..relation.columns.len()];
         fill_plain(cells, relation, entry.new).filter(|()| !table.has_unknown_type)?;
         let new = Some(Row { cells, scratch: &[], columns: &relation.columns, context });
-        Some(RowChange { action, relation, lsn, index, xid, old: None, new, is_old_lost: false })
+        Some(RowChange { action, relation, lsn, index, xid, old: None, new, is_old_lost: false, is_moved: false })
     }
 
     pub fn read<'b>(
@@ -198,10 +234,21 @@ impl<'a> Cells<'a> {
         let row = |cells| Row { cells, scratch: &self.scratch, columns: &relation.columns, context };
         let (old, new) = (old.map(|_| row(&self.old)), has_new.then(|| row(&self.new)));
         let is_old_lost = !self.shortfalls.is_empty() && self.shortfalls.contains(&Shortfall::OldRow);
+        let is_moved = entry.flags.has(Flags::MOVED);
         if table.reports_missing_values {
             self.shortfalls.retain(|shortfall| matches!(shortfall, Shortfall::UnknownType(_)));
         }
-        Ok(RowChange { action, relation, lsn: entry.lsn, index: entry.index, xid: entry.xid, old, new, is_old_lost })
+        Ok(RowChange {
+            action,
+            relation,
+            lsn: entry.lsn,
+            index: entry.index,
+            xid: entry.xid,
+            old,
+            new,
+            is_old_lost,
+            is_moved,
+        })
     }
 
     #[cold]
@@ -241,13 +288,15 @@ impl<'a> Cells<'a> {
             old: None,
             new,
             is_old_lost: false,
+            is_moved: false,
         }
     }
 
     /// How much of the old tuple to show: what the server would at `wal_level=logical`.
     #[inline(always)]
     fn old_side(&mut self, entry: &RowEntry<'a>, relation: &Relation) -> Result<Option<Side>, Malformed> {
-        let (is_full, has_key) = (relation.has_full_identity(), !relation.identity_key.is_empty());
+        let (is_full, has_key) =
+            (relation.has_full_identity() || self.shows_whole_old, !relation.identity_key.is_empty());
         if entry.flags.has(Flags::OLD_FROM_PAGE) {
             let shows_key = || Ok(entry.kind == RowKind::Delete || is_key_logged(relation, entry.old, entry.new)?);
             return Ok(if is_full { Some(Side::WholeOld) } else { (has_key && shows_key()?).then_some(Side::OldKey) });
@@ -267,7 +316,7 @@ impl<'a> Cells<'a> {
         relation: &'a Relation,
         toast: Toast<'a>,
     ) -> Result<(), Malformed> {
-        let Self { old, new, scratch, untouched, shortfalls, is_general } = self;
+        let Self { old, new, scratch, untouched, shortfalls, is_general, .. } = self;
         let (cells, tuple) = if side == Side::New { (new, entry.new) } else { (old, entry.old) };
         cells.resize(relation.columns.len(), Cell::Null);
         if side != Side::OldKey && !*is_general && fill_plain(cells, relation, tuple).is_some() {

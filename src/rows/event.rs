@@ -130,6 +130,8 @@ pub struct RowChange<'a> {
     pub new: Option<Row<'a>>,
     /// Whether `old` is missing because it could not be recovered, so that an update may have changed the key.
     pub(crate) is_old_lost: bool,
+    /// Whether it is a delete by an UPDATE, which inserts the row into another partition next.
+    pub(crate) is_moved: bool,
 }
 
 /// A TRUNCATE.

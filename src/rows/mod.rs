@@ -8,7 +8,7 @@ mod value;
 
 use std::any::Any;
 
-pub(crate) use deform::{Cells, Shortfall, Toast, ToastValue, external_values, shown_values, walk};
+pub(crate) use deform::{Cells, Shortfall, Toast, ToastValue, changed_columns, external_values, shown_values, walk};
 pub use event::{Action, Event, Message, Origin, RowChange, SchemaChange, SchemaChangeKind, Transaction, Truncate};
 pub use value::{Datum, PrintError, Row, Value};
 
@@ -25,6 +25,16 @@ pub(crate) struct Table {
     pub has_unknown_type: bool,
     /// Whether a missing old row or value is for the format to report, and no [`Shortfall`].
     pub reports_missing_values: bool,
+    pub test: Option<Box<dyn RowTest>>,
+}
+
+/// A condition on one table's rows.
+pub(crate) trait RowTest: Send + Sync {
+    /// Fails if it does not fit the table, as it then does for every row.
+    fn check(&self) -> Result<(), PrintError>;
+
+    /// Whether the old or the new row meets it; `None` if that depends on something that is missing.
+    fn matches(&self, change: &RowChange<'_>) -> Result<Option<bool>, PrintError>;
 }
 
 impl Table {

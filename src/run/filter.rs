@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use derive_more::Display;
 
+use super::{Error, Options};
 use crate::base::{Map, Oid};
 use crate::catalog::{Class, Namespace, Seed, View};
 use crate::types::Session;
@@ -97,12 +98,19 @@ pub(crate) struct TableFilter {
     patterns: Vec<(TablePattern, Cell<bool>)>,
     /// The tables that match by their names in the seed.
     pub now: Vec<Oid>,
+    excluded: Option<Box<Self>>,
 }
 
 impl TableFilter {
+    /// Of `--table` and `--exclude-table`.
+    pub fn of(options: &Options, seed: &Seed, session: &Session) -> Self {
+        let excluded = Some(Self::new(&options.excluded_tables, seed, session)).filter(Self::is_active);
+        Self { excluded: excluded.map(Box::new), ..Self::new(&options.tables, seed, session) }
+    }
+
     pub fn new(patterns: &[TablePattern], seed: &Seed, session: &Session) -> Self {
         let patterns = patterns.iter().map(|pattern| (pattern.clone(), Cell::new(false))).collect();
-        let mut filter = Self { patterns, now: Vec::new() };
+        let mut filter = Self { patterns, now: Vec::new(), excluded: None };
         if filter.is_active() {
             let schemas: Map<_, _> = seed.rows::<Namespace>().map(|schema| (schema.oid, &schema.nspname)).collect();
             let matches = |class: &&Class| {
@@ -115,7 +123,7 @@ impl TableFilter {
     }
 
     pub fn is_active(&self) -> bool {
-        !self.patterns.is_empty()
+        !self.patterns.is_empty() || self.excluded.is_some()
     }
 
     fn matches(&self, schema: &[u8], class: &Class, session: &Session) -> bool {
@@ -133,7 +141,8 @@ impl TableFilter {
     /// False only if no schema and no parent would have this version of a table selected.
     pub fn may_select(&self, class: &Class, session: &Session) -> bool {
         let name = String::from_utf8_lossy(&session.utf8_or_raw(&class.relname.0[..])).into_owned();
-        class.relispartition
+        self.patterns.is_empty()
+            || class.relispartition
             || self.now.binary_search(&class.oid).is_ok()
             || self.patterns.iter().any(|(pattern, _)| matches(&pattern.table, &name))
     }
@@ -143,7 +152,17 @@ impl TableFilter {
             view.schema_name(class.relnamespace).is_some_and(|schema| self.matches(schema, class, session))
                 || self.now.binary_search(&class.oid).is_ok()
         };
-        !self.is_active() || is_named(class) || view.ancestors_until_detached(class).into_iter().any(is_named)
+        let is_excluded = self.excluded.as_ref().is_some_and(|excluded| excluded.selects(class, view, session));
+        (self.patterns.is_empty() || is_named(class) || view.ancestors_until_detached(class).into_iter().any(is_named))
+            && !is_excluded
+    }
+
+    /// Fails if a pattern is [unmatched](Self::unmatched).
+    pub fn check_matched(&self, view: &View<'_>, session: &Session) -> Result<(), Error> {
+        if let Some(pattern) = self.excluded.as_ref().and_then(|excluded| excluded.unmatched(view, session)) {
+            return Err(Error::Usage(format!("--exclude-table {pattern} matches no table; check the name")));
+        }
+        self.unmatched(view, session).map_or(Ok(()), |it| Err(Error::NoSuchTable { pattern: it.to_string() }))
     }
 
     /// A pattern that matches no table in the seed, none of those met so far, and none in `view`.

@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use smart_default::SmartDefault;
 
-use super::{Bound, Notice, Observer, Shortcut, TablePattern};
+use super::{Bound, Error, Notice, Observer, Shortcut, TablePattern};
 use crate::base::{Lsn, Timeline, Xid};
+use crate::catalog::Seed;
+use crate::expr::{Condition, RowCondition};
 use crate::pgwire::ConnInfo;
-use crate::types::{Printers, Settings};
+use crate::types::{Printers, Session, Settings};
 
 /// Everything but the output format. Start from [`Options::default`] and set what you need.
 #[derive(Clone, SmartDefault)]
@@ -40,6 +42,12 @@ pub struct Options {
     pub tables: Vec<TablePattern>,
     /// If not empty, only these transactions.
     pub xids: Vec<Xid>,
+    /// Not these tables, named as [`Self::tables`] are. This and the next two are not for a run without end.
+    pub excluded_tables: Vec<TablePattern>,
+    /// Not these transactions.
+    pub excluded_xids: Vec<Xid>,
+    /// Only the changes whose old or new row meets this.
+    pub condition: Option<Condition>,
     /// The settings that shape values.
     pub settings: Settings,
     /// Printers for types that walrow does not know.
@@ -93,7 +101,25 @@ impl Options {
     }
 
     pub(crate) fn wants_xid(&self, xid: Xid) -> bool {
-        self.xids.is_empty() || self.xids.contains(&xid)
+        (self.xids.is_empty() || self.xids.contains(&xid)) && !self.excluded_xids.contains(&xid)
+    }
+
+    /// Whether some of a transaction's changes may be left out.
+    pub(crate) fn chooses_changes(&self) -> bool {
+        !self.tables.is_empty() || !self.excluded_tables.is_empty() || self.condition.is_some()
+    }
+
+    /// `seed` gives the names that columns and labels have now.
+    pub(crate) fn row_condition(&self, seed: Option<&Seed>, session: &Arc<Session>) -> Option<Arc<RowCondition>> {
+        self.condition.as_ref().map(|condition| RowCondition::new(condition, seed, session, &self.settings))
+    }
+
+    /// For a command that would pass over them.
+    pub(crate) fn refuse_exclusions(&self, command: &str) -> Result<(), Error> {
+        match self.condition.is_some() || !self.excluded_tables.is_empty() || !self.excluded_xids.is_empty() {
+            true => Err(Error::Usage(format!("{command} takes no --where, --exclude-table or --exclude-xid"))),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn notify(&self, notice: &Notice) {

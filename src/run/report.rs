@@ -216,6 +216,17 @@ pub enum Loss {
     )]
     #[non_exhaustive]
     UnknownType { name: String, oid: Oid },
+    /// Changes are left out, since it is not known whether they meet the condition.
+    #[display(
+        "{count} changes to {table} are left out: --where needs an old row or a value that is not in the WAL at hand; \
+         supply the WAL from the checkpoint before, or a base backup with --backup"
+    )]
+    #[non_exhaustive]
+    Untested { table: String, count: u64 },
+    /// A database that has transactions in the range is not listed.
+    #[display("the transactions of database {name} are left out: {cause}")]
+    #[non_exhaustive]
+    Database { name: String, cause: String },
     /// An export lacks some or all rows of a table.
     #[display("rows of {table} are left out: {cause}")]
     #[non_exhaustive]

@@ -84,7 +84,8 @@ impl Session {
     /// quoted so that any major reads them.
     pub fn portable(&self) -> Result<Self, SettingError> {
         let plain = Self::new(self.major, self.encoding, &Settings::default(), &self.printers)?;
-        Ok(Self { grammar: Major(u8::MAX), database_name: self.database_name.clone(), ..plain })
+        let (database, database_name) = (self.database, self.database_name.clone());
+        Ok(Self { grammar: Major(u8::MAX), database, database_name, ..plain })
     }
 
     fn convert_monetary_symbols(&mut self) -> Result<(), SettingError> {

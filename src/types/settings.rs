@@ -69,6 +69,19 @@ pub(super) enum IntervalStyle {
 }
 
 impl Settings {
+    /// The zone of a time that is written without one. `None` if `TimeZone` is not set and this machine is not on UTC,
+    /// since either may then be meant.
+    pub(crate) fn input_zone(&self) -> Option<jiff::tz::TimeZone> {
+        use jiff::tz::{Offset, TimeZone};
+        let (own, now) = (TimeZone::system(), jiff::Timestamp::now());
+        let is_utc = own.to_offset(now) == Offset::UTC && own.following(now).next().is_none();
+        match &self.zone {
+            _ if !is_utc && !self.given.contains_key("timezone") => None,
+            Zone::Fixed(east, _) => Offset::from_seconds(*east).ok().map(TimeZone::fixed),
+            Zone::Named(zone) | Zone::Rule(zone, _) => Some(zone.clone()),
+        }
+    }
+
     /// Changes one setting. The name is in any case, and the value is what `set_config` would take.
     ///
     /// The settings are `DateStyle`, `TimeZone`, `IntervalStyle`, `extra_float_digits`, `bytea_output`, `lc_monetary`,

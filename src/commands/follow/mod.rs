@@ -110,6 +110,7 @@ impl Follower {
         sink_kind: &str,
         open: impl FnOnce(Option<&[u8]>) -> Result<Box<dyn AnySink>, Error>,
     ) -> Result<Report, Error> {
+        self.options.refuse_exclusions("follow")?;
         let server = self.server()?;
         self.options.check_destination(&self.state).and(self.options.check_places())?;
         let folder = Folder::lock(&self.state)?;

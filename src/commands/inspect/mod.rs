@@ -53,6 +53,7 @@ pub fn inspect(options: &Options, inspect: &InspectOptions, mut out: impl Write 
             "inspect stops at damage: go on with --from and the LSN that its message gives".into(),
         ));
     }
+    options.refuse_exclusions("inspect")?;
     let mut options = options.clone();
     if let Inspection::Page(page) = &inspect.inspection {
         options.tables = vec![page.table.clone()];

@@ -95,6 +95,7 @@ impl Server {
     /// # Errors
     /// If it cannot start: the settings are unsafe, the state or the address is in use, or the server is away.
     pub fn run(self) -> Result<(), Error> {
+        self.options.refuse_exclusions("serve")?;
         self.options.check_destination(&self.state).and(self.options.check_places())?;
         let unusable = |cause: io::Error| Error::Listen { address: self.listen.clone(), cause };
         let addresses: Vec<SocketAddr> = self.listen.to_socket_addrs().map_err(unusable)?.collect();

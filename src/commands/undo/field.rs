@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
+use crate::format::sql::syntax::COPY_ESCAPES;
+
 pub(super) const NULL: &[u8] = br"\N";
 /// A value that the log does not have: an out-of-line one that an update left alone, or that of a newer column.
 pub(super) const UNKNOWN: &[u8] = br"\U";
-
-const ESCAPES: [(u8, u8); 4] = [(b'\\', b'\\'), (b'\t', b't'), (b'\n', b'n'), (b'\r', b'r')];
 
 pub(super) type Fields<'a> = SmallVec<[&'a [u8]; 24]>;
 
@@ -23,21 +23,6 @@ pub(super) fn push(field: &[u8], row: &mut Vec<u8>) {
     row.push(b'\t');
 }
 
-/// Makes a field of the bytes from `start` on.
-#[inline]
-pub(super) fn escape(out: &mut Vec<u8>, start: usize) {
-    let is_special = |byte: &u8| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r');
-    let Some(first) = out[start..].iter().position(is_special).map(|first| start + first) else { return };
-    let end = out.len();
-    for at in first..end {
-        match ESCAPES.iter().find(|(bare, _)| *bare == out[at]) {
-            Some(&(_, letter)) => out.extend_from_slice(&[b'\\', letter]),
-            None => out.push(out[at]),
-        }
-    }
-    out.drain(first..end);
-}
-
 /// A field's bytes; `None` if it has no value.
 pub(super) fn unescape(field: &[u8]) -> Option<Cow<'_, [u8]>> {
     if !field.contains(&b'\\') {
@@ -45,7 +30,9 @@ pub(super) fn unescape(field: &[u8]) -> Option<Cow<'_, [u8]>> {
     }
     let mut bytes = field.iter().copied();
     let next = || match bytes.next()? {
-        b'\\' => bytes.next().and_then(|letter| ESCAPES.iter().find(|(_, known)| *known == letter)).map(|pair| pair.0),
+        b'\\' => {
+            bytes.next().and_then(|letter| COPY_ESCAPES.iter().find(|(_, known)| *known == letter)).map(|pair| pair.0)
+        }
         byte => Some(byte),
     };
     (field != NULL && field != UNKNOWN).then(|| std::iter::from_fn(next).collect())

@@ -2,17 +2,19 @@
 //!
 //! Everything is followed by its identity, so renames change nothing: a table, an enum's value and what a `regclass`
 //! names by their OIDs, a column and a composite's field by their numbers. A table that is gone is looked for by its name,
-//! and its columns by theirs, since creating it again is the way to get its rows back.
+//! and its columns by theirs, unless the script makes it again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::dropped::Remade;
 use super::field::{self, UNKNOWN};
 use super::record::{Change, Commit, SAME, Seen, Version, VersionColumn};
 use super::{Reversal, Target};
 use crate::base::{Map, Oid, Set};
 use crate::catalog::{Attribute, Class, Column, Name, Relation, View};
+use crate::format::sql::syntax::copy_field;
 use crate::rows::{Action, PrintError};
 use crate::run::{Error, Loss};
 use crate::types::{Context, Lookup, ObjectKind, Session, Type};
@@ -33,6 +35,8 @@ struct Source {
 
 pub(super) struct Mappings<'a> {
     pub targets: Vec<Target>,
+    /// The first of the targets.
+    pub remade: Vec<Remade>,
     pub refusals: Vec<Loss>,
     pub notes: BTreeSet<String>,
     /// By version; `None` for one that is refused or has no changes.
@@ -42,6 +46,11 @@ pub(super) struct Mappings<'a> {
     repartitioned: Set<Oid>,
     today: &'a View<'a>,
     session: &'a Session,
+}
+
+pub(super) fn table_named<'a>(schema: &Name, name: &Name, view: &View<'a>) -> Option<&'a Class> {
+    let mut named = view.objects_named(ObjectKind::Class, name).into_iter();
+    view.get(named.find(|table| view.schema_name(table.namespace) == Some(schema))?.oid)
 }
 
 /// Whether every value of the column as it was reads and prints the same in the column as it is.
@@ -63,11 +72,11 @@ fn is_compatible(then: &Attribute, now: &Attribute) -> bool {
 }
 
 impl<'a> Mappings<'a> {
-    pub fn new(seen: &Seen, today: &'a View<'a>, session: &'a Session) -> Self {
+    pub fn new(seen: &Seen, remade: Vec<(Remade, Target)>, today: &'a View<'a>, session: &'a Session) -> Self {
         let newer = today.all::<Class>().filter(|class| class.oid > seen.newest_relation);
         let repartitioned = newer.flat_map(|class| today.ancestors(class)).map(|parent| parent.oid).collect();
-        let (targets, refusals, notes, mappings, by_oid) = Default::default();
-        let mut this = Self { targets, refusals, notes, mappings, by_oid, repartitioned, today, session };
+        let ((remade, targets), (refusals, notes, mappings, by_oid)) = (remade.into_iter().unzip(), Default::default());
+        let mut this = Self { targets, remade, refusals, notes, mappings, by_oid, repartitioned, today, session };
         let mut refusals = BTreeMap::<_, u64>::new();
         for version in &seen.versions {
             let mut refuse =
@@ -105,7 +114,7 @@ impl<'a> Mappings<'a> {
                     Some((printer, stored)) => {
                         let start = row.len();
                         printer.text(&stored, &context, &mut row)?;
-                        field::escape(&mut row, start);
+                        copy_field(&mut row, start);
                         row.push(b'\t');
                     }
                     None => field::push(field, &mut row),
@@ -122,11 +131,6 @@ impl<'a> Mappings<'a> {
         Ok(Some(Reversal { target: *target, commit, found, restored, follows: false }))
     }
 
-    fn table_named(&self, schema: &Name, name: &Name) -> Option<&'a Class> {
-        let mut named = self.today.objects_named(ObjectKind::Class, name).into_iter();
-        self.today.get(named.find(|table| self.today.schema_name(table.namespace) == Some(schema))?.oid)
-    }
-
     /// The table that has taken over the version's rows, or what to do about its absence.
     fn successor(&self, version: &Version) -> Result<&'a Class, String> {
         if version.is_materialized_view {
@@ -136,13 +140,19 @@ impl<'a> Mappings<'a> {
         let parent = || version.ancestors.iter().find(|parent| self.repartitioned.contains(&parent.oid));
         // An OID can be given out again, though hardly within the WAL at hand.
         let found = self.today.get::<Class>(version.name.oid);
-        let found = found.or_else(|| self.table_named(&version.name.schema, &version.name.table));
+        let found = found.or_else(|| table_named(&version.name.schema, &version.name.table, self.today));
         found.filter(|class| b"rp".contains(&class.relkind)).or_else(|| self.today.get(parent()?.oid)).ok_or_else(
             || "the table has been dropped; create it again with the same name and columns, and run undo again".into(),
         )
     }
 
     fn map(&mut self, version: &Version) -> Result<Mapping, String> {
+        if let Some(place) = self.remade.iter().position(|it| it.relation.oid() == version.name.oid) {
+            let mut notes = Vec::new();
+            let sources = self.sources(version, &self.remade[place].relation, &mut notes)?;
+            self.notes.extend(notes);
+            return Ok(self.mapping(version, place, sources));
+        }
         let (today, session) = (self.today, self.session);
         let describe = |class| Relation::new(class, today, session).map_err(|error| error.to_string());
         let class = self.successor(version)?;
@@ -155,18 +165,22 @@ impl<'a> Mappings<'a> {
             self.targets.push(Target::new(&describe(root)?, today, session).map_err(|error| error.to_string())?);
         }
         let place = *self.by_oid.entry(root.oid).or_insert(self.targets.len() - 1);
+        self.targets[place].add_indexes(&relation, today);
+        Ok(self.mapping(version, place, own_sources))
+    }
+
+    fn mapping(&mut self, version: &Version, place: usize, own_sources: Vec<(Name, Source)>) -> Mapping {
         let target = &mut self.targets[place];
-        target.add_indexes(&relation, today);
         let mut sources = vec![None; target.uses.len()];
         for (column, source) in own_sources {
-            target.column_named(column.name()).into_iter().for_each(|at| sources[at] = Some(source.clone()));
+            target.column_named(&column).into_iter().for_each(|at| sources[at] = Some(source.clone()));
         }
         for (column, source) in target.uses.iter_mut().zip(&sources) {
             let source = source.as_ref().map(|source| &version.columns[source.column]);
             column.was_changed |= source.is_some_and(|source| source.was_changed.load(Relaxed));
             column.was_unknown |= source.is_none_or(|source| source.was_unknown.load(Relaxed));
         }
-        Ok(Mapping { target: place, sources })
+        Mapping { target: place, sources }
     }
 
     /// Notes on why the rows may not go where their table's old name would suggest.
@@ -185,7 +199,7 @@ impl<'a> Mappings<'a> {
             notes.push(format!("{relation} has been detached from {root}, which will not show the rows that go back"));
         }
         let then = root.filter(|root| is_in_tree(root.oid)).unwrap_or(then);
-        if self.table_named(&then.schema, &then.table).is_some_and(|namesake| !is_in_tree(namesake.oid)) {
+        if table_named(&then.schema, &then.table, self.today).is_some_and(|namesake| !is_in_tree(namesake.oid)) {
             notes.push(format!(
                 "another table has taken the name {then}; the script changes {relation}, which had the rows"
             ));
@@ -206,12 +220,12 @@ impl<'a> Mappings<'a> {
     }
 
     /// Today's columns that the version has values for.
-    fn sources<'r>(
+    fn sources(
         &self,
         version: &Version,
-        relation: &'r Relation,
+        relation: &Relation,
         notes: &mut Vec<String>,
-    ) -> Result<Vec<(&'r Column, Source)>, String> {
+    ) -> Result<Vec<(Name, Source)>, String> {
         const BY_HAND: &str = "get the rows with `walrow decode --old-rows`, and convert them";
         let is_same_table = version.name.oid == relation.oid();
         let is_same = |then: &VersionColumn, now: &Column| match (&then.sql.attribute, &now.attribute) {
@@ -239,7 +253,7 @@ impl<'a> Mappings<'a> {
                         return Err(format!("the type of column {name} has changed; {BY_HAND}"));
                     }
                     let printer = then.is_printed_later.then(|| Arc::clone(&column.data_type));
-                    sources.push((column, Source { column: place, printer }));
+                    sources.push((name.clone(), Source { column: place, printer }));
                 }
                 None if !version.has_deletes.load(Relaxed) => {}
                 None if now.attnotnull && !now.atthasdef && now.attidentity == 0 => {

@@ -8,6 +8,8 @@
 //! Invariant: each statement replaces rows exactly as a change left them by the rows as they were, or it fails. So
 //! whatever has happened to the tables since, a script that commits has overwritten nothing.
 
+mod conflicts;
+mod dropped;
 mod field;
 mod large_objects;
 mod mapping;
@@ -20,7 +22,9 @@ mod steps;
 mod target;
 
 use std::io::{BufWriter, Write};
+use std::path::PathBuf;
 
+use super::today::Catalogs;
 use super::{Decoder, Operation, Spool};
 use crate::base::{Lsn, Xid};
 use crate::catalog::View;
@@ -44,6 +48,11 @@ pub struct UndoOptions {
     pub skip_conflicts: bool,
     /// For a role that may not set `session_replication_role`: triggers and foreign keys stay in force.
     pub keep_triggers: bool,
+    /// In a table with a key, each column that an update changed goes back if it still has the value that it was given,
+    /// whatever has happened to the others. This implies `skip_conflicts`.
+    pub merge: bool,
+    /// Where psql is to write the rows that the script leaves alone, as CSV. This implies `skip_conflicts`.
+    pub conflicts: Option<PathBuf>,
 }
 
 impl Decoder {
@@ -57,18 +66,20 @@ impl Decoder {
     pub fn undo(mut self, undo: &UndoOptions, out: impl Write) -> Result<Report, Error> {
         let options = self.options().clone();
         undo.check(&options)?;
+        // psql may run elsewhere, and takes a name that begins with a bar for a command.
+        let conflicts = undo.conflicts.as_deref().map(std::path::absolute).transpose();
+        let conflicts = conflicts.map_err(|error| Error::Usage(format!("--conflicts: {error}")))?;
+        let skip_conflicts = undo.skip_conflicts || undo.merge || conflicts.is_some();
+        let undo = &UndoOptions { skip_conflicts, conflicts, ..undo.clone() };
         let session = self.make_portable()?;
         let (recorder, mut spool) = (Recorder::new(&session, undo, &options.xids), Spool::new(&options));
-        let written = self.write_with_old_rows(recorder.format(), &mut spool.writer);
-        let (mut report, today) = written.map_err(|error| match error {
-            Error::Output(error) => spool.failure()(error),
-            Error::Unfinished { source, .. } => *source,
-            error => error,
-        })?;
+        let (mut report, Catalogs { followed, today }) = self.spool_with_old_rows(recorder.format(), &mut spool)?;
 
-        let (seen, today) = (recorder.finish(), today.read());
-        let today = View::new(&today, Xid::INVALID, Lsn::MAX);
-        let (mappings, mut steps) = (Mappings::new(&seen, &today, &session), Spool::new(&options));
+        let (mut seen, followed, today) = (recorder.finish(), followed.read(), today.read());
+        let (today, mut notes) = (View::new(&today, Xid::INVALID, Lsn::MAX), std::mem::take(&mut seen.notes));
+        let remade = dropped::remake(&seen, (&followed, &today), &session, &report.losses, &mut notes)?;
+        seen.idle_xids.retain(|&xid| remade.iter().all(|(table, _)| table.xid != xid));
+        let (mappings, mut steps) = (Mappings::new(&seen, remade, &today, &session), Spool::new(&options));
         // The script begins with what its steps come to, so they wait in a spool of their own.
         let (tallies, large_objects) = write_steps(spool, &mappings, undo, &options, &mut steps)?;
         report.losses.extend(mappings.refusals.iter().cloned().chain(large_objects));
@@ -78,7 +89,7 @@ impl Decoder {
         if report.losses.is_empty() || options.xids.len() > 1 {
             report.losses.extend(idle);
         }
-        let notes: Vec<_> = seen.notes.iter().chain(&mappings.notes).cloned().collect();
+        let notes: Vec<_> = notes.iter().chain(&mappings.notes).cloned().collect();
         notes.iter().for_each(|note| options.notify(&Notice::Undo(note.clone())));
         if mappings.targets.is_empty() {
             if report.losses.is_empty() {
@@ -87,9 +98,9 @@ impl Decoder {
             return Ok(report);
         }
 
-        let is_partial = !options.tables.is_empty() || !undo.operations.is_empty();
-        let script =
-            Script { options: undo, session: &session, targets: &mappings.targets, tallies: &tallies, is_partial };
+        let is_partial = options.chooses_changes() || !undo.operations.is_empty();
+        let Mappings { targets, remade, .. } = &mappings;
+        let script = Script { options: undo, session: &session, targets, remade, tallies: &tallies, is_partial };
         let mut out = BufWriter::with_capacity(128 << 10, out);
         script.summary(&report.losses, &notes, &mut out).map_err(Error::Output)?;
         script.begin(&mut out).map_err(Error::Output)?;
@@ -116,7 +127,7 @@ fn write_steps(
         match Record::read(record) {
             Some(Record::Commit(earlier)) => {
                 large_objects.end_transaction(is_selected);
-                (commit, is_selected) = (earlier, options.tables.is_empty());
+                (commit, is_selected) = (earlier, options.tables.is_empty() && options.condition.is_none());
             }
             Some(Record::LargeObject(object)) => large_objects.push(object),
             Some(Record::Change(change)) => {
@@ -152,8 +163,10 @@ impl UndoOptions {
                     .into(),
             ));
         }
+        self.conflicts.iter().try_for_each(|path| options.check_destination(path))?;
         let has_range = options.from.is_some() || options.to.is_some();
-        if has_range || !options.xids.is_empty() || !options.tables.is_empty() || !self.operations.is_empty() {
+        let has_rows = !options.tables.is_empty() || options.condition.is_some();
+        if has_range || has_rows || !options.xids.is_empty() || !self.operations.is_empty() {
             return Ok(());
         }
         Err(Error::Usage(

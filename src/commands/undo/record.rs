@@ -15,10 +15,11 @@ use std::sync::{Arc, Mutex};
 
 use super::UndoOptions;
 use super::field::{self, NULL, UNKNOWN};
-use crate::base::{Cursor, Lsn, Oid, Timestamp, Xid, lock};
+use crate::base::{Cursor, Lsn, Oid, Set, Timestamp, Xid, lock};
 use crate::catalog::{Class, Column, Name, Relation, View};
 use crate::commands::{Operation, spool::end_record};
-use crate::format::{RowsLeft, sql::SqlColumn};
+use crate::format::RowsLeft;
+use crate::format::sql::{SqlColumn, syntax::copy_field};
 use crate::output::{Describe, EncodedRows, Encoder, Format, Output, Printed, Request, Writer};
 use crate::rows::{Action, Event, Prepared, PrintError, Row, RowChange, SchemaChangeKind, Table, Transaction, Value};
 use crate::types::{Field, Lookup, Session, type_with_parts};
@@ -135,12 +136,12 @@ impl VersionColumn {
         match value {
             Value::Datum(datum) if self.is_printed_later => {
                 out.extend_from_slice(datum.stored());
-                field::escape(out, start);
+                copy_field(out, start);
             }
             Value::Datum(datum) => {
                 self.sql.text(datum, out)?;
                 if !datum.is_plain() {
-                    field::escape(out, start);
+                    copy_field(out, start);
                 }
             }
             Value::Null => out.extend_from_slice(NULL),
@@ -205,6 +206,9 @@ pub(super) struct Seen {
     /// Those that were asked for, and have nothing to reverse.
     pub idle_xids: Vec<Xid>,
     pub notes: BTreeSet<String>,
+    /// Tables, each with its commit and its transaction.
+    pub dropped: Vec<(Oid, Lsn, Xid)>,
+    pub created: Set<Oid>,
     /// The highest OID of a relation at the first change.
     pub newest_relation: Oid,
 }
@@ -236,6 +240,7 @@ impl Recorder {
             only_changed_values: true,
             reports_missing_values: true,
             large_objects: true,
+            keeps_catalog_history: true,
             ..Request::default()
         };
         Format::new(request, Arc::clone(self), Commits { recorder: Arc::clone(self), has_rows: false })
@@ -314,7 +319,13 @@ impl Writer for Commits {
             }
             Event::Schema(change) if change.kind != SchemaChangeKind::Dropped => {
                 let note = |table| format!("the selection has DDL on {table}, which undo does not reverse");
-                lock(&self.recorder.seen).notes.extend(change.after().map(note));
+                let mut seen = lock(&self.recorder.seen);
+                seen.notes.extend(change.after().map(note));
+                seen.created.extend(change.after().filter(|_| change.before.is_none()).map(Relation::oid));
+            }
+            Event::Schema(change) if Operation::Delete.is_among(&self.recorder.operations) => {
+                let dropped = change.before().map(|table| (table.oid(), transaction.commit_lsn, transaction.xid));
+                lock(&self.recorder.seen).dropped.extend(dropped);
             }
             _ => {}
         }

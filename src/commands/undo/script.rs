@@ -5,9 +5,10 @@
 
 use std::io::{self, Write};
 
+use super::dropped::Remade;
 use super::{Tally, Target, UndoOptions};
 use crate::format::sql::TRIGGERS;
-use crate::format::sql::syntax::{PIN_MONEY, join, preamble, quoted, sql};
+use crate::format::sql::syntax::{PIN_MONEY, comment, join, preamble, quoted, sql};
 use crate::run::Loss;
 use crate::types::Session;
 
@@ -15,6 +16,7 @@ pub(super) struct Script<'a> {
     pub options: &'a UndoOptions,
     pub session: &'a Session,
     pub targets: &'a [Target],
+    pub remade: &'a [Remade],
     pub tallies: &'a [Tally],
     /// Whether the selection may leave out a part of a transaction.
     pub is_partial: bool,
@@ -24,10 +26,11 @@ fn line(text: impl AsRef<[u8]>, out: &mut dyn Write) -> io::Result<()> {
     out.write_all(text.as_ref()).and_then(|()| out.write_all(b"\n"))
 }
 
-/// A message may hold a name with a line break, and text that the script's encoding lacks.
-fn comment(label: &str, text: &str, out: &mut dyn Write) -> io::Result<()> {
-    let safe = |char: char| if char == ' ' || char.is_ascii_graphic() { char } else { '?' };
-    writeln!(out, "-- {label}: {}", text.chars().map(safe).collect::<String>())
+/// In quotes, with all that psql could read in another way as octal escapes.
+fn psql_argument(bytes: &[u8]) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/._- ".contains(&byte);
+    let escaped = bytes.iter().map(|&it| if is_plain(it) { char::from(it).into() } else { format!("\\{it:03o}") });
+    format!("'{}'", escaped.collect::<String>())
 }
 
 impl Script<'_> {
@@ -39,6 +42,7 @@ impl Script<'_> {
         let heading =
             "-- Written by walrow undo. Read it, then run it with psql -X -f. It is one transaction, which will:";
         line(heading, out)?;
+        self.remade.iter().try_for_each(|it| line(sql!("--   make table ", it.definition.name, " again"), out))?;
         for (target, &Tally { deleted, updated, inserted, .. }) in self.targets.iter().zip(self.tallies) {
             let verbs = [("delete", deleted, "from"), ("restore", updated, "in"), ("put back", inserted, "into")];
             for (verb, count, preposition) in verbs.into_iter().filter(|(_, count, _)| *count > 0) {
@@ -46,11 +50,11 @@ impl Script<'_> {
                 line(sql!(format!("--   {verb} {count} {rows} {preposition} "), target.table.name), out)?;
             }
         }
-        if self.rows() == 0 {
+        if self.rows() == 0 && self.remade.is_empty() {
             line("--   change nothing, since the selected changes leave every row as it was", out)?;
         }
-        losses.iter().try_for_each(|loss| comment("INCOMPLETE", &loss.to_string(), out))?;
-        notes.iter().try_for_each(|note| comment("Note", note, out))?;
+        losses.iter().try_for_each(|loss| line(comment("INCOMPLETE", &loss.to_string()), out))?;
+        notes.iter().try_for_each(|note| line(comment("Note", note), out))?;
         line("", out)
     }
 
@@ -62,6 +66,7 @@ impl Script<'_> {
         if self.targets.iter().any(|target| target.table.has_money()) {
             line(PIN_MONEY, out)?;
         }
+        self.remade.iter().try_for_each(|it| line(sql!("\n", it.definition.before), out))?;
         let add_table = |(Target { table, .. }, tally): (&Target, &Tally)| {
             let updated =
                 join(tally.updated_columns.iter().map(|&at| quoted(&table.columns[at].attribute.attname)), ", ");
@@ -97,7 +102,14 @@ impl Script<'_> {
             line("CALL pg_temp.triggers_on();\n", out)?;
             line(include_str!("sql/deferrable.sql"), out)?;
         }
+        let definitions = || self.remade.iter().map(|it| &it.definition);
+        definitions().try_for_each(|it| out.write_all(&it.after))?;
+        definitions().flat_map(|it| &it.foreign_keys).try_for_each(|key| out.write_all(&key.statement))?;
         line(include_str!("sql/sequences.sql"), out)?;
+        if let Some(path) = &self.options.conflicts {
+            let copy = r"COPY pg_temp.walrow_conflicts TO STDOUT (FORMAT csv, HEADER) \g ";
+            line(sql!(copy, psql_argument(path.as_os_str().as_encoded_bytes())), out)?;
+        }
         let rows = self.rows();
         let counts = if skip_conflicts {
             let skipped = "pg_catalog.current_setting('walrow.skipped')::bigint";

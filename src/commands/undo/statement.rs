@@ -19,6 +19,8 @@ const IS_REWRITTEN: &str = "pg_catalog.age(t.xmin) <= 0";
 pub(super) struct Statement<'a> {
     pub target: &'a Target,
     pub shape: &'a Shape,
+    /// Whether a row is found by its key alone, and each column goes back by itself. Such rows are always staged.
+    pub merges: bool,
 }
 
 /// What `print` appends. The writer fails only for a datum, or for a value that is missing.
@@ -29,9 +31,9 @@ fn printed(print: impl FnOnce(&mut Vec<u8>) -> Printed) -> Vec<u8> {
 }
 
 /// The values of some columns, as SQL or as their bare text.
-struct Values<'a> {
-    columns: &'a [usize],
-    texts: Vec<Option<Vec<u8>>>,
+pub(super) struct Values<'a> {
+    pub columns: &'a [usize],
+    pub texts: Vec<Option<Vec<u8>>>,
     are_expressions: bool,
 }
 
@@ -42,7 +44,7 @@ impl<'a> Values<'a> {
     }
 
     /// The staging table's columns whose names begin with `prefix`.
-    fn staged(columns: &'a [usize], prefix: &str) -> Self {
+    pub fn staged(columns: &'a [usize], prefix: &str) -> Self {
         let texts = (1..=columns.len()).map(|nth| Some(format!("{prefix}{nth}").into_bytes())).collect();
         Self { columns, texts, are_expressions: true }
     }
@@ -51,17 +53,17 @@ impl<'a> Values<'a> {
         self.texts[self.columns.binary_search(&column).ok()?].as_deref()
     }
 
-    fn get(&self, column: usize) -> Operand<'_> {
+    pub fn get(&self, column: usize) -> Operand<'_> {
         self.text(column).map_or(Operand::Null, if self.are_expressions { Operand::Expression } else { Operand::Text })
     }
 
-    fn image(&self, columns: &[usize], table: &SqlTable) -> Vec<u8> {
+    pub fn image(&self, columns: &[usize], table: &SqlTable) -> Vec<u8> {
         table.image_of(columns, |column| self.text(column).unwrap_or_default().to_vec())
     }
 }
 
 impl<'a> Statement<'a> {
-    fn table(&self) -> &'a SqlTable {
+    pub fn table(&self) -> &'a SqlTable {
         &self.target.table
     }
 
@@ -71,7 +73,7 @@ impl<'a> Statement<'a> {
     }
 
     /// Whether the matched columns find one row at most.
-    fn has_key(&self) -> bool {
+    pub fn has_key(&self) -> bool {
         self.target.is_key_unique && self.has_index()
     }
 
@@ -119,7 +121,7 @@ impl<'a> Statement<'a> {
     }
 
     /// The statement for one row of a run.
-    pub fn for_row(&self, row: &[u8]) -> RowStatement {
+    pub fn for_row(&self, row: &[u8], has_sides: bool) -> RowStatement {
         let (Shape { matched, restored, verb, .. }, table, fields) = (self.shape, self.table(), field::split(row));
         let (new, old) = fields.split_at(matched.len());
         let (new, old) = (Values::of_fields(matched, new), Values::of_fields(restored, old));
@@ -130,7 +132,13 @@ impl<'a> Statement<'a> {
         let shown = self.shown().into_iter().map(|column| named.text(column).unwrap_or_default());
         let shown = shown.map(|text| if text.len() > 80 { sql!("...") } else { sql!(text) });
         let name = quoted(&sql!(table.name, " (", join(shown, ","), ")"));
-        RowStatement { text: self.build("", &old, None, &condition), name, is_rewritten: self.is_rewritten(&new) }
+        let sides = if has_sides { sql!(", ", self.sides(&new, &old)) } else { Vec::new() };
+        RowStatement {
+            text: self.build("", &old, None, &condition),
+            name,
+            is_rewritten: self.is_rewritten(&new),
+            sides,
+        }
     }
 
     /// A condition for whether the script itself, or a trigger that it fired, has written the row with this key.
@@ -172,7 +180,7 @@ impl<'a> Statement<'a> {
         fits.then(|| join(side("new", matched).chain(side("old", restored)), ", "))
     }
 
-    fn by_key(&self, new: &Values<'_>) -> Vec<u8> {
+    pub fn by_key(&self, new: &Values<'_>) -> Vec<u8> {
         printed(|out| self.table().equal("t.", &self.target.key, |column| new.get(column), out))
     }
 
@@ -191,7 +199,7 @@ impl<'a> Statement<'a> {
     /// Each staged row with the `rel` and `tid` of its row in the table, or NULL. Equal rows are paired off by number.
     pub fn matches(&self, staging: &[u8]) -> Vec<u8> {
         let (table, staging) = (sql!(self.table().own_rows, " AS t"), sql!(staging, " AS s"));
-        if self.shape.verb == Verb::Insert {
+        if self.shape.verb == Verb::Insert || self.merges {
             return sql!("SELECT * FROM ", staging);
         } else if self.has_key() {
             let select = "SELECT s.*, t.tableoid AS rel, t.ctid AS tid FROM ";
@@ -223,8 +231,9 @@ impl<'a> Statement<'a> {
 
     /// One statement for all the staged rows.
     pub fn for_all(&self, staging: &[u8]) -> Vec<u8> {
-        let old = Values::staged(&self.shape.restored, "s.old");
+        let old = self.restored("s");
         match self.shape.verb {
+            _ if self.merges => self.build(" AS t", &old, Some(&sql!(staging, " AS s")), &self.is_mergeable("s")),
             Verb::Insert => self.build("", &old, Some(&sql!(staging, " AS s")), b""),
             _ if self.has_key() => self.build(" AS t", &old, Some(&sql!(staging, " AS s")), &self.join_by_index()),
             // Before PostgreSQL 14, a subquery would be run once for each partition.
@@ -237,6 +246,9 @@ impl<'a> Statement<'a> {
 
     /// The statement for `r`, a record of [`Self::matches`].
     pub fn for_record(&self) -> Vec<u8> {
+        if self.merges {
+            return self.build(" AS t", &self.restored("r"), None, &self.is_mergeable("r"));
+        }
         let (table, mut conditions) = (self.table(), vec![sql!("t.ctid = r.tid")]);
         if table.is_partitioned {
             // These let the server leave out the other partitions.
@@ -248,7 +260,7 @@ impl<'a> Statement<'a> {
                 sql!("(", equal, " OR t.", table.columns[column].name, " IS NULL)")
             }));
         }
-        self.build(" AS t", &Values::staged(&self.shape.restored, "r.old"), None, &join(conditions, " AND "))
+        self.build(" AS t", &self.restored("r"), None, &join(conditions, " AND "))
     }
 }
 
@@ -258,4 +270,6 @@ pub(super) struct RowStatement {
     pub name: Vec<u8>,
     /// A condition for whether the script has written to the row already.
     pub is_rewritten: Vec<u8>,
+    /// If conflicts are listed, a comma and what the list says of the row.
+    pub sides: Vec<u8>,
 }

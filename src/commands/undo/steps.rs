@@ -63,8 +63,9 @@ impl<'a, W: Write> Steps<'a, W> {
                 tally.updated_columns.extend(&shape.restored);
             }
         }
-        let (statement, is_insert) = (Statement { target, shape }, shape.verb == Verb::Insert);
-        let is_many = run.count >= if is_insert || statement.has_index() { WORTH_STAGING } else { 2 };
+        let (plain, is_insert) = (Statement { target, shape, merges: false }, shape.verb == Verb::Insert);
+        let statement = Statement { merges: self.options.merge && plain.can_merge(), ..plain };
+        let is_many = statement.merges || run.count >= if is_insert || plain.has_index() { WORTH_STAGING } else { 2 };
         // COPY refuses a table whose policies apply.
         let can_copy = is_insert && !shape.restored.is_empty() && !target.has_row_security;
         if is_many && can_copy && !skip_conflicts && !keep_triggers {
@@ -74,7 +75,9 @@ impl<'a, W: Write> Steps<'a, W> {
         }
         match statement.staging_columns().filter(|_| is_many && !(keep_triggers && statement.replaces())) {
             Some(columns) => self.staged(statement, columns, run),
-            None => run.rows().try_for_each(|row| self.one_row(statement, statement.for_row(row))),
+            None => {
+                run.rows().try_for_each(|row| self.one_row(plain, plain.for_row(row, self.options.conflicts.is_some())))
+            }
         }
     }
 
@@ -83,11 +86,11 @@ impl<'a, W: Write> Steps<'a, W> {
     }
 
     fn one_row(&mut self, statement: Statement<'_>, row: RowStatement) -> io::Result<()> {
-        let RowStatement { text, name, is_rewritten } = row;
+        let RowStatement { text, name, is_rewritten, sides } = row;
         if self.options.keep_triggers {
-            self.attempt(statement, &text, &sql!("SELECT ", name, ", ", is_rewritten), "")
+            self.attempt(statement, &text, &sql!("SELECT ", name, ", ", is_rewritten, sides), "")
         } else if self.options.skip_conflicts {
-            self.line(sql!("CALL pg_temp.attempt(", dollar_quoted(&text), ", ", name, ");"))
+            self.line(sql!("CALL pg_temp.attempt(", dollar_quoted(&text), ", ", name, sides, ");"))
         } else if statement.shape.verb == Verb::Insert {
             self.line(sql!(text, ";"))
         } else {
@@ -104,17 +107,23 @@ impl<'a, W: Write> Steps<'a, W> {
 
     fn staged(&mut self, statement: Statement<'_>, columns: Vec<u8>, run: &Run) -> io::Result<()> {
         let first = self.staged_rows + 1;
-        let (staging, Statement { target, shape }) = (self.stage(columns, run)?, statement);
+        let (staging, Statement { target, shape, merges }) = (self.stage(columns, run)?, statement);
+        let sides = if self.options.conflicts.is_some() { statement.sides_of_record() } else { sql!("NULL::text[]") };
+        if merges && shape.restored.len() > 1 {
+            let what = sql!("'only part of ' || ", statement.name_of_record(), " || ' goes back'");
+            let report = sql!("CALL pg_temp.report(", what, ", 'changed since: ' || r.kept, ", sides, ");");
+            self.line(for_each(&statement.partly_mergeable(&staging, first), &report))?;
+        }
         if self.options.keep_triggers {
             let (name, is_rewritten) = (statement.name_of_record(), statement.is_record_rewritten());
-            let probe = sql!("SELECT ", name, ", ", is_rewritten, " FROM staged AS r");
+            let probe = sql!("SELECT ", name, ", ", is_rewritten, ", ", sides, " FROM staged AS r");
             let rows = format!(", '{staging}', {first}, {}", self.staged_rows);
             self.attempt(statement, &statement.for_all(b"staged"), &probe, &rows)
         } else if self.options.skip_conflicts {
             let can_collide = shape.is_ordered(target) || shape.verb == Verb::Insert;
-            self.line(row_by_row(statement, &staging, "skip(", can_collide))
+            self.line(row_by_row(statement, &staging, Some(&sides), can_collide))
         } else if shape.is_ordered(target) || statement.replaces() {
-            self.line(row_by_row(statement, &staging, "expect(1, 0, ", false))
+            self.line(row_by_row(statement, &staging, None, false))
         } else {
             let check = format!(";\nCALL pg_temp.expect({}, :ROW_COUNT, ", run.count);
             self.line(sql!(statement.for_all(staging.as_bytes()), check, quoted(&target.table.name), ");"))
@@ -147,17 +156,21 @@ impl<'a, W: Write> Steps<'a, W> {
     }
 }
 
-/// A block that finds all the rows at once, and then changes them in order. `missing` begins the call for one that is
-/// not there.
-fn row_by_row(statement: Statement<'_>, staging: &str, missing: &str, skips_collisions: bool) -> Vec<u8> {
+/// A block that finds all the rows at once, and then changes them in order. With `sides`, one that is not there is skipped.
+fn row_by_row(statement: Statement<'_>, staging: &str, sides: Option<&[u8]>, skips_collisions: bool) -> Vec<u8> {
     let what = statement.name_of_record();
-    let mut body = sql!(statement.for_record(), ";\n  IF NOT FOUND THEN CALL pg_temp.", missing, what, "); END IF;");
+    let skip = |why: &str| sql!("CALL pg_temp.skip(", what, why, ", sides => ", sides.unwrap_or_default(), ");");
+    let missing = if sides.is_some() { skip("") } else { sql!("CALL pg_temp.expect(1, 0, ", what, ");") };
+    let mut body = sql!(statement.for_record(), ";\n  IF NOT FOUND THEN ", missing, " END IF;");
     if skips_collisions {
-        let handler = "\n  EXCEPTION WHEN unique_violation OR exclusion_violation THEN CALL pg_temp.skip(";
-        body = sql!("BEGIN ", body, handler, what, ", SQLERRM); END;");
+        let handler = "\n  EXCEPTION WHEN unique_violation OR exclusion_violation THEN ";
+        body = sql!("BEGIN ", body, handler, skip(", SQLERRM"), " END;");
     }
+    for_each(&statement.matches(staging.as_bytes()), &body)
+}
+
+/// A block that runs `body` for each record `r` of a query on the staged rows `s`, in their order.
+fn for_each(query: &[u8], body: &[u8]) -> Vec<u8> {
     let head = "\n#variable_conflict use_variable\nDECLARE r record;\nBEGIN FOR r IN ";
-    let block =
-        sql!(head, statement.matches(staging.as_bytes()), "\n  ORDER BY s.n\nLOOP\n  ", body, "\nEND LOOP; END ");
-    sql!("DO ", dollar_quoted(&block), ";")
+    sql!("DO ", dollar_quoted(&sql!(head, query, "\n  ORDER BY s.n\nLOOP\n  ", body, "\nEND LOOP; END ")), ";")
 }

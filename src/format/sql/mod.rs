@@ -6,6 +6,7 @@
 //! [`SqlTable`] writes the statements, here and for `undo`.
 
 mod column;
+pub(crate) mod definition;
 mod statements;
 pub(crate) mod syntax;
 mod table;

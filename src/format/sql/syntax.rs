@@ -111,3 +111,26 @@ pub(super) fn close_string(out: &mut Vec<u8>, start: usize) {
     }
     out.push(b'\'');
 }
+
+pub(crate) const COPY_ESCAPES: [(u8, u8); 4] = [(b'\\', b'\\'), (b'\t', b't'), (b'\n', b'n'), (b'\r', b'r')];
+
+/// Makes a field in COPY's text format of the bytes from `start` on.
+#[inline]
+pub(crate) fn copy_field(out: &mut Vec<u8>, start: usize) {
+    let is_special = |byte: &u8| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r');
+    let Some(first) = out[start..].iter().position(is_special).map(|first| start + first) else { return };
+    let end = out.len();
+    for at in first..end {
+        match COPY_ESCAPES.iter().find(|(bare, _)| *bare == out[at]) {
+            Some(&(_, letter)) => out.extend_from_slice(&[b'\\', letter]),
+            None => out.push(out[at]),
+        }
+    }
+    out.drain(first..end);
+}
+
+/// A message may hold a name with a line break, and text that the script's encoding lacks.
+pub(crate) fn comment(label: &str, text: &str) -> String {
+    let safe = |char: char| if char == ' ' || char.is_ascii_graphic() { char } else { '?' };
+    format!("-- {label}: {}", text.chars().map(safe).collect::<String>())
+}

@@ -1,9 +1,9 @@
 //! What both versions say about a column, and how they print its values.
 
 use super::Options;
-use super::defaults::default_text;
 use crate::base::{Malformed, Oid, Out, VecWriter};
 use crate::catalog::{Column, Relation, Type, View};
+use crate::format::deparse::default_text;
 use crate::output::Printed;
 use crate::rows::{Datum, PrintError, Row, RowChange};
 use crate::types::{Context, Form, Session, boolean_word, escape, type_name};

@@ -3,7 +3,6 @@
 //! Invariant: every message is valid JSON, or under `write-in-chunks` a piece of a document that is.
 
 mod columns;
-mod defaults;
 mod options;
 mod version1;
 mod version2;

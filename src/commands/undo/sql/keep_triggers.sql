@@ -3,7 +3,7 @@
 SET CONSTRAINTS ALL DEFERRED;
 
 -- `rel` is the table of an UPDATE or a DELETE. `probe` is a query for the name of the step's row, and for whether this
--- transaction has written to it. Both see the rows `first` to `last` of `staging`, if there is one, as `staged`.
+-- transaction has written to it, and perhaps its `sides`. Both see the rows `first` to `last` of `staging`, if there is one, as `staged`.
 CREATE TEMP TABLE walrow_waiting (n bigint, statement text, rel regclass, probe text, staging regclass, first bigint,
     last bigint, state text, why text, PRIMARY KEY (n, first)) ON COMMIT DROP;
 CREATE TEMP SEQUENCE walrow_steps OWNED BY pg_temp.walrow_waiting.n;
@@ -86,7 +86,7 @@ END $$;
 
 CREATE OR REPLACE PROCEDURE pg_temp.finish(skips bool) LANGUAGE plpgsql SET search_path = pg_catalog AS $$
 DECLARE step pg_temp.walrow_waiting; cycle pg_temp.walrow_waiting[]; failure record; has_moved bool;
-    what text; is_rewritten bool;
+    what text; is_rewritten bool; sides text[];
 BEGIN
     LOOP
         has_moved := false;
@@ -121,7 +121,7 @@ BEGIN
     END LOOP;
 
     FOR step IN SELECT * FROM pg_temp.walrow_waiting ORDER BY n, first LOOP
-        EXECUTE pg_temp.with_rows(step, step.probe) INTO what, is_rewritten;
+        EXECUTE pg_temp.with_rows(step, step.probe) INTO what, is_rewritten, sides;
         IF step.first < step.last THEN
             what := format('%s and %s more rows', what, step.last - step.first);
         END IF;
@@ -133,6 +133,6 @@ BEGIN
             RAISE 'cannot undo %: %', what, step.why USING HINT = 'Nothing is undone. Undo the later changes too, '
                 'or run walrow undo with --skip-conflicts, or without --keep-triggers.';
         END IF;
-        CALL pg_temp.skip(what, step.why);
+        CALL pg_temp.skip(what, step.why, sides);
     END LOOP;
 END $$;

@@ -1,4 +1,4 @@
-//! A column's default as `pg_get_expr` writes it, for the expressions that defaults commonly are.
+//! An expression as `pg_get_expr` writes it, for those that defaults, checks and indexes commonly have.
 //!
 //! Invariant: anything else is refused by name, never approximated.
 //!
@@ -6,8 +6,9 @@
 
 use derive_more::{Display, From};
 
-use crate::base::{Malformed, Oid};
-use crate::catalog::{AttrDefault, Column, Node, Tree, View};
+use super::sql::syntax::{identifier, string};
+use crate::base::{Cursor, Malformed, Oid};
+use crate::catalog::{AttrDefault, Attribute, Column, Node, Tree, View};
 use crate::rows::PrintError;
 use crate::types::{Context, Lookup, Object, ObjectKind, Session, Type, ValueError, escape, names, type_name};
 
@@ -37,7 +38,7 @@ const VALUE_FUNCTIONS: [&str; 15] = [
 
 /// Why an expression cannot be written.
 #[derive(Display, From)]
-enum Refusal {
+pub(in crate::format) enum Refusal {
     Malformed(Malformed),
     Value(ValueError),
     #[display("it has {_0}, which walrow cannot write as SQL")]
@@ -46,30 +47,61 @@ enum Refusal {
 
 type Written = Result<(), Refusal>;
 
-pub(super) fn default_text(column: &Column, view: &View<'_>, session: &Session) -> Result<Vec<u8>, PrintError> {
-    let attribute = &column.attribute;
-    let mut writer = Writer { cx: Context { session, lookup: view }, view, out: Vec::new() };
-    let row = view.members::<AttrDefault>(attribute.attrelid).into_iter().find(|row| row.adnum == attribute.attnum);
-    let mut write = || {
-        let tree = row.and_then(|row| row.adbin.datum()).ok_or(Malformed("the catalog at hand does not have it"))?;
-        writer.expression(Tree::parse(tree)?.node()?, false)
-    };
-    write().map_err(|why| {
-        PrintError::new(
-            format_args!("the default of column {} cannot be printed: {why}", attribute.attname),
-            "leave out -o include-default, or leave out the table with -o filter-tables",
-        )
-    })?;
-    Ok(writer.out)
+fn unsupported(kind: &str) -> Refusal {
+    Refusal::Unsupported(format!("an expression of kind {kind}"))
 }
 
-struct Writer<'a> {
+/// For wal2json, which has to have the server's very text.
+pub(super) fn default_text(column: &Column, view: &View<'_>, session: &Session) -> Result<Vec<u8>, PrintError> {
+    let mut writer = Writer { is_exact: true, ..Writer::new(Oid::INVALID, view, session) };
+    writer.stored(default_of(column, view)).map_err(|why| {
+        PrintError::new(
+            format_args!("the default of column {} cannot be printed: {why}", column.attribute.attname),
+            "leave out -o include-default, or leave out the table with -o filter-tables",
+        )
+    })
+}
+
+/// The tree of a column's default, or of its generation expression.
+pub(super) fn default_of<'a>(column: &Column, view: &View<'a>) -> Option<&'a [u8]> {
+    let defaults = view.members::<AttrDefault>(column.attribute.attrelid);
+    defaults.into_iter().find(|row| row.adnum == column.attribute.attnum)?.adbin.datum()
+}
+
+pub(super) struct Writer<'a> {
     cx: Context<'a>,
     view: &'a View<'a>,
+    /// Whose columns it may name.
+    table: Oid,
+    /// Whether to refuse what the server would lay out in another way.
+    is_exact: bool,
+    /// The relations that `regclass` constants have named. One that has a name here is given that.
+    pub relations: Vec<(Oid, Option<Vec<u8>>)>,
     out: Vec<u8>,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    pub fn new(table: Oid, view: &'a View<'a>, session: &'a Session) -> Self {
+        Self {
+            cx: Context { session, lookup: view },
+            view,
+            table,
+            is_exact: false,
+            relations: Vec::new(),
+            out: Vec::new(),
+        }
+    }
+
+    /// An expression as a catalog has it.
+    pub fn stored(&mut self, tree: Option<&[u8]>) -> Result<Vec<u8>, Refusal> {
+        self.node(Tree::parse(tree.ok_or(Malformed("the catalog at hand does not have it"))?)?.node()?)
+    }
+
+    pub fn node(&mut self, node: &Node<'_>) -> Result<Vec<u8>, Refusal> {
+        self.out.clear();
+        self.expression(node, false).map(|()| std::mem::take(&mut self.out))
+    }
+
     fn put(&mut self, text: &str) {
         self.out.extend_from_slice(text.as_bytes());
     }
@@ -84,7 +116,7 @@ impl Writer<'_> {
         match node.kind.strip_suffix("EXPR").unwrap_or(node.kind) {
             "CONST" => self.constant(node),
             "FUNC" => self.function(node, shows_casts),
-            "OP" => self.operator(node),
+            "OP" => self.operator(node, [" ", ")"]),
             "RELABELTYPE" => self.coercion(node, "relabelformat", shows_casts),
             "COERCEVIAIO" | "ARRAYCOERCE" => self.coercion(node, "coerceformat", shows_casts),
             "COERCETODOMAIN" => self.coercion(node, "coercionformat", shows_casts),
@@ -115,7 +147,52 @@ impl Writer<'_> {
                 };
                 self.list(words, &node.children("args")?, false)
             }
-            kind => Err(Refusal::Unsupported(format!("an expression of kind {kind}"))),
+            kind if self.is_exact => Err(unsupported(kind)),
+            kind => self.condition(kind, node),
+        }
+    }
+
+    /// What checks and indexes have, more than defaults do.
+    fn condition(&mut self, kind: &str, node: &Node<'_>) -> Written {
+        const TESTS: [&str; 6] = ["TRUE", "NOT TRUE", "FALSE", "NOT FALSE", "UNKNOWN", "NOT UNKNOWN"];
+        match kind {
+            "VAR" => {
+                let (number, columns) = (node.scalar::<i16>("varattno")?, self.view.members::<Attribute>(self.table));
+                let column = columns.iter().find(|it| it.attnum == number).ok_or_else(|| unsupported("whole row"))?;
+                self.out.extend(identifier(&column.attname, self.cx.session));
+                Ok(())
+            }
+            "NULLTEST" => {
+                let end = if node.scalar::<u8>("nulltesttype")? == 0 { " IS NULL)" } else { " IS NOT NULL)" };
+                self.list(["(", "", end], &[node.child("arg")?], true)
+            }
+            "BOOLEANTEST" => {
+                let test = TESTS.get(node.scalar::<usize>("booltesttype")?).ok_or(Malformed::SHORT)?;
+                self.list(["(", "", &format!(" IS {test})")], &[node.child("arg")?], false)
+            }
+            "DISTINCT" => self.list(["(", " IS DISTINCT FROM ", ")"], &node.children("args")?, true),
+            "SCALARARRAYOP" => {
+                self.operator(node, if node.scalar("useOr")? { [" ANY (", "))"] } else { [" ALL (", "))"] })
+            }
+            "COLLATE" => {
+                self.list(["(", "", " COLLATE "], &[node.child("arg")?], true)?;
+                let oid = node.oid("collOid").or_else(|_| node.oid("collation"))?;
+                let collation = self.object(ObjectKind::Collation, oid)?;
+                names::object_name(ObjectKind::Collation, &collation, &self.cx, &mut self.out)?;
+                self.list(["", "", ")"], &[], false)
+            }
+            "CASE" => {
+                let subject = node.child("arg").ok();
+                self.list(["CASE ", "", ""], subject.as_slice(), true)?;
+                for when in node.children("args")? {
+                    // With a subject, the condition is an `=` that has a placeholder on its left.
+                    let test = when.child("expr")?;
+                    let value = subject.map(|_| test.children("args")).transpose()?.and_then(|mut it| it.pop());
+                    self.list([" WHEN ", " THEN ", ""], &[value.unwrap_or(test), when.child("result")?], true)?;
+                }
+                self.list([" ELSE ", "", " END"], &[node.child("defresult")?], true)
+            }
+            _ => Err(unsupported(kind)),
         }
     }
 
@@ -146,7 +223,13 @@ impl Writer<'_> {
         };
         let (type_oid, mut text) = (node.oid("consttype")?, Vec::new());
         const UNKNOWN: Oid = Oid(705);
-        if type_oid == UNKNOWN {
+        const REGCLASS: Oid = Oid(2205);
+        let relation = Cursor::new(datum).u32().ok().map(Oid).filter(|_| type_oid == REGCLASS);
+        let known = self.relations.iter().find(|(oid, _)| Some(*oid) == relation).cloned();
+        self.relations.extend(relation.filter(|_| known.is_none()).map(|oid| (oid, None)));
+        if let Some((_, Some(name))) = known {
+            text = name;
+        } else if type_oid == UNKNOWN {
             text.extend(datum.iter().take_while(|&&byte| byte != 0));
         } else {
             let data_type = Type::resolve(type_oid, self.view, self.cx.session)?;
@@ -160,6 +243,11 @@ impl Writer<'_> {
             16 => (if text == b"t" { &b"true"[..] } else { b"false" }, false),
             23 if is_unsigned => (&text[..], false),
             1700 if is_unsigned && text.contains(&b'.') => (&text[..], node.scalar::<i32>("consttypmod")? >= 0),
+            // A script may run where backslashes are escapes.
+            _ if !self.is_exact => {
+                string(&text, &mut self.out);
+                (&b""[..], type_oid != UNKNOWN)
+            }
             _ => {
                 self.put("'");
                 escape::with_doubled_apostrophes(&text, &mut self.out);
@@ -229,11 +317,16 @@ impl Writer<'_> {
                 self.list(["SUBSTRING(", " FROM ", ""], &[text, from], false)?;
                 self.list([if len.is_empty() { "" } else { " FOR " }, "", ")"], len, false)
             }
-            _ => Err(Refusal::Unsupported(format!("the SQL syntax for {name}"))),
+            _ if self.is_exact => Err(Refusal::Unsupported(format!("the SQL syntax for {name}"))),
+            _ => {
+                self.out.extend([&b"pg_catalog."[..], &identifier(&function.name, self.cx.session)].concat());
+                self.list(["(", ", ", ")"], arguments, true)
+            }
         }
     }
 
-    fn operator(&mut self, node: &Node<'_>) -> Written {
+    /// Its right operand stands between `before` and `after`.
+    fn operator(&mut self, node: &Node<'_>, [before, after]: [&str; 2]) -> Written {
         let (operator, arguments) = (self.object(ObjectKind::Operator, node.oid("opno")?)?, node.children("args")?);
         let (left, right) = arguments.split_at(usize::from(operator.arguments[0] != Oid::INVALID).min(arguments.len()));
         self.list(["(", "", if left.is_empty() { "" } else { " " }], left, true)?;
@@ -244,7 +337,7 @@ impl Writer<'_> {
         }
         self.out.extend_from_slice(&operator.name);
         self.put(if is_visible { "" } else { ")" });
-        self.list([if right.is_empty() { "" } else { " " }, "", ")"], right, true)
+        self.list([if right.is_empty() { "" } else { before }, "", after], right, true)
     }
 }
 
@@ -256,8 +349,7 @@ mod tests {
     use crate::catalog::samples::{SESSION, VIEW, table};
 
     fn is_written(tree: &[u8]) -> bool {
-        let mut writer = Writer { cx: Context { session: &SESSION, lookup: &*VIEW }, view: &VIEW, out: Vec::new() };
-        Tree::parse(tree).is_ok_and(|tree| tree.node().is_ok_and(|node| writer.expression(node, false).is_ok()))
+        Writer::new(Oid::INVALID, &VIEW, &SESSION).stored(Some(tree)).is_ok()
     }
 
     #[test]
