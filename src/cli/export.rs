@@ -6,12 +6,14 @@ use clap::Args;
 use walrow::{Bound, ExportFormat, ExportOptions, TablePattern, Xid};
 
 use super::arguments::apply_settings;
-use super::{Cache, Destination, Input, Outcome, Resources, Watch, choice, conclude};
+use super::{Cache, Destination, Input, Outcome, Resources, Rows, Watch, choice, conclude};
 
-/// Print tables as they were at a moment, from a base backup and the WAL after it
+/// Print tables as they were at a moment, from a server, a base backup or a data directory
 #[derive(Args)]
 #[command(
-    after_help = "Example:\n  walrow export /archive --backup /backups/sunday --at '1 hour ago' --table orders -d app"
+    after_help = "Example:\n  walrow export /archive --backup /backups/sunday --at '1 hour ago' --table orders -d app",
+    mut_arg("condition", |arg| arg.help("Only rows that meet this SQL condition")),
+    mut_arg("backup", |arg| arg.help("A base backup from before the moment; the WAL has to go back to its start")),
 )]
 pub struct Export {
     #[command(flatten)]
@@ -25,10 +27,15 @@ pub struct Export {
     /// This table, by its name then, with its partitions; * and ? are wildcards (repeatable) [default: all]
     #[arg(long, value_name = "PATTERN", help_heading = "Selection")]
     table: Vec<TablePattern>,
+    #[command(flatten)]
+    rows: Rows,
     /// The format
     #[arg(short, long, value_name = "NAME", value_parser = choice::<ExportFormat>(), ignore_case = true, default_value_t)]
     #[arg(help_heading = "Output")]
     format: ExportFormat,
+    /// With -f sql, make the table under this name
+    #[arg(long, value_name = "NAME", help_heading = "Output")]
+    into: Option<String>,
     /// A setting that shapes values, such as TimeZone or DateStyle (repeatable)
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Output")]
     set: Vec<String>,
@@ -45,11 +52,13 @@ impl Export {
     pub fn run(self) -> Outcome {
         let mut options = self.input.options()?;
         (options.to, options.tables) = (self.at, self.table);
+        self.rows.apply(&mut options);
         apply_settings(&self.set, &mut options)?;
         self.resources.apply(&mut options);
         self.cache.apply(&mut options);
         let mut export = ExportOptions::default();
         (export.format, export.before_xid) = (self.format, self.before_xid.map(|xid| Xid(xid as u32)));
+        export.into = self.into;
         let folder =
             self.output.clone().filter(|path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/"));
         let destination = Destination { output: self.output }.checked(&options)?;

@@ -1,5 +1,7 @@
 //! `walrow inspect`.
 
+use std::time::Duration;
+
 use clap::{ArgGroup, Args};
 use walrow::{Grouping, Hex, InspectOptions, Inspection, PageName};
 
@@ -36,6 +38,12 @@ pub struct Inspect {
     #[arg(long, value_name = "BY", value_delimiter = ',', num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "kind,table,images", value_parser = choice::<Grouping>(), ignore_case = true)]
     summary: Option<Vec<Grouping>>,
+    /// With --summary, also a bar for each interval of this length, such as 1min, with its largest tables
+    #[arg(long, value_name = "INTERVAL", value_parser = interval)]
+    every: Option<Duration>,
+    /// With --summary, only the N largest lines, with bars [default in an interval: 3]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
     /// Show how each record changed the tuples of this page; TABLE may be a file number
     #[arg(long, value_name = "TABLE:BLOCK", conflicts_with = "table")]
     page: Option<PageName>,
@@ -54,6 +62,13 @@ pub struct Inspect {
     resources: Resources,
 }
 
+fn interval(text: &str) -> Result<Duration, String> {
+    let span = text.trim().to_ascii_lowercase().parse::<jiff::Span>().ok();
+    let length = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+    let length = length.and_then(|length| Duration::try_from(length).ok()).filter(|length| length.as_millis() > 0);
+    length.ok_or_else(|| "write a length of time with its unit, such as 30s, 1min, 2h or 1d".into())
+}
+
 impl Inspect {
     pub fn run(self) -> Outcome {
         let mut options = self.input.options()?;
@@ -69,7 +84,7 @@ impl Inspect {
             _ => Inspection::Records,
         };
         (inspect.rmgrs, inspect.kinds, inspect.limit) = (self.rmgr, self.kind, self.limit);
-        (inspect.hex, inspect.json) = (self.hex, self.json);
+        (inspect.hex, inspect.json, inspect.every, inspect.top) = (self.hex, self.json, self.every, self.top);
         let destination = self.destination.checked(&options)?;
         let _watch = Watch::new(&mut options);
         walrow::inspect(&options, &inspect, destination.open()?)

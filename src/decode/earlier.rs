@@ -62,7 +62,11 @@ impl Earlier {
         let mut earlier = PageStore::new(*major, database, &pool, options.memory / 8, &options.temp_dir);
         while start < *until {
             let mut reader = Reader::processing(&mut source, &pool, start, *until, Arc::clone(&filter));
-            match earlier.catch_up(&mut reader, &pool, &is_wanted, |pages, _| pages.settle(|_, _| true)) {
+            let read = earlier.catch_up(&mut reader, &pool, &is_wanted, |pages, _, _| {
+                pages.settle(|_, _| true);
+                Ok(())
+            });
+            match read {
                 Ok(()) => break,
                 // Damage outside the range only limits how far back values are found.
                 Err(StorageError::Wal(_)) => earlier.clear(),

@@ -42,7 +42,7 @@ mod visit;
 pub(crate) use batch::{Batch, Consumer};
 pub(crate) use count::{Counter, Tally};
 pub(crate) use driver::{Driver, Job, RecordReader};
-pub(crate) use past::PastTables;
+pub(crate) use past::{PastTables, removed_row, removed_values};
 pub(crate) use pipeline::Pipeline;
 pub(crate) use range::decode_range;
 pub(crate) use tables::is_logged;

@@ -58,9 +58,11 @@ pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, se
         let has_none = move |it: &Summary| !it.thinned.iter().chain(&it.kept).any(|&file| wants(file, it.span.end));
         let filter = Arc::new(Skim(|record: Record<'_>| record.bears_on_rows(), has_none));
         let mut reader = Reader::processing(source, pool, start, read_from, filter);
-        driver.state.pages.catch_up(&mut reader, pool, &is_wanted, |pages, lsn| {
+        driver.state.pages.catch_up(&mut reader, pool, &is_wanted, |pages, window, _| {
+            let lsn = window.span().end;
             pages.settle(|file, xid| may_be_toast(file, &View::new(&store.read(), xid, lsn)));
             progress.at(lsn);
+            Ok(())
         })?;
         reader.require(read_from)?;
     }

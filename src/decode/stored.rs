@@ -11,7 +11,7 @@ use crate::catalog::View;
 use crate::reorder::{Flags, RowEntry, RowKind};
 use crate::rows::{ToastValue, external_values, shown_values};
 use crate::run::{Error, Loss};
-use crate::storage::Scan;
+use crate::storage::{Scan, TidSet};
 use crate::wal::Locator;
 
 pub(super) struct Stored {
@@ -94,25 +94,32 @@ impl Stored {
         vanished: &Vanished,
     ) -> Result<(), Error> {
         // The values that have been gathered so far belong to the row that comes after these.
-        let scan = batcher.with_values_aside(|batcher| self.give_table(batcher, state, top, vanished))?;
+        let scan =
+            batcher.with_values_aside(|batcher| self.give_table(batcher, state, top, vanished, &TidSet::default()))?;
         if !scan.is_some_and(|scan| scan.is_complete) {
             self.losses.push(Loss::VanishedRows { table: vanished.table.relation.to_string(), lsn: vanished.lsn });
         }
         Ok(())
     }
 
-    /// The same, for a caller that says itself what the scan has missed. `None` if the table has no file.
+    /// The same, for a caller that says itself what the scan has missed, and has some tuples `left_out`. `None` if
+    /// the table has no file.
     pub fn give_table(
         &mut self,
         batcher: &mut Batcher<'_>,
         state: &mut State,
         top: Xid,
         &Vanished { ref table, lsn, toast_lsn, xid }: &Vanished,
+        left_out: &TidSet,
     ) -> Result<Option<Scan>, Error> {
         let Some(file) = file(table.relation.oid(), (top, lsn), state) else { return Ok(None) };
         let delete = RowEntry { flags: Flags::OLD_FROM_PAGE, ..RowEntry::new(RowKind::Delete, lsn, xid, file) };
         let (mut scan, mut entries, mut index) = (state.pages.scan(file, lsn)?, Vec::new(), 0u32);
-        while state.pages.next_page(&mut scan, |tuple| RowEntry { old: tuple.0, ..delete }.write(&mut entries))? {
+        while state.pages.next_page(&mut scan, |tid, tuple| {
+            if !left_out.contains(tid) {
+                RowEntry { old: tuple.0, ..delete }.write(&mut entries);
+            }
+        })? {
             for row in RowEntry::all(&entries) {
                 let table = batcher.table(table);
                 self.add_row(batcher, state, &RowEntry { index, ..row }, table, (top, toast_lsn))?;

@@ -1,8 +1,11 @@
-//! A table's rows rather than its changes: CSV as COPY prints it, or a JSON object a line.
+//! A table's rows rather than its changes: CSV as COPY prints it, a JSON object a line, or a script that makes it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::sql::definition::{Definition, TableName};
+use super::sql::syntax::{PIN_MONEY, comment, copy_field, identifier, join, preamble, sql};
+use super::sql::{SqlColumn, SqlTable};
 use super::{Label, json};
 use crate::base::{Lsn, Malformed, Out, VecWriter, choice};
 use crate::catalog::{Relation, View};
@@ -19,6 +22,8 @@ choice! {
         Csv = "csv",
         /// An object a line
         Json = "json",
+        /// A psql script that makes the table and loads it
+        Sql = "sql",
     }
 }
 
@@ -28,37 +33,75 @@ pub(crate) struct TableEncoder {
     session: Arc<Session>,
     /// Each column's name, and its key in JSON after a comma.
     columns: Vec<(Vec<u8>, Label)>,
+    /// What comes before and after the rows.
+    pub header: Vec<u8>,
+    pub footer: Vec<u8>,
+    pub warnings: Vec<String>,
     /// The rows that lack a value. To print one would pass it off as NULL.
     pub left_out: AtomicU64,
 }
 
-/// Where each printed column is in a partition.
-struct Places(Vec<usize>);
+/// Where each printed column is in a partition, and for a script how it is written.
+struct Places(Vec<usize>, Vec<SqlColumn>);
 
 impl TableEncoder {
-    pub fn new(format: ExportFormat, table: &Relation, session: Arc<Session>) -> Arc<Self> {
-        let stored = table.columns.iter().filter(|column| !column.is_virtual());
+    /// A script makes the table under the name `copy`, if there is one.
+    pub fn new(
+        format: ExportFormat,
+        table: &Relation,
+        copy: Option<&TableName>,
+        view: &View<'_>,
+        session: Arc<Session>,
+    ) -> Result<Arc<Self>, PrintError> {
+        let definition =
+            (format == ExportFormat::Sql).then(|| Definition::new(table, copy, view, &session)).transpose()?;
+        let generated = definition.as_ref().map_or(&[][..], |definition| &definition.generated);
+        let given = table.columns.iter().filter(|column| !generated.contains(&column.attribute.attnum));
+        let (left_out, printed): (Vec<_>, Vec<_>) = given.partition(|column| column.is_virtual());
         let label = |name| [b",", &json::key(name, &session)[..], b":"].concat().into();
-        let columns = stored.map(|column| (column.name().to_vec(), label(column.name()))).collect();
-        Arc::new(Self { format, session, columns, left_out: AtomicU64::new(0) })
+        let columns = printed.iter().map(|column| (column.name().to_vec(), label(column.name()))).collect();
+        let warning = |name| format!("column {name} of {table} is left out: it is computed when it is read");
+        let warnings = left_out.iter().map(|column| warning(&column.attribute.attname)).collect();
+        let (header, footer, left_out) = Default::default();
+        let mut this = Self { format, session, columns, header, footer, warnings, left_out };
+        match definition {
+            Some(definition) => this.frame(definition, table, view)?,
+            None if format == ExportFormat::Csv => this.header = this.csv_header()?,
+            None => {}
+        }
+        Ok(Arc::new(this))
+    }
+
+    /// Puts the rest of a script around the rows. It has no foreign keys, so that scripts can run in any order.
+    fn frame(&mut self, mut definition: Definition, table: &Relation, view: &View<'_>) -> Result<(), PrintError> {
+        definition.omissions.extend(definition.foreign_keys.drain(..).map(|key| key.what));
+        let (note, session) = (definition.shortcomings(table), &*self.session);
+        self.warnings.extend((!definition.omissions.is_empty()).then(|| note.clone()));
+        let mut lines = vec!["-- Written by walrow export. Run it with psql -X -f.".into(), comment("Note", &note)];
+        lines.extend(preamble(session).chain(["BEGIN;".into()]));
+        lines.extend(SqlTable::new(table, |_| true, view, session)?.has_money().then(|| PIN_MONEY.into()));
+        let names = join(self.columns.iter().map(|(name, _)| identifier(name, session)), ", ");
+        let names = if names.is_empty() { names } else { sql!(" (", names, ")") };
+        self.header =
+            sql!(lines.join("\n"), "\n", definition.before, "COPY ", definition.name, names, " FROM stdin;\n");
+        self.footer = sql!("\\.\n", definition.after, "COMMIT;\n");
+        Ok(())
     }
 
     pub fn format(self: &Arc<Self>) -> Format {
         Format::new(Request { reports_missing_values: true, ..Request::default() }, Arc::clone(self), OnlyRows)
     }
 
-    pub fn header(&self) -> Result<Vec<u8>, PrintError> {
+    fn csv_header(&self) -> Result<Vec<u8>, PrintError> {
         let mut line = Vec::new();
-        if self.format == ExportFormat::Csv {
-            for (nth, (name, _)) in self.columns.iter().enumerate() {
-                line.extend((nth > 0).then_some(b','));
-                let start = line.len();
-                line.extend_from_slice(name);
-                self.quote(&mut line, start);
-            }
-            self.session.to_client(&mut line, 0)?;
-            line.push(b'\n');
+        for (nth, (name, _)) in self.columns.iter().enumerate() {
+            line.extend((nth > 0).then_some(b','));
+            let start = line.len();
+            line.extend_from_slice(name);
+            self.quote(&mut line, start);
         }
+        self.session.to_client(&mut line, 0)?;
+        line.push(b'\n');
         Ok(line)
     }
 
@@ -96,24 +139,43 @@ impl TableEncoder {
     }
 }
 
+fn copy_text(places: &[usize], columns: &[SqlColumn], row: Row<'_>, line: &mut Vec<u8>) -> Printed {
+    for (nth, (&place, column)) in places.iter().zip(columns).enumerate() {
+        line.extend((nth > 0).then_some(b'\t'));
+        let (start, Value::Datum(datum)) = (line.len(), row.get(place)) else {
+            line.extend_from_slice(br"\N");
+            continue;
+        };
+        column.text(datum, line)?;
+        copy_field(line, start);
+    }
+    Ok(())
+}
+
 impl Describe for TableEncoder {
-    fn prepare(&self, relation: &Relation, _: &View<'_>) -> Result<Prepared, PrintError> {
+    fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
         let place = |(name, _): &(Vec<u8>, _)| relation.columns.iter().position(|column| column.name() == name);
-        let places = self.columns.iter().map(place).collect::<Option<_>>();
-        Ok(Box::new(Places(places.ok_or(Malformed("a partition lacks a column of its parent"))?)))
+        let places = self.columns.iter().map(place).collect::<Option<Vec<_>>>();
+        let places = places.ok_or(Malformed("a partition lacks a column of its parent"))?;
+        let written = places.iter().filter(|_| self.format == ExportFormat::Sql);
+        let written = written.map(|&place| SqlColumn::new(&relation.columns[place], view, &self.session));
+        let written = written.collect::<Result<_, _>>()?;
+        Ok(Box::new(Places(places, written)))
     }
 }
 
 impl Encoder for TableEncoder {
     fn row(&self, _: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
         let is_whole = |row: &Row<'_>| row.values().all(|value| matches!(value, Value::Datum(_) | Value::Null));
-        let (Places(places), Some(row)) = (table.prepared(), change.old.filter(is_whole)) else {
+        let (Places(places, written), Some(row)) = (table.prepared(), change.old.or(change.new).filter(is_whole))
+        else {
             self.left_out.fetch_add(1, Relaxed);
             return Ok(());
         };
         out.message(Lsn(0), |line| match self.format {
             ExportFormat::Csv => self.csv(places, row, line),
             ExportFormat::Json => self.json(places, row, line),
+            ExportFormat::Sql => copy_text(places, written, row, line),
         })
     }
 }

@@ -119,6 +119,12 @@ pub(crate) fn redo_point_before(source: &mut Source, pool: &Pool, lsn: Lsn) -> R
     }
 }
 
+/// The same, and early enough for all records of `xid` and of later transactions. `None` if the WAL at hand is not.
+pub(crate) fn start_for(source: &mut Source, pool: &Pool, lsn: Lsn, xid: Xid) -> Result<Option<Lsn>, Error> {
+    let start = StartCheckpoint::search(source, pool, Lsn(0)..lsn, |checkpoint| !xid.precedes(checkpoint.next_xid))?;
+    Ok((!xid.precedes(start.next_xid)).then_some(start.lsn))
+}
+
 /// Shows the checkpoints and lists of running transactions in `from..until`.
 fn scan(
     source: &mut Source,

@@ -266,13 +266,16 @@ impl<'a> Cells<'a> {
         self.scratch.clear();
     }
 
-    /// Adds its next column: null, or what `datum` appends.
-    pub fn push_fetched(&mut self, datum: Option<impl FnOnce(&mut Vec<u8>)>) {
+    /// Adds its next column: what `append` appends, or null if it returns false.
+    pub fn push_fetched<E>(&mut self, append: impl FnOnce(&mut Vec<u8>) -> Result<bool, E>) -> Result<(), E> {
         let start = self.scratch.len();
-        self.new.push(datum.map_or(Cell::Null, |append| {
-            append(&mut self.scratch);
+        let is_there = append(&mut self.scratch)?;
+        self.new.push(if is_there {
             Cell::Scratch { start, len: (self.scratch.len() - start) as u32 }
-        }));
+        } else {
+            Cell::Null
+        });
+        Ok(())
     }
 
     /// That row, as an insert.

@@ -60,6 +60,14 @@ pub enum Error {
     #[non_exhaustive]
     Snapshot { what: String, source: crate::pgwire::ConnectionError },
 
+    #[error(
+        "without a backup, {what}\n\
+         remedy: name a base backup from before the moment with --backup{}",
+        other_remedy.map(|remedy| format!(", or {remedy}")).unwrap_or_default()
+    )]
+    #[non_exhaustive]
+    NoWayBack { what: String, other_remedy: Option<&'static str> },
+
     #[error("LSN {lsn}: {what} cannot be printed\n{source}")]
     #[non_exhaustive]
     Print { lsn: Lsn, what: String, source: PrintError },

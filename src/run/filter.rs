@@ -65,6 +65,14 @@ impl TablePattern {
             && view.schema_name(class.relnamespace).is_some_and(|it| is_match(&self.schema, it))
     }
 
+    /// Its schema if it has one, and its table. `None` if it has a wildcard.
+    pub(crate) fn exact(&self) -> Option<(Option<String>, String)> {
+        let name = |tokens: &[Token]| {
+            tokens.iter().map(|it| if let Token::Char(char) = it { Some(*char) } else { None }).collect::<Option<_>>()
+        };
+        Some((if self.schema == [Token::Any] { None } else { Some(name(&self.schema)?) }, name(&self.table)?))
+    }
+
     /// Digits outside quotes cannot be a name.
     pub(crate) fn file_number(&self) -> Option<Oid> {
         self.text.trim().parse().ok().map(Oid)

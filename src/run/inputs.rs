@@ -111,7 +111,7 @@ pub(crate) fn files(options: &Options) -> Request<'_> {
 }
 
 /// The server that the seed is to come from.
-fn seed_server(options: &Options) -> Option<ConnInfo> {
+pub(crate) fn seed_server(options: &Options) -> Option<ConnInfo> {
     let server = options.server.as_ref().filter(|_| options.catalog.is_none() && options.pgdata.is_none())?;
     Some(server.with_database(options.database.as_deref()))
 }

@@ -1,36 +1,29 @@
 //! The rows that an exported snapshot sees, read by SQL and printed as one transaction of inserts.
-//!
-//! Invariant: before anything is printed, every table is locked, is known to be readable in full, and has the file
-//! and the columns that the snapshot sees. TRUNCATE and a rewriting ALTER TABLE ignore snapshots, so a table that met
-//! one in between would look empty.
 
 mod cut;
+mod present;
+mod reader;
 mod table;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 pub(crate) use cut::export_snapshot;
+pub(crate) use present::{LeafRows, Snapshot};
 
 use crate::base::{Lsn, Oid, Timestamp, Xid};
 use crate::catalog::{Catalog, Class, Relation, Seed, View};
 use crate::decode::is_logged;
 use crate::format::FormatOptions;
 use crate::output::{Destination, EncodedRows, Format, Layout, Output, Printer, Request};
-use crate::pgwire::{ConnInfo, Connection, ConnectionError};
+use crate::pgwire::{ConnInfo, Connection};
 use crate::rows::{Cells, Event, PrintError, Table, Transaction, Truncate};
 use crate::run::{Error, Options, filter::TableFilter, inputs, observer::tell_warnings};
-use crate::types::{Context, Session, escape};
-use table::Query;
+use crate::types::{Context, Session};
+pub(crate) use table::{Query, is_read_alike};
 
 /// Output is passed on in pieces of this size.
 const PIECE: usize = 128 << 10;
-
-/// With `row_security` off, a policy that would hide rows is an error instead.
-const BEGIN: &str = "
-    SET row_security = off; SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;
-    SET search_path = pg_catalog; SET client_encoding = SQL_ASCII;
-    SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'";
 
 pub(crate) struct SnapshotRows<'a> {
     options: &'a Options,
@@ -42,20 +35,6 @@ pub(crate) struct SnapshotRows<'a> {
     tables: Vec<(Arc<Table>, Query)>,
 }
 
-fn unreadable(table: &Table, source: ConnectionError) -> Error {
-    Error::Snapshot { what: format!("table {}", table.relation), source }
-}
-
-fn refused(source: ConnectionError) -> Error {
-    Error::Snapshot { what: "the database".into(), source }
-}
-
-fn literal(text: &[u8]) -> Vec<u8> {
-    let mut literal = Vec::new();
-    escape::literal(text, &mut literal);
-    literal
-}
-
 impl<'a> SnapshotRows<'a> {
     /// `None` if DDL has overtaken the snapshot, so that another has to be taken.
     pub fn open(
@@ -64,7 +43,7 @@ impl<'a> SnapshotRows<'a> {
         server: &ConnInfo,
         snapshot: &str,
     ) -> Result<Option<Self>, Error> {
-        let import = format!("SET TRANSACTION SNAPSHOT {};", String::from_utf8_lossy(&literal(snapshot.as_bytes())));
+        let import = reader::import(snapshot);
         let seed = Seed::from_server(server, &import)?;
         let session = format.session(&inputs::session(&seed, options)?)?;
         let (layout, format) = (format.layout(), format.build(&session)?);
@@ -79,24 +58,11 @@ impl<'a> SnapshotRows<'a> {
         let tables = choose(&View::new(&store, Xid::INVALID, Lsn::MAX), &filter, &format.request, &session, options)?;
         drop(store);
 
-        let mut connection = Connection::open(server).map_err(refused)?;
-        connection.query(BEGIN).map_err(refused)?;
-        connection.query(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {import}")).map_err(refused)?;
-        let definitions = definitions_query(&tables);
-        let then = connection.query(&definitions).map_err(refused)?;
-        let locked = tables.iter().try_for_each(|(table, query)| {
-            let nothing = [&query.sql[..], b" LIMIT 0"].concat();
-            connection.for_each_row(&nothing, &[], |_| ControlFlow::Break(())).map_err(|error| unreadable(table, error))
-        });
-        let mut other = Connection::open(server).map_err(refused)?;
-        if other.query(BEGIN).and_then(|_| other.query(&definitions)).map_err(refused)? != then {
+        let mut connection = reader::connect(server)?;
+        reader::begin(&mut connection, &import)?;
+        let queries: Vec<_> = tables.iter().map(|(table, query)| (&table.relation, query)).collect();
+        if !reader::lock(&mut connection, server, &queries, &session)? {
             return Ok(None);
-        }
-        locked?;
-        for (name, value) in session.sql_settings() {
-            let sql =
-                [b"SELECT pg_catalog.set_config('", name.as_bytes(), b"', ", &literal(&value), b", false)"].concat();
-            connection.for_each_row(&sql, &[], |_| ControlFlow::Continue(())).map_err(refused)?;
         }
         Ok(Some(Self { options, connection, catalog, session, format, layout, tables }))
     }
@@ -137,7 +103,7 @@ impl<'a> SnapshotRows<'a> {
         for (table, query) in &tables {
             let mut print = |body: &[u8]| {
                 let in_table = |error: PrintError| Error::in_table(lsn, &table.relation, error);
-                query.read(body, &mut cells).map_err(|error| in_table(error.into()))?;
+                query.read(body, None, &mut cells).map_err(in_table)?;
                 let change = cells.fetched(table, lsn, &context);
                 format.encoder.row(next_change(&mut transaction), table, &change, &mut rows).map_err(in_table)?;
                 if rows.bytes.len() >= PIECE {
@@ -153,7 +119,7 @@ impl<'a> SnapshotRows<'a> {
             if !outcome? {
                 return Ok(None);
             }
-            read.map_err(|error| unreadable(table, error))?;
+            read.map_err(|error| reader::unreadable(&table.relation, error))?;
             end_rows(&mut printer, &transaction, table, &mut rows)?;
         }
         printer.event(next_change(&mut transaction), Event::Commit).map_err(failed)?;
@@ -190,15 +156,4 @@ fn choose(
     };
     let failed = |class: &Class, error| Error::in_table(Lsn(0), &class.relname, error);
     classes.into_iter().map(|class| prepare(class).map_err(|error| failed(class, error))).collect()
-}
-
-/// Its answer changes with anything that the tables' queries rest on.
-fn definitions_query(tables: &[(Arc<Table>, Query)]) -> String {
-    let oids: Vec<_> = tables.iter().map(|(table, _)| table.relation.oid().to_string()).collect();
-    format!(
-        "SELECT c.oid, relfilenode, relname, nspname,
-                ARRAY(SELECT (attname, atttypid) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)
-         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY ('{{{}}}') ORDER BY 1",
-        oids.join(",")
-    )
 }

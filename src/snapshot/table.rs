@@ -5,88 +5,182 @@
 
 use std::sync::Arc;
 
-use crate::base::{Cursor, Malformed};
+use crate::base::{Cursor, Malformed, Map, Oid};
 use crate::catalog::{Column, Relation, View};
-use crate::rows::Cells;
-use crate::types::{Lookup, Session};
+use crate::rows::{Cells, PrintError, Row, Value};
+use crate::types::{Lookup, Session, TypeEntry, type_with_parts};
+use crate::wal::Tid;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, PartialEq, Eq)]
 enum Form {
     /// A number, which is sent in the other byte order.
     Swapped,
     /// It is sent as it is stored.
     Stored,
+    Numeric,
+    /// It is stored with a zero byte after it.
+    Name,
+    /// An enum's label, with the OID of each.
+    Label(Map<Vec<u8>, Oid>),
     Text,
     /// Two columns of the answer.
     TextAndBinary,
 }
 
-pub(super) struct Query {
+pub(crate) struct Query {
     pub sql: Vec<u8>,
     /// For each column of the answer, whether it is asked for in binary.
     pub binary: Vec<bool>,
     forms: Vec<Form>,
 }
 
-/// The symbol of the send function of the column's type, or of its domain's base.
-fn send_function(column: &Column, view: &View<'_>) -> Vec<u8> {
-    let types = std::iter::successors(view.type_entry(column.type_oid()), |entry| {
-        (entry.kind == b'd').then(|| view.type_entry(entry.base))?
-    });
-    types.last().map(|entry| entry.send).unwrap_or_default()
+/// The column's type or its domain's base, and the symbol of its send function.
+fn base_type(column: &Column, view: &View<'_>) -> (Oid, Vec<u8>) {
+    let base = type_with_parts(column.type_oid(), view).into_iter().find(|(_, entry)| entry.kind != b'd');
+    base.map(|(oid, entry)| (oid, entry.send)).unwrap_or_default()
+}
+
+fn form_of(send: &[u8]) -> Form {
+    match send {
+        b"boolsend" | b"int2send" | b"int4send" | b"int8send" | b"oidsend" | b"float4send" | b"float8send" => {
+            Form::Swapped
+        }
+        b"date_send" | b"time_send" | b"timestamp_send" | b"timestamptz_send" => Form::Swapped,
+        b"regclasssend" | b"regtypesend" | b"regprocsend" | b"regproceduresend" | b"regconfigsend" => Form::Swapped,
+        b"textsend" | b"varcharsend" | b"bpcharsend" | b"json_send" | b"byteasend" | b"xml_send" | b"uuid_send" => {
+            Form::Stored
+        }
+        b"numeric_send" => Form::Numeric,
+        b"namesend" => Form::Name,
+        _ => Form::Text,
+    }
+}
+
+/// Whether the server's values of a column as it is `now` come out as they would have `then`, if none has been rewritten.
+pub(crate) fn is_read_alike((then, before): (&Column, &View<'_>), (now, after): (&Column, &View<'_>)) -> bool {
+    let ((old_base, old_send), (new_base, new_send)) = (base_type(then, before), base_type(now, after));
+    if form_of(&old_send) != Form::Text {
+        return form_of(&old_send) == form_of(&new_send);
+    }
+    let fields = |view: &View<'_>, relation| view.fields(relation).iter().map(|it| it.type_oid).collect::<Vec<_>>();
+    let is_same = |(oid, entry): &(Oid, TypeEntry)| match entry.kind {
+        b'c' => fields(before, entry.relation) == fields(after, entry.relation),
+        b'e' if *oid != old_base => {
+            let labels = after.enum_labels(*oid);
+            before.enum_labels(*oid).iter().all(|label| labels.contains(label))
+        }
+        _ => true,
+    };
+    old_base == new_base && type_with_parts(old_base, before).iter().all(is_same)
 }
 
 impl Query {
     pub fn new(relation: &mut Relation, view: &View<'_>, session: &Session, wants_binary: bool) -> Self {
-        let (mut items, mut binary, mut forms) = (Vec::new(), Vec::new(), Vec::new());
+        let mut query = Self { sql: b"SELECT ".to_vec(), binary: Vec::new(), forms: Vec::new() };
         for column in &mut relation.columns {
-            // The log has no value for a virtual column either.
-            let is_virtual = column.is_virtual();
-            let mut item = if is_virtual { b"NULL".to_vec() } else { session.quoted_name(&[column.name()]) };
-            let form = match &send_function(column, view)[..] {
-                b"boolsend" | b"int2send" | b"int4send" | b"int8send" | b"oidsend" => Form::Swapped,
-                b"float4send" | b"float8send" => Form::Swapped,
-                b"textsend" | b"varcharsend" | b"bpcharsend" | b"json_send" | b"byteasend" => Form::Stored,
-                b"xml_send" => {
-                    item.extend(b"::pg_catalog.text");
-                    Form::Stored
-                }
-                _ if wants_binary && column.data_type.has_binary() => Form::TextAndBinary,
-                _ => Form::Text,
+            let (send, name) = (base_type(column, view).1, session.quoted_name(&[column.name()]));
+            let form = match form_of(&send) {
+                Form::Text if wants_binary && column.data_type.has_binary() => Form::TextAndBinary,
+                form => form,
             };
-            let asked: &[bool] = match form {
-                Form::Swapped | Form::Stored => &[true],
-                Form::Text => &[false],
-                Form::TextAndBinary => &[false, true],
-            };
-            if !asked[0] {
-                column.data_type = Arc::new(column.data_type.fetched());
-            }
-            items.extend(asked.iter().map(|_| item.clone()));
-            binary.extend(asked);
-            forms.push(form);
+            query.ask(column, (name, &send), form);
         }
-        let name = session.quoted_name(&[relation.schema(), relation.name()]);
-        let sql = [b"SELECT ", &items.join(&b',')[..], b" FROM ONLY ", &name].concat();
-        Self { sql, binary, forms }
+        query.from(relation, session)
     }
 
-    /// Reads the body of a DataRow message.
-    pub fn read(&self, body: &[u8], cells: &mut Cells<'_>) -> Result<(), Malformed> {
+    /// For the columns that a table had `then`, which are all [read alike](is_read_alike) now, and each row's `ctid` last.
+    pub fn for_earlier(then: &mut Relation, (now, view): (&Relation, &View<'_>), session: &Session) -> Self {
+        let mut query = Self { sql: b"SELECT ".to_vec(), binary: Vec::new(), forms: Vec::new() };
+        for column in &mut then.columns {
+            let Some(own) = now.columns.iter().find(|it| it.attribute.attnum == column.attribute.attnum) else {
+                continue;
+            };
+            let (base, send) = base_type(own, view);
+            let form = match &send[..] {
+                b"enum_send" => {
+                    Form::Label(view.enum_labels(base).into_iter().map(|(oid, label)| (label, oid)).collect())
+                }
+                send => form_of(send),
+            };
+            query.ask(column, (session.quoted_name(&[own.name()]), &send), form);
+        }
+        query.item(b"ctid", true);
+        query.from(now, session)
+    }
+
+    fn item(&mut self, item: &[u8], is_binary: bool) {
+        self.sql.extend([if self.binary.is_empty() { b"" } else { &b","[..] }, item].concat());
+        self.binary.push(is_binary);
+    }
+
+    fn ask(&mut self, column: &mut Column, (name, send): (Vec<u8>, &[u8]), form: Form) {
+        let item = match send {
+            // The log has no value for a virtual column either.
+            _ if column.is_virtual() => b"NULL".to_vec(),
+            b"xml_send" => [&name[..], b"::pg_catalog.text"].concat(),
+            _ => name,
+        };
+        if matches!(form, Form::Text | Form::TextAndBinary) {
+            column.data_type = Arc::new(column.data_type.fetched());
+            self.item(&item, false);
+        }
+        if form != Form::Text {
+            self.item(&item, true);
+        }
+        self.forms.push(form);
+    }
+
+    fn from(mut self, table: &Relation, session: &Session) -> Self {
+        self.sql.extend([&b" FROM ONLY "[..], &session.quoted_name(&[table.schema(), table.name()])].concat());
+        self
+    }
+
+    /// The `ctid` in the body of a DataRow message.
+    pub fn tid(body: &[u8]) -> Option<Tid> {
+        let &[a, b, c, d, e, f] = body.last_chunk()?;
+        Some(Tid { block: u32::from_be_bytes([a, b, c, d]), offset: u16::from_be_bytes([e, f]) })
+    }
+
+    /// Reads the body of a DataRow message. With an `earlier` version of the row, only for the values that this lacks.
+    pub fn read(&self, body: &[u8], earlier: Option<Row<'_>>, cells: &mut Cells<'_>) -> Result<(), PrintError> {
         let mut data = Cursor::at(body, 2)?;
         let mut next = || usize::try_from(data.i32()?.swap_bytes()).ok().map(|len| data.take(len)).transpose();
         cells.start_fetched();
-        for &form in &self.forms {
+        for (index, form) in self.forms.iter().enumerate() {
             let value = next()?;
             let binary = if let Form::TextAndBinary = form { next()? } else { None };
-            cells.push_fetched(value.map(|value| {
-                move |out: &mut Vec<u8>| match (form, binary) {
-                    (Form::Swapped, _) => out.extend(value.iter().rev()),
-                    (_, None) => out.extend_from_slice(value),
-                    (_, Some(binary)) => [value, b"\0", binary].iter().for_each(|part| out.extend_from_slice(part)),
+            let append = |out: &mut Vec<u8>| match (earlier.map(|row| row.get(index)), value) {
+                (Some(Value::Datum(datum)), _) if *form == Form::Text => datum.text(out).map(|()| true),
+                (Some(Value::Datum(datum)), _) => {
+                    out.extend_from_slice(datum.stored());
+                    Ok(true)
                 }
-            }));
+                (Some(Value::Null), _) | (_, None) => Ok(false),
+                (_, Some(value)) => Ok(store(form, value, binary, out).map(|()| true)?),
+            };
+            cells.push_fetched(append)?;
         }
         Ok(())
     }
+}
+
+fn store(form: &Form, value: &[u8], binary: Option<&[u8]>, out: &mut Vec<u8>) -> Result<(), Malformed> {
+    match (form, binary) {
+        (Form::Swapped, _) => out.extend(value.iter().rev()),
+        // The long header, whose two highest bits are set for what is no number.
+        (Form::Numeric, _) => {
+            let Some((&[_, weight, sign, scale], digits)) = value.as_chunks().0.split_first_chunk() else {
+                return Err(Malformed::SHORT);
+            };
+            let header = if sign[0] >= 0xC0 { sign } else { [sign[0] | scale[0], scale[1]] };
+            out.extend([header, weight].iter().chain(digits).flat_map(|&[high, low]| [low, high]));
+        }
+        (Form::Name, _) => out.extend(value.iter().chain(&[0])),
+        (Form::Label(labels), _) => {
+            out.extend(labels.get(value).ok_or(Malformed("an enum's label was renamed meanwhile"))?.0.to_le_bytes());
+        }
+        (_, None) => out.extend_from_slice(value),
+        (_, Some(binary)) => [value, b"\0", binary].iter().for_each(|part| out.extend_from_slice(part)),
+    }
+    Ok(())
 }

@@ -65,6 +65,12 @@ impl Page {
         self.items.iter().filter(|item| item.len > 0).map(|item| &self.bytes[item.range()])
     }
 
+    /// The same, with their offsets.
+    pub fn numbered_tuples(&self) -> impl Iterator<Item = (u16, &[u8])> {
+        let items = (1..).zip(&self.items).filter(|(_, item)| item.len > 0);
+        items.map(|(offset, item)| (offset, &self.bytes[item.range()]))
+    }
+
     pub(super) fn memory(&self) -> usize {
         self.bytes.capacity() + self.items.capacity() * size_of::<ItemId>()
     }

@@ -12,7 +12,7 @@ use super::visibility::is_alive;
 use super::{Judge, PageStore, StorageError};
 use crate::base::Lsn;
 use crate::tuple::Tuple;
-use crate::wal::Locator;
+use crate::wal::{Locator, Tid};
 
 /// A walk through one file.
 pub(crate) struct Scan {
@@ -47,7 +47,7 @@ impl PageStore {
     }
 
     /// Shows the live tuples of the next page. False at the end.
-    pub fn next_page(&mut self, scan: &mut Scan, mut each: impl FnMut(Tuple<'_>)) -> Result<bool, StorageError> {
+    pub fn next_page(&mut self, scan: &mut Scan, mut each: impl FnMut(Tid, Tuple<'_>)) -> Result<bool, StorageError> {
         let in_backup = scan.rest.as_mut().map(BackupPages::next_block).transpose()?.flatten();
         let Some(block) = in_backup.or(scan.blocks.first().copied()) else { return Ok(false) };
         scan.blocks.remove(&block);
@@ -62,7 +62,7 @@ impl PageStore {
             scan.damaged.push(block);
             return Ok(true);
         };
-        for stored in page.tuples() {
+        for (offset, stored) in page.numbered_tuples() {
             let verdict = match &self.backup {
                 Some(backup) => Ok(Judge { directory: &backup.directory, commit_log: &backup.commit_log, verdicts }
                     .alive(stored)?
@@ -72,7 +72,7 @@ impl PageStore {
                 }
             };
             match verdict {
-                Ok(true) => each(Tuple(&stored[Tuple::OMITTED..])),
+                Ok(true) => each(Tid { block, offset }, Tuple(&stored[Tuple::OMITTED..])),
                 Ok(false) => {}
                 Err(()) => scan.is_complete = false,
             }

@@ -189,13 +189,14 @@ impl PageStore {
         reader: &mut Reader<'_, impl ChunkProcessor>,
         pool: &Pool,
         is_wanted: &FileFilter,
-        mut after: impl FnMut(&mut Self, Lsn),
+        mut after: impl FnMut(&mut Self, &Records, &Found) -> Result<(), StorageError>,
     ) -> Result<(), StorageError> {
         while let Some(mut piece) = reader.next_piece()? {
             while !piece.records.is_empty() {
                 let last = piece.records.iter().position(|record| Self::ends_window(record, self.major));
                 let window = piece.records.split_front(last.map_or(usize::MAX, |last| last + 1));
-                if let (_, Some((lsn, failure))) = self.redo(pool, vec![window.clone()], is_wanted) {
+                let (found, failure) = self.redo(pool, vec![window.clone()], is_wanted);
+                if let Some((lsn, failure)) = failure {
                     return Err(failure.at(lsn, reader.feed()));
                 }
                 for record in window.iter().filter(|record| ![Rmgr::HEAP, Rmgr::HEAP2].contains(&record.rmgr())) {
@@ -208,7 +209,7 @@ impl PageStore {
                     });
                     observed.map_err(|what| reader.feed().malformed(record.lsn, what))?;
                 }
-                after(self, window.span().end);
+                after(self, &window, &found)?;
             }
         }
         Ok(())

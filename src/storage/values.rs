@@ -103,7 +103,11 @@ impl<'a> Assembly<'a> {
 
     /// Takes a stored tuple, if it is one of the value's chunks.
     pub fn offer(&mut self, stored: &[u8]) {
-        let chunk = ToastChunk::parse(Tuple(&stored[Tuple::OMITTED..]));
+        self.offer_tuple(Tuple(&stored[Tuple::OMITTED..]));
+    }
+
+    pub fn offer_tuple(&mut self, tuple: Tuple<'_>) {
+        let chunk = ToastChunk::parse(tuple);
         let Some(chunk) = chunk.ok().filter(|chunk| chunk.value == self.value) else { return };
         match self.places.get_mut(chunk.sequence as usize) {
             Some((place, is_filled @ false)) if place.len() == chunk.data.len() => {

@@ -131,6 +131,24 @@ impl Seed {
         Some(moved)
     }
 
+    /// The history of one catalog from `lsn` on: each commit, with a row before and after it.
+    pub fn changes_from<T: CatalogRow + 'static>(
+        &self,
+        lsn: Lsn,
+    ) -> impl Iterator<Item = (Lsn, Option<&T>, Option<&T>)> {
+        let later = self.changes.iter().filter(move |change| change.commit >= lsn && change.key.group.0 == T::KIND);
+        later.map(|change| (change.commit, change.old.as_ref().and_then(T::of), change.new.as_ref().and_then(T::of)))
+    }
+
+    /// The first commit from `lsn` on that takes its name from something that values can name.
+    pub fn first_rename_from(&self, lsn: Lsn) -> Option<Lsn> {
+        let is_rename = |change: &&Change| {
+            let [old, new] = [&change.old, &change.new].map(|row| row.as_ref().and_then(Row::name));
+            old.is_some() && old != new
+        };
+        self.changes.iter().filter(|change| change.commit >= lsn).find(is_rename).map(|change| change.commit)
+    }
+
     /// Each relation as it is, and as the history has it.
     pub fn classes(&self) -> impl Iterator<Item = &Class> {
         let changed = self.changes.iter().flat_map(|change| change.old.iter().chain(&change.new));

@@ -42,13 +42,25 @@ pub(super) fn choose(
         }
         chosen.extend(named);
     }
+    let mut excluded: Set<Oid> = Set::default();
+    for pattern in &options.excluded_tables {
+        let named: Vec<_> =
+            view.all::<Class>().filter(is_table).filter(|it| pattern.names(it, view, session)).collect();
+        if named.is_empty() {
+            return Err(Error::Usage(format!(
+                "--exclude-table {pattern} matches no table at that moment; check the name"
+            )));
+        }
+        excluded.extend(named.iter().map(|class| class.oid));
+    }
     let mut leaves: Map<Oid, Vec<Oid>> = Map::default();
     let mut classes: Vec<_> =
         view.all::<Class>().filter(|it| is_table(it) || it.relispartition && it.relkind == b'f').collect();
     classes.sort_by_key(|class| class.oid);
     for class in classes {
         let lineage = [class].into_iter().chain(view.ancestors(class));
-        let Some(root) = lineage.rev().find(|it| chosen.contains(&it.oid)) else { continue };
+        let is_excluded = lineage.clone().any(|it| excluded.contains(&it.oid));
+        let Some(root) = lineage.rev().find(|it| chosen.contains(&it.oid) && !is_excluded) else { continue };
         let (table, of_root) = (view.qualified_name(class), leaves.entry(root.oid).or_default());
         let mut lose = |cause: &str| losses.push(Loss::TableRows { table: table.clone(), cause: cause.into() });
         match class.relkind {

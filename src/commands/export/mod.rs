@@ -1,32 +1,40 @@
 //! Tables as they were at one moment. docs/export.md describes it.
 //!
 //! ```text
-//! moment ─> plan: the catalog then ─> choice of tables ─> backup and log: their pages then ─> live rows ─> format
+//! moment ─> road: the catalog then, a choice of tables, and their rows forward or backward ─> print
 //! ```
 
 mod choice;
+mod later;
 mod moment;
+mod print;
+mod road;
 
 use std::fs::DirBuilder;
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use choice::Chosen;
+use road::{Arrival, Origin, Road};
 
-use crate::base::{Lsn, Malformed, Oid, Pool, Xid, with_deep_stack};
-use crate::catalog::{CatalogError, Class, Relation, View};
-use crate::decode::{PastTables, Pipeline};
-use crate::format::{ExportFormat, TableEncoder};
-use crate::output::{Destination, Format, Layout, Printer};
-use crate::plan::{self, Plan, Present, Purpose};
-use crate::rows::PrintError;
+use crate::base::{Lsn, Pool, Xid, with_deep_stack};
+use crate::catalog::{Class, View};
+use crate::decode::PastTables;
+use crate::expr::RowCondition;
+use crate::format::ExportFormat;
+use crate::format::sql::definition::TableName;
+use crate::plan::{self, Present};
 use crate::run::inputs::{self, Inputs};
-use crate::run::{Error, Loss, Notice, Options, Report};
+use crate::run::{Error, Options, Report, TablePattern};
+use crate::snapshot::Snapshot;
 use crate::storage::Backup;
 use crate::types::Session;
+
+/// How often a snapshot is taken, if DDL overtakes it or a commit is slow to show.
+const ATTEMPTS: u32 = 8;
 
 /// How an [`Export`] is made. Its moment is [`Options::to`], by default the end of the WAL.
 #[derive(Debug, Clone, Default)]
@@ -36,65 +44,114 @@ pub struct ExportOptions {
     pub format: ExportFormat,
     /// The moment just before this transaction committed, in place of [`Options::to`].
     pub before_xid: Option<Xid>,
+    /// With [`ExportFormat::Sql`] and one table, the name to make it under, as SQL has it. Its schema is by default the
+    /// table's.
+    pub into: Option<String>,
 }
 
 /// The tables of [`Options::tables`], or else all, with the rows that were committed before one moment.
 ///
-/// Their pages come from [`Options::backup`], or else from [`Options::pgdata`].
+/// Their rows come from [`Options::backup`], or else from [`Options::pgdata`], or else from [`Options::server`].
 pub struct Export {
     options: Options,
     format: ExportFormat,
+    copy: Option<TableName>,
+    condition: Option<Arc<RowCondition>>,
     session: Arc<Session>,
     pool: Pool,
     past: PastTables,
+    origin: Origin,
     tables: Vec<Chosen>,
     report: Report,
-    /// Where the pages are, if a server may still write there.
-    open_directory: Option<PathBuf>,
 }
 
 impl Export {
     /// Finds the moment and the tables, and applies the WAL to them.
     ///
     /// # Errors
-    /// If there is no backup that ended before the moment, the WAL does not lead from it to the moment, or a pattern
+    /// If neither the backup nor the present rows can be brought to the moment with the WAL at hand, or a pattern
     /// matches no table.
     pub fn open(options: Options, export: &ExportOptions) -> Result<Self, Error> {
         with_deep_stack(|| Self::prepare(options, export)).map_err(Error::Thread)?
     }
 
     fn prepare(mut options: Options, export: &ExportOptions) -> Result<Self, Error> {
-        let Some(path) = options.backup.clone().or(options.pgdata.clone()) else {
-            return Err(Error::Usage(
-                "export needs the tables' pages: name a base backup with --backup, or a data directory with --pgdata"
-                    .into(),
-            ));
-        };
-        if options.catalog.is_none() && options.server.is_none() {
-            options.pgdata.get_or_insert(path.clone());
+        let path = options.backup.clone().or(options.pgdata.clone());
+        match (&path, &options.catalog, &options.server) {
+            (Some(path), None, None) => _ = options.pgdata.get_or_insert(path.clone()),
+            (Some(_), ..) | (None, None, Some(_)) => {}
+            (None, ..) => {
+                let sources =
+                    "a server with -d and no --catalog, a base backup with --backup, or a data directory with --pgdata";
+                return Err(Error::Usage(format!("export needs the tables' rows: name {sources}")));
+            }
+        }
+        if export.into.is_some() && export.format != ExportFormat::Sql {
+            return Err(Error::Usage("--into names the table that a script makes; give -f sql too".into()));
+        } else if !options.xids.is_empty() || !options.excluded_xids.is_empty() {
+            return Err(Error::Usage("export takes a moment, and no choice of transactions".into()));
         }
         options.from = None;
-        let (pool, Inputs { mut source, mut seed, session }) = (Pool::new(options.threads()), Inputs::open(&options)?);
+        let (pool, Inputs { mut source, seed, session: asked }) =
+            (Pool::new(options.threads()), Inputs::open(&options)?);
+        let session = if export.format == ExportFormat::Sql { Arc::new(asked.portable()?) } else { asked };
         source.cache = inputs::cache(&options, true, &seed.files);
-        let (present, backup) = (Present::of(&seed, &options), Backup::open(&path, &source, Lsn(0))?);
-        let lsn = moment::find(&mut source, &pool, &options, export.before_xid, backup.redo_point())?;
-        backup.check_leads_to(lsn, &source)?;
-        let open_directory = backup.is_open().then_some(path);
-        open_directory.iter().try_for_each(|path| moment::check_is_last(path, lsn, &options, &pool))?;
-
-        let at = Options { from: Some(lsn.into()), to: Some(lsn.into()), ..options.clone() };
-        Plan::make(&mut source, &pool, &mut seed, &at, Purpose::Decode)?;
-        let mut report = Report { from: lsn, to: lsn, ..Report::default() };
+        let start =
+            path.as_ref().map(|path| Backup::open(path, &source, Lsn(0)).map(|it| it.redo_point())).transpose()?;
+        let moment = moment::find(&mut source, &pool, &options, export.before_xid, (start, seed.lsn))?;
+        let mut report = Report { from: moment, to: moment, ..Report::default() };
         if export.before_xid.is_none() {
-            plan::explain(&mut source, &pool, &options, present, &mut report);
+            plan::explain(&mut source, &pool, &options, Present::of(&seed, &options), &mut report);
         }
-        let mut past = PastTables::new(seed, lsn, Arc::clone(&session), &pool, &options);
-        let store = past.store();
-        let tables =
-            choice::choose(&View::new(&store.read(), Xid::INVALID, lsn), &session, &options, &mut report.losses)?;
-        let leaves: Vec<_> = tables.iter().flat_map(|table| table.leaves.iter().copied()).collect();
-        past.redo(&leaves, backup, (&mut source, &pool), &options)?;
-        Ok(Self { options, format: export.format, session, pool, past, tables, report, open_directory })
+        let road = Road { options: &options, pool: &pool, session: &session, moment };
+        let Arrival { past, origin, tables, losses } = match path {
+            Some(path) => road.by_pages(path, &mut source, seed)?,
+            None => Self::from_server(road)?,
+        };
+        report.losses.extend(losses);
+        let (format, condition) = (export.format, options.row_condition(None, &session));
+        let mut this = Self { options, format, copy: None, condition, session, pool, past, origin, tables, report };
+        this.copy = export.into.as_deref().map(|name| this.name_of_copy(name)).transpose()?;
+        this.tables.iter().try_for_each(|table| this.check_condition(table))?;
+        Ok(this)
+    }
+
+    /// The snapshot is taken after the moment was found, so that it is later.
+    fn from_server(road: Road<'_>) -> Result<Arrival, Error> {
+        let Road { options, moment, .. } = road;
+        for (server, attempt) in inputs::seed_server(options).iter().cycle().zip(0..ATTEMPTS) {
+            std::thread::sleep(Duration::from_millis(20) * attempt * attempt);
+            let (snapshot, seed) = Snapshot::take(server, options, moment)?;
+            let mut source = inputs::source_of(options, Some(seed.major))?;
+            source.cache = inputs::cache(options, true, &seed.files);
+            if let Some(arrival) = road.by_server(snapshot, &mut source, seed)? {
+                return Ok(arrival);
+            }
+        }
+        let what = format!(
+            "no snapshot fits in {ATTEMPTS} tries: DDL keeps changing the tables, or a commit from before the moment waits \
+             for a synchronous standby"
+        );
+        Err(Error::NoWayBack { what, other_remedy: Some("try again later") })
+    }
+
+    fn name_of_copy(&self, name: &str) -> Result<TableName, Error> {
+        if self.tables.len() > 1 {
+            return Err(Error::Usage(format!("--into names one table, and {} are chosen", self.tables.len())));
+        }
+        let unfit = |why: &str| Error::Usage(format!("--into {name}: {why}"));
+        let pattern: TablePattern = name.parse().map_err(|why: String| unfit(&why))?;
+        let (schema, table) = pattern.exact().ok_or_else(|| unfit("put a name with * or ? in double quotes"))?;
+        let encoded =
+            |name: &str| self.session.from_utf8(name).ok_or_else(|| unfit("the database's encoding cannot hold it"));
+        let own_schema = || {
+            let store = self.past.store();
+            let store = store.read();
+            let view = View::new(&store, Xid::INVALID, Lsn::MAX);
+            Some(view.schema_name(view.get::<Class>(self.tables.first()?.oid)?.relnamespace)?.to_vec())
+        };
+        let schema = schema.as_deref().map(encoded).transpose()?.or_else(own_schema).unwrap_or_default();
+        Ok([schema, encoded(&table)?])
     }
 
     /// Fails unless [`Self::write`] can take all the tables, which it can if there is at most one.
@@ -147,57 +204,11 @@ impl Export {
     ) -> Result<Report, Error> {
         let all = move || {
             std::mem::take(&mut self.tables).iter().try_for_each(|table| each(&mut self, table))?;
-            let Self { open_directory, report, options, pool, .. } = self;
-            open_directory.iter().try_for_each(|path| moment::check_is_last(path, report.to, &options, &pool))?;
-            Ok(report)
+            if let Origin::Pages(Some((directory, end))) = &self.origin {
+                moment::check_is_last(directory, *end, &self.options, &self.pool)?;
+            }
+            Ok(self.report)
         };
         with_deep_stack(all).map_err(Error::Thread)?
-    }
-
-    /// Has `finish` make something of a table's description at the moment.
-    fn describe<T>(
-        &self,
-        oid: Oid,
-        finish: impl FnOnce(Relation, &View<'_>) -> Result<T, PrintError>,
-    ) -> Result<T, Error> {
-        let (store, lsn) = (self.past.store(), self.report.to);
-        let store = store.read();
-        let view = View::new(&store, Xid::INVALID, lsn);
-        let class =
-            view.get::<Class>(oid).ok_or_else(|| Error::in_table(lsn, oid, Malformed("the catalog lacks it")))?;
-        let relation = Relation::new(class, &view, &self.session).map_err(PrintError::from);
-        if view.met_doubt() && !self.options.assume_catalog {
-            return Err(CatalogError::Doubtful { lsn, table: view.qualified_name(class) }.into());
-        }
-        relation
-            .and_then(|it| finish(it, &view))
-            .map_err(|error| Error::in_table(lsn, view.qualified_name(class), error))
-    }
-
-    fn print(&mut self, table: &Chosen, out: &mut (dyn Write + Send)) -> Result<(), Error> {
-        let (encoder, header, warnings) = self.describe(table.oid, |relation, _| {
-            let encoder = TableEncoder::new(self.format, &relation, Arc::clone(&self.session));
-            let virtual_columns = relation.columns.iter().filter(|column| column.is_virtual());
-            let warning = |name| format!("column {name} of {relation} is left out: it is computed when it is read");
-            let warnings: Vec<_> = virtual_columns.map(|column| warning(&column.attribute.attname)).collect();
-            Ok((Arc::clone(&encoder), encoder.header()?, warnings))
-        })?;
-        warnings.iter().for_each(|warning| self.options.notify(&Notice::Warning(warning.clone())));
-        self.report.warnings.extend(warnings);
-        out.write_all(&header).map_err(Error::Output)?;
-        let (Format { request, encoder: rows, writer }, mut out) = (encoder.format(), out);
-        let printer = Printer::new(writer, Layout::default(), &mut out as &mut dyn Destination);
-        let mut pipeline = Pipeline::new(&self.pool, rows, printer);
-        for &leaf in &table.leaves {
-            let leaf = self.describe(leaf, |relation, view| request.table(relation, true, view))?;
-            let (rows, losses) = self.past.read(leaf, request.clone(), &self.options, &mut pipeline)?;
-            self.report.stats.rows += rows;
-            self.report.losses.extend(losses);
-        }
-        if let count @ 1.. = encoder.left_out.load(Ordering::Relaxed) {
-            let cause = format!("{count} of them have a value that is damaged or missing in the backup");
-            self.report.losses.push(Loss::TableRows { table: table.name.clone(), cause });
-        }
-        Ok(())
     }
 }

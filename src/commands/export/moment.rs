@@ -9,21 +9,28 @@ use crate::plan::bounds;
 use crate::run::{Error, Options, inputs};
 use crate::source::Source;
 use crate::storage::Backup;
-use crate::wal::{Content, Reader, Record, Skim, Summary, Verdict, WalError};
+use crate::wal::{Content, Feed, Reader, Record, Skim, Summary, Verdict, WalError};
 
-/// What was committed before it is exported. `start` is the backup's.
+/// What was committed before it is exported. `start` is that of the backup or the data directory, if there is one.
 pub(super) fn find(
     source: &mut Source,
     pool: &Pool,
     options: &Options,
     xid: Option<Xid>,
-    start: Lsn,
+    (start, seed): (Option<Lsn>, Lsn),
 ) -> Result<Lsn, Error> {
+    let (earliest, recent) = (
+        source.segment_from(Lsn(0)).unwrap_or_default(),
+        source.geometry().segment_start(Lsn(seed.0.saturating_sub(1))),
+    );
+    let recent = source.segment_from(recent).filter(|&segment| segment == recent);
     match (options.to, xid) {
         (Some(_), Some(_)) => Err(Error::Usage("give either --at or --before-xid".into())),
         (Some(_), None) => Ok(bounds(source, pool, options, &mut Vec::new())?.1),
-        (None, Some(xid)) => commit_of(source, pool, xid, start),
-        (None, None) => Ok(end_of_log(source, pool, start)?),
+        (None, Some(xid)) => {
+            commit_of(source, pool, xid, start.filter(|_| options.backup.is_some()).unwrap_or(earliest))
+        }
+        (None, None) => Ok(end_of_log(source, pool, start.or(recent).unwrap_or(earliest))?),
     }
 }
 
@@ -37,7 +44,7 @@ pub(super) fn check_is_last(directory: &Path, lsn: Lsn, options: &Options, pool:
         end => Err(Error::Usage(format!(
             "{}: its pages may be of any time up to LSN {end}, and the moment is LSN {lsn}\n\
              cause: it is no base backup, but the data directory of a server that has crashed or is running\n\
-             remedy: stop that server and give no --at, or name a base backup with --backup",
+             remedy: stop that server and name the directory with --pgdata, or name a base backup with --backup",
             directory.display()
         ))),
     }
@@ -65,7 +72,7 @@ fn commit_of(source: &mut Source, pool: &Pool, xid: Xid, start: Lsn) -> Result<L
     let cause = match found {
         Some((lsn, true)) => return Ok(lsn),
         Some((lsn, false)) => format!("it was rolled back at LSN {lsn}"),
-        None => format!("it does not end between the backup's start at LSN {start} and LSN {}", reader.position()),
+        None => format!("it does not end between LSN {start} and LSN {}", reader.position()),
     };
     Err(Error::Usage(format!("--before-xid {xid}: {cause}; `walrow log` lists the transactions that committed")))
 }

@@ -6,12 +6,14 @@
 mod check;
 mod document;
 mod history;
+mod intervals;
 mod names;
 mod options;
 mod records;
 mod rows;
 mod selection;
 mod summary;
+mod totals;
 mod tuples;
 
 use std::io::Write;
@@ -54,6 +56,9 @@ pub fn inspect(options: &Options, inspect: &InspectOptions, mut out: impl Write 
         ));
     }
     options.refuse_exclusions("inspect")?;
+    if (inspect.every.is_some() || inspect.top.is_some()) && !matches!(inspect.inspection, Inspection::Summary(_)) {
+        return Err(Error::Usage("--every and --top shape a summary; give --summary too".into()));
+    }
     let mut options = options.clone();
     if let Inspection::Page(page) = &inspect.inspection {
         options.tables = vec![page.table.clone()];
@@ -122,14 +127,18 @@ fn run(options: &Options, inspect: &InspectOptions, out: &mut dyn Write) -> Resu
 
     let (inspector, replays): (Box<dyn Inspector>, _) = match &inspect.inspection {
         Inspection::Records => (Box::new(rows::Records::new(inspect, options)), names.is_following()),
-        Inspection::Summary(groupings) => (Box::new(summary::Summary::new(groupings, geometry.major)), false),
+        Inspection::Summary(groupings) => (Box::new(summary::Summary::new(groupings, inspect, geometry.major)), false),
         Inspection::Page(page) => (Box::new(history::History::new(page.block, inspect, options)), true),
         Inspection::Check => (Box::new(check::Check::new(options)), true),
     };
     let (selection, reads_all) = (Arc::new(selection), replays || names.is_following());
     let filter: Arc<RecordFilter> = {
-        let selection = Arc::clone(&selection);
-        Arc::new(move |record| reads_all && !record.rmgr().is_index() || selection.admits(record))
+        let (selection, needs_times) = (Arc::clone(&selection), inspect.every.is_some());
+        Arc::new(move |record| {
+            reads_all && !record.rmgr().is_index()
+                || selection.admits(record)
+                || needs_times && intervals::has_time(record)
+        })
     };
     let (document, remaining) = (Document::new(inspect.json), inspect.limit.unwrap_or(u64::MAX));
     let mut walk = Walk { selection: &selection, inspector, names, document, remaining, malformed: None };

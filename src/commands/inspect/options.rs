@@ -1,6 +1,7 @@
 //! What to show of the records.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use crate::base::choice;
 use crate::run::{Options, TablePattern};
@@ -21,12 +22,18 @@ pub struct InspectOptions {
     pub hex: Vec<Hex>,
     /// One JSON object a line, instead of text.
     pub json: bool,
+    /// A summary begins with the volume of each interval of this length, and of its largest tables.
+    pub every: Option<Duration>,
+    /// A summary has only so many of the largest lines, and one for the rest.
+    pub top: Option<usize>,
 }
 
 impl InspectOptions {
     pub(super) fn needs_names(&self, options: &Options) -> bool {
         match &self.inspection {
-            Inspection::Summary(groupings) => groupings.contains(&Grouping::Table) || !options.tables.is_empty(),
+            Inspection::Summary(groupings) => {
+                groupings.contains(&Grouping::Table) || self.every.is_some() || !options.tables.is_empty()
+            }
             _ => true,
         }
     }

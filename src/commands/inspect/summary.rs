@@ -1,32 +1,18 @@
 //! How much WAL goes to what. Each grouping adds up to the same total, which is pg_waldump's.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::rc::Rc;
 
-use derive_more::{Add, AddAssign, Sum};
-
+use super::intervals::{ByFile, Intervals, has_time, time_of};
 use super::records::compression_name;
-use super::{Document, Grouping, Inspector, Named, Names, Step};
+use super::totals::{BAR, COLUMNS, Line, Scale, Totals, largest_first, top};
+use super::{Document, Grouping, InspectOptions, Inspector, Named, Names, Step};
 use crate::base::{Major, Malformed, Map};
 use crate::run::Error;
-use crate::wal::{Field, Fields, Image, Kind, Locator, Record, Rmgr};
+use crate::wal::{Body, Image, Kind, Locator, Record, Rmgr};
 
-#[derive(Debug, Clone, Copy, Default, Add, AddAssign, Sum)]
-struct Totals {
-    records: u64,
-    /// Without images.
-    record_bytes: u64,
-    images: u64,
-    image_bytes: u64,
-}
-
-impl Totals {
-    fn bytes(self) -> u64 {
-        self.record_bytes + self.image_bytes
-    }
-}
+const TABLES_AN_INTERVAL: usize = 3;
 
 pub(super) struct Summary {
     groupings: Vec<Grouping>,
@@ -39,6 +25,8 @@ pub(super) struct Summary {
     /// By cause and compression. A record counts for its first image.
     images: BTreeMap<(&'static str, &'static str), Totals>,
     imageless: Totals,
+    intervals: Option<Intervals>,
+    top: Option<usize>,
 }
 
 fn cause(record: Record<'_>, image: Image<'_>) -> &'static str {
@@ -53,9 +41,60 @@ fn cause(record: Record<'_>, image: Image<'_>) -> &'static str {
 impl Inspector for Summary {
     fn step(&mut self, step: Step<'_>, names: &mut Names, _: &mut Document) -> Result<bool, Malformed> {
         let Step { record, body, is_chosen } = step;
-        if !is_chosen {
-            return Ok(false);
+        if is_chosen {
+            self.count(record, body, names);
         }
+        if self.intervals.is_some()
+            && has_time(record)
+            && let Some((time, mut intervals)) =
+                time_of(&record.content(body)?).and_then(|it| Some((it, self.intervals.take()?)))
+        {
+            intervals.reach(time, |files| self.top_tables(files));
+            self.intervals = Some(intervals);
+        }
+        Ok(is_chosen)
+    }
+
+    fn finish(&mut self, out: &mut Document) -> Result<(), Error> {
+        let (total, count) = (self.kinds.iter().copied().sum(), self.top.unwrap_or(usize::MAX));
+        let times = self.intervals.take().map(|mut it| ("time", it.finish(|files| self.top_tables(files))));
+        let has_bars = times.is_some() || self.top.is_some();
+        let groupings = self.groupings.iter().map(|grouping| match grouping {
+            Grouping::Kind => ("kind", top(self.by_kind(), count)),
+            Grouping::Table => ("table", top(self.by_table(self.files.iter().map(|(file, it)| (file, &it.0))), count)),
+            Grouping::Images => ("images", top(self.by_images(), count)),
+        });
+        for (nth, (by, lines)) in times.into_iter().chain(groupings).enumerate() {
+            let scale =
+                Scale { total, longest: lines.iter().map(|line| line.totals.bytes()).max().filter(|_| has_bars) };
+            let room = if scale.longest.is_some() { BAR + 2 } else { 0 };
+            if !out.is_json {
+                let (gap, titles) = (if nth > 0 { "\n" } else { "" }, COLUMNS.map(|title| format!("{title:>14}")));
+                let _ = writeln!(out.bytes, "{gap}{}       %  {:room$}{by}", titles.concat(), "");
+            }
+            lines.iter().for_each(|line| line.write(by, scale, out));
+            if !out.is_json {
+                Line::new(format!("{:room$}total", ""), total).write(by, Scale { longest: None, ..scale }, out);
+            }
+        }
+        if out.is_json {
+            Line::new("total", total).write("total", Scale { total, longest: None }, out);
+        }
+        Ok(())
+    }
+}
+
+impl Summary {
+    pub fn new(groupings: &[Grouping], inspect: &InspectOptions, major: Major) -> Self {
+        let (intervals, top) = (inspect.every.map(Intervals::new), inspect.top);
+        let has_tables = groupings.contains(&Grouping::Table) || intervals.is_some();
+        let kinds = vec![Totals::default(); Kind::COUNT];
+        let (files, images, imageless) = Default::default();
+        Self { groupings: groupings.to_vec(), major, has_tables, kinds, files, images, imageless, intervals, top }
+    }
+
+    #[inline]
+    fn count(&mut self, record: Record<'_>, body: &Body<'_>, names: &mut Names) {
         let mut own = Totals { records: 1, record_bytes: record.size() as u64, ..Totals::default() };
         let mut first_image = None;
         if body.has_images {
@@ -70,43 +109,12 @@ impl Inspector for Summary {
         }
         *first_image.map_or(&mut self.imageless, |key| self.images.entry(key).or_default()) += own;
         self.add(record, self.has_tables.then(|| record.first_file(body.major)).flatten(), own, names);
-        Ok(true)
-    }
-
-    fn finish(&mut self, out: &mut Document) -> Result<(), Error> {
-        let total = self.kinds.iter().copied().sum();
-        for (nth, grouping) in self.groupings.iter().enumerate() {
-            let (by, lines) = match grouping {
-                Grouping::Kind => ("kind", self.by_kind()),
-                Grouping::Table => ("table", self.by_table()),
-                Grouping::Images => ("images", self.by_images()),
-            };
-            if !out.is_json {
-                let (gap, titles) = (if nth > 0 { "\n" } else { "" }, COLUMNS.map(|title| format!("{title:>14}")));
-                let _ = writeln!(out.bytes, "{gap}{}       %  {by}", titles.concat());
-            }
-            lines.iter().for_each(|line| line.write(by, total, out));
-            if !out.is_json {
-                Line::new("total", total).write(by, total, out);
-            }
-        }
-        if out.is_json {
-            Line::new("total", total).write("total", total, out);
-        }
-        Ok(())
-    }
-}
-
-impl Summary {
-    pub fn new(groupings: &[Grouping], major: Major) -> Self {
-        let (has_tables, kinds) = (groupings.contains(&Grouping::Table), vec![Totals::default(); Kind::COUNT]);
-        let (files, images, imageless) = Default::default();
-        Self { groupings: groupings.to_vec(), major, has_tables, kinds, files, images, imageless }
     }
 
     #[inline]
     fn add(&mut self, record: Record<'_>, file: Option<Locator>, totals: Totals, names: &mut Names) {
         self.kinds[Kind::of(record).index()] += totals;
+        self.intervals.iter_mut().for_each(|intervals| intervals.add(file, totals));
         if self.has_tables {
             let (sum, named) = match self.files.get_mut(&file) {
                 Some(known) => known,
@@ -133,15 +141,22 @@ impl Summary {
         largest_first(lines.chain([Line::new("no image", self.imageless)]))
     }
 
-    fn by_table(&self) -> Vec<Line> {
+    /// What an interval has under it.
+    fn top_tables(&self, files: &ByFile) -> Vec<Line> {
+        let tables = self.by_table(files.iter()).into_iter().map(|line| Line::new(line.name, line.totals));
+        top(tables.collect(), self.top.unwrap_or(TABLES_AN_INTERVAL))
+    }
+
+    fn by_table<'a>(&self, files: impl Iterator<Item = (&'a Option<Locator>, &'a Totals)>) -> Vec<Line> {
         let mut tables = BTreeMap::<Vec<u8>, BTreeMap<Vec<u8>, Totals>>::new();
-        for (file, (totals, named)) in &self.files {
+        for (file, totals) in files {
+            let named = self.files.get(file).and_then(|(_, named)| named.as_ref());
             let name = match (named, file) {
                 (Some(named), _) => named.name.clone(),
                 (None, Some(file)) => file.to_string().into(),
                 (None, None) => "no table".into(),
             };
-            let table = named.as_ref().and_then(|named| named.table.clone()).unwrap_or_else(|| name.clone());
+            let table = named.and_then(|named| named.table.clone()).unwrap_or_else(|| name.clone());
             *tables.entry(table).or_default().entry(name).or_default() += *totals;
         }
         largest_first(tables.into_iter().map(|(name, parts)| Line {
@@ -152,63 +167,5 @@ impl Summary {
             },
             name,
         }))
-    }
-}
-
-const COLUMNS: [&str; 5] = ["records", "record_bytes", "images", "image_bytes", "total_bytes"];
-
-struct Line {
-    name: Vec<u8>,
-    totals: Totals,
-    /// A table's own share, and those of its indexes and its TOAST table.
-    parts: Vec<Line>,
-}
-
-fn largest_first(lines: impl Iterator<Item = Line>) -> Vec<Line> {
-    let mut lines: Vec<_> = lines.collect();
-    lines.sort_by_key(|line| Reverse(line.totals.bytes()));
-    lines
-}
-
-impl Line {
-    fn new(name: impl Into<Vec<u8>>, totals: Totals) -> Self {
-        Self { name: name.into(), totals, parts: Vec::new() }
-    }
-
-    fn numbers(&self) -> [u64; 5] {
-        let Totals { records, record_bytes, images, image_bytes } = self.totals;
-        [records, record_bytes, images, image_bytes, self.totals.bytes()]
-    }
-
-    fn write(&self, by: &str, total: Totals, out: &mut Document) {
-        if !out.is_json {
-            self.write_text("", total, &mut out.bytes);
-            return self.parts.iter().for_each(|part| part.write_text("  ", total, &mut out.bytes));
-        }
-        out.begin();
-        out.put("by", Field::Word(by));
-        self.write_json(out);
-        out.end();
-    }
-
-    fn write_text(&self, indent: &str, total: Totals, out: &mut Vec<u8>) {
-        let numbers = self.numbers().map(|number| format!("{number:>14}")).concat();
-        let share = 100.0 * self.totals.bytes() as f64 / total.bytes().max(1) as f64;
-        let name = String::from_utf8_lossy(&self.name).replace(char::is_control, "?");
-        let _ = writeln!(out, "{numbers}{share:>8.1}  {indent}{name}");
-    }
-
-    fn write_json(&self, out: &mut Document) {
-        out.put("name", Field::Text(&self.name));
-        COLUMNS.iter().zip(self.numbers()).for_each(|(name, number)| out.put(name, Field::Number(number)));
-        if !self.parts.is_empty() {
-            out.open_list("parts");
-            for part in &self.parts {
-                out.open_group("");
-                part.write_json(out);
-                out.close();
-            }
-            out.close();
-        }
     }
 }
