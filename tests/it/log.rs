@@ -18,8 +18,8 @@ COPY \"Odd\none\" FROM stdin;\n1\n2\n3\n\\.\n
     DROP TABLE gone;";
 const LINES: [&str; 6] = [
     "public.t: 5 inserted",
-    r#"public.t: 1 inserted, 1 updated, 1 deleted; public.U&"Odd\000Aone": 3 inserted"#,
-    "public.t: 2 updated",
+    r#"public.t: 1 inserted, 1 updated (doc), 1 deleted; public.U&"Odd\000Aone": 3 inserted"#,
+    "public.t: 2 updated (doc)",
     "public.gone: truncated",
     "public.t: altered; public.fresh: created",
     "public.gone: dropped",
@@ -105,4 +105,85 @@ fn a_transaction_that_began_before_the_wal_is_named_and_hides_nothing() {
         assert!(String::from_utf8_lossy(&output).contains(expected), "{arguments:?}");
         assert!(message.contains(&format!("transaction {xid},")), "{message}");
     }
+}
+
+#[test]
+fn an_update_is_shown_with_the_columns_that_it_changed() {
+    for cluster in [newest(), Cluster::newest()] {
+        let accident = Accident::on(
+            &cluster,
+            &format!(
+                "{SETUP}; ALTER TABLE t ADD n int; INSERT INTO t SELECT i, repeat('x', 5000), 0 FROM generate_series(1, 3) i;
+                 ALTER TABLE t ADD \"A b\" int DEFAULT 7"
+            ),
+            "UPDATE t SET n = n; UPDATE t SET n = NULL, \"A b\" = id + 6; ALTER TABLE t REPLICA IDENTITY FULL; UPDATE t SET id = -id;",
+        );
+        let lines = ["public.t: 3 updated", "public.t: 3 updated (n, \"A b\")", "public.t: 3 updated (id)"];
+        assert_eq!(changes(&accident.command("log", &["--op=update"]).text()), lines);
+        assert_eq!(changes(&accident.command("log", &["--op=update", "--no-columns"]).text()), [lines[0]; 3]);
+        assert!(accident.command("log", &["--json"]).text().contains(r#""updated_columns":["n","A b"]"#));
+    }
+}
+
+#[test]
+fn other_ddl_is_named() {
+    let statements = [
+        ("CREATE SCHEMA s", "schema s: created"),
+        ("CREATE TYPE s.mood AS ENUM ('a')", "type s.mood: created"),
+        ("ALTER TYPE s.mood ADD VALUE 'b'", "type s.mood: altered"),
+        ("CREATE TYPE pair AS (a int)", "type public.pair: created"),
+        ("ALTER TYPE pair ADD ATTRIBUTE b int", "type public.pair: altered"),
+        ("CREATE INDEX i ON t (doc)", "index public.i: created"),
+        ("ALTER INDEX i RENAME TO j", "index public.j: renamed"),
+        ("TRUNCATE t", "public.t: truncated"),
+        ("VACUUM FULL t; CREATE TEMP TABLE x (id serial UNIQUE); DROP INDEX j", "index public.j: dropped"),
+        ("ALTER TABLE t ADD CONSTRAINT c CHECK (id > 0)", "constraint c on public.t: created"),
+        ("ALTER TABLE t DROP CONSTRAINT t_pkey", "public.t: altered; constraint t_pkey on public.t: dropped"),
+        ("CREATE VIEW v AS SELECT 1", "view public.v: created"),
+        ("CREATE SEQUENCE q", "sequence public.q: created"),
+        ("ALTER SEQUENCE q INCREMENT 2", "sequence public.q: altered"),
+        ("CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN END'", "function public.f: created"),
+        ("CREATE TRIGGER g AFTER INSERT ON t EXECUTE FUNCTION f()", "trigger g on public.t: created"),
+        ("DROP SCHEMA s CASCADE", "type s.mood: dropped; schema s: dropped"),
+        ("CREATE TABLE u (id int PRIMARY KEY, doc text CHECK (doc > ''))", "public.u: created"),
+        ("DROP TABLE t", "public.t: dropped"),
+    ];
+    for cluster in majors().into_iter().map(default_server).chain([Cluster::newest()]) {
+        let accident = Accident::on(&cluster, SETUP, &statements.map(|(sql, _)| format!("{sql};")).concat());
+        assert_eq!(
+            changes(&accident.command("log", &[]).text()),
+            statements.map(|(_, line)| line),
+            "on {}",
+            cluster.major
+        );
+        assert_eq!(changes(&accident.command("log", &["--table=t", "--op=ddl"]).text()).len(), 7);
+        let object = r#""objects":[{"kind":"constraint","schema":"public","table":"t","name":"c","ddl":"created"}]"#;
+        assert!(accident.command("log", &["--json"]).text().contains(object));
+    }
+}
+
+#[test]
+fn all_databases_are_listed_in_turn() {
+    let cluster = Cluster::builder(newest().major).wal_level("replica").start();
+    let (other, gone) = (cluster.database(), cluster.database());
+    let accident = Accident::on(&cluster, SETUP, "INSERT INTO t VALUES (1);");
+    let from = cluster.flushed_lsn().to_string();
+    accident.database.query("DELETE FROM t");
+    other.query("CREATE TABLE elsewhere AS SELECT 1");
+    let log = |source: &[&str]| {
+        let mut log = walrow();
+        log.arg("log").arg(cluster.wal()).args(["--all-databases", "--from", &from]).args(source);
+        log
+    };
+    for source in [["-d", &accident.database.conninfo()], ["--pgdata", cluster.data().to_str().unwrap()]] {
+        let text = log(&source).text();
+        let (own, others) = text.split_once(&format!("of database {},", other.name)).unwrap();
+        assert!([own, others].iter().any(|it| it.contains("public.t: 1 deleted")), "{text}");
+        assert!(others.contains("public.elsewhere: created, 1 inserted"), "{text}");
+    }
+    gone.query("CREATE TABLE t ()");
+    cluster.query(&format!("ALTER DATABASE {} ALLOW_CONNECTIONS false", gone.name));
+    let (text, said) = log(&["--json", "-d", &accident.database.conninfo()]).exits(3);
+    assert!(String::from_utf8(text).unwrap().contains(&format!(r#"]}}],"database":"{}"}}"#, other.name)));
+    assert!(said.contains(&format!("transactions of database {} are left out", gone.name)), "{said}");
 }

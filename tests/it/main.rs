@@ -8,6 +8,7 @@
 mod archives;
 mod autovacuum;
 mod backup;
+mod condition;
 mod connect;
 mod cuts;
 mod damage;
@@ -18,6 +19,7 @@ mod ends;
 mod export;
 mod follow;
 mod harness;
+mod history;
 mod inspect;
 mod interleaving;
 mod json;

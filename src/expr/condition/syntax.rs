@@ -7,7 +7,7 @@ use derive_more::Display;
 use sqlparser::ast::{BinaryOperator, CastKind, Expr, Ident, InTarget, UnaryOperator, Value};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::literal::Sort;
 use crate::base::with_deep_stack;
@@ -86,7 +86,8 @@ fn parse(text: &str) -> Result<Test, String> {
     if tokens.iter().filter(|it| !is_item(&it.token)).count() > MAX_WORDS {
         return Err(format!("it has more than {MAX_WORDS} names and operators; write a long list with IN"));
     }
-    let mut parser = Parser::new(&dialect).with_tokens_with_locations(tokens);
+    let mut parser =
+        Parser::new(&dialect).with_tokens_with_locations(tokens.into_iter().flat_map(without_sign).collect());
     let expression = parser.parse_expr().map_err(|error| match error {
         ParserError::RecursionLimitExceeded => "it is nested too deeply".into(),
         ParserError::ParserError(what) | ParserError::TokenizerError(what) => format!("{what}; {EXAMPLE}"),
@@ -96,6 +97,17 @@ fn parse(text: &str) -> Result<Test, String> {
         Token::EOF => test(&expression),
         token => Err(format!("it goes on with {token} after {expression}; {EXAMPLE}")),
     }
+}
+
+/// The tokenizer takes the `>=-` of `n>=-1` for one operator, and the server for two.
+fn without_sign(TokenWithSpan { token, span }: TokenWithSpan) -> impl Iterator<Item = TokenWithSpan> {
+    let comparisons = [Token::Eq, Token::Neq, Token::Lt, Token::LtEq, Token::Gt, Token::GtEq];
+    let mut pairs = comparisons.iter().flat_map(|it| [Token::Minus, Token::Plus].map(|sign| vec![it.clone(), sign]));
+    let split = match &token {
+        Token::CustomBinaryOperator(text) => pairs.find(|pair| format!("{}{}", pair[0], pair[1]) == *text),
+        _ => None,
+    };
+    split.unwrap_or(vec![token]).into_iter().map(move |token| TokenWithSpan { token, span })
 }
 
 fn refused(what: impl std::fmt::Display) -> String {

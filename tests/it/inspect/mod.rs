@@ -1,6 +1,7 @@
 //! `walrow inspect`, judged by pg_waldump, by the server's own page images, and by what SQL says of the same rows.
 
 mod bytes;
+mod intervals;
 mod rows;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -2,8 +2,10 @@
 
 mod conflicts;
 mod cost;
+mod dropped;
 mod keep_triggers;
 mod later;
+mod merge;
 mod messages;
 mod random;
 mod rows;

@@ -1,5 +1,8 @@
 //! `walrow export`, beside the server's own COPY at the same moment.
 
+mod backward;
+pub mod script;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -25,6 +28,12 @@ fn export(database: &Database, backup: &Path, flags: &[&str]) -> Command {
     let mut export = walrow();
     export.arg("export").arg(database.cluster.wal()).arg("--backup").arg(backup);
     export.args(["--database", &database.name]).args(flags);
+    export
+}
+
+fn from_server(database: &Database, flags: &[&str]) -> Command {
+    let mut export = walrow();
+    export.arg("export").arg(database.cluster.wal()).args(["-d", &database.conninfo()]).args(flags);
     export
 }
 
@@ -98,6 +107,8 @@ fn at_random_moments_of_a_concurrent_load_the_rows_are_the_servers() {
              INSERT INTO parted SELECT id, 0 FROM item; INSERT INTO shared SELECT g, 0 FROM generate_series(1, 40) g"
         ));
         let (mut backups, mut moments, mut step) = (vec![cluster.base_backup(&[])], Vec::new(), 0);
+        // The moments before this one have a rewrite, a TRUNCATE or a DROP between them and the present.
+        let (mut reachable, mut taken_back) = (0, 0);
         for round in 0..12 {
             let mut sessions: Vec<_> = (0..4).map(|_| database.session()).collect();
             sessions.iter_mut().for_each(|session| session.run("BEGIN"));
@@ -121,6 +132,15 @@ fn at_random_moments_of_a_concurrent_load_the_rows_are_the_servers() {
                         is_prepared = true;
                     }
                     8 if random.one_in(4) => backups.push(cluster.base_backup(&[])),
+                    9 if reachable < moments.len() => {
+                        let (expected, lsn, _) = random.pick(&moments[reachable..]);
+                        let memory = random.pick(&["100kB", "64MB"]);
+                        assert_tables(
+                            &mut from_server(&database, &["--at", &lsn.to_string(), "--memory", memory]),
+                            expected,
+                        );
+                        taken_back += 1;
+                    }
                     _ => sessions[own].run(&random_write(&mut random, own, step)),
                 }
             }
@@ -128,10 +148,15 @@ fn at_random_moments_of_a_concurrent_load_the_rows_are_the_servers() {
                 let expected = observed(&database);
                 cluster.flushed_lsn();
                 cluster.crash();
-                assert_tables(
-                    walrow().args(["export", "--database", &database.name, "--pgdata"]).arg(cluster.data()),
-                    &expected,
-                );
+                let dead = || {
+                    let mut export = walrow();
+                    export.args(["export", "--database", &database.name, "--pgdata"]).arg(cluster.data());
+                    export
+                };
+                assert_tables(&mut dead(), &expected);
+                for (expected, lsn, _) in &moments[reachable..] {
+                    assert_tables(dead().args(["--at", &lsn.to_string()]), expected);
+                }
                 cluster.start();
             }
             drop(sessions);
@@ -139,7 +164,13 @@ fn at_random_moments_of_a_concurrent_load_the_rows_are_the_servers() {
                 moments.push((observed(&database), cluster.flushed_lsn(), backups.len()));
                 database.query(random.pick::<&str>(&["COMMIT PREPARED 'held'", "ROLLBACK PREPARED 'held'"]));
             }
-            database.query(&match random.below(6) {
+            for (expected, lsn, _) in moments[reachable..].first().into_iter().chain(moments[reachable..].last()) {
+                assert_tables(&mut from_server(&database, &["--at", &lsn.to_string()]), expected);
+                taken_back += 1;
+            }
+            let ddl = if round % 2 == 0 { 1 + 4 * random.below(2) } else { random.below(6) };
+            reachable = if [1, 5].contains(&ddl) { reachable } else { moments.len() };
+            database.query(&match ddl {
                 0 => "VACUUM FULL".into(),
                 1 => format!("ALTER TABLE item ADD c{round} text DEFAULT 'from {round}'"),
                 2 => "ALTER TABLE shared ALTER n TYPE numeric USING n + 0.5".into(),
@@ -148,7 +179,7 @@ fn at_random_moments_of_a_concurrent_load_the_rows_are_the_servers() {
                 _ => "DELETE FROM item WHERE id > 900;\nVACUUM FREEZE".to_owned(),
             });
         }
-        assert!(moments.len() > 8);
+        assert!(moments.len() > 8 && taken_back > 8);
         for (expected, lsn, known_backups) in &moments {
             let (backup, memory) = (random.pick(&backups[..*known_backups]), random.pick(&["100kB", "64MB"]));
             let mut export = export(&database, backup, &["--at", &lsn.to_string(), "--memory", memory]);
@@ -202,8 +233,9 @@ fn a_dropped_table_comes_back_from_just_before_its_transaction() {
     let mut crashed = walrow();
     cluster.crash();
     crashed.args(["export", "--database", &database.name, "--before-xid", &xid, "--pgdata"]).arg(cluster.data());
-    crashed.fails(2, &["no base backup"]);
-    walrow().args(["export", "-d", &database.conninfo()]).fails(2, &["--backup"]);
+    crashed.fails(1, &["past DROP", "--backup"]);
+    crashed.arg("--backup").arg(cluster.data()).fails(2, &["no base backup"]);
+    walrow().arg("export").arg(cluster.wal()).fails(2, &["-d", "--backup", "--pgdata"]);
 }
 
 #[test]
