@@ -198,11 +198,11 @@ impl Kind {
 impl Class {
     /// `pg_largeobject` and `pg_largeobject_metadata`. The first column of each is the large object's OID.
     pub const LARGE_OBJECTS: [Oid; 2] = [Oid(2613), Oid(2995)];
+    pub const HEAP_TABLE_AM_OID: Oid = Oid(2);
 
     /// Whether it is a table whose access method is not `heap`. A catalog that was saved without `relam` has none.
     pub fn has_other_access_method(&self) -> bool {
-        const HEAP_TABLE_AM_OID: Oid = Oid(2);
-        b"rm".contains(&self.relkind) && ![Oid::INVALID, HEAP_TABLE_AM_OID].contains(&self.relam)
+        b"rm".contains(&self.relkind) && ![Oid::INVALID, Self::HEAP_TABLE_AM_OID].contains(&self.relam)
     }
 }
 

@@ -84,7 +84,7 @@ impl Decoder {
     pub(crate) fn count(mut self, request: Request, tally: &mut dyn Tally) -> Result<Report, Error> {
         (self.options.old_rows, self.options.two_phase) = (false, false);
         let pool = Pool::new(self.options.threads());
-        self.run(&pool, Request { counts_only: true, ..request }, &mut Counter(tally))
+        self.run(&pool, Request { counts_only: !request.compares_tuples, ..request }, &mut Counter(tally))
     }
 
     pub(super) fn run(

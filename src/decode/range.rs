@@ -22,11 +22,7 @@ const STRIDE: u64 = 4 << 20;
 pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, seed: Seed) -> Result<Report, Error> {
     let Job { options, pool, .. } = job;
     let Plan { from, to, read_from, first_change, whole_from, images_from, .. } = plan;
-    let backup = options.backup.as_ref().filter(|_| !job.request.counts_only || options.condition.is_some());
-    // A server's catalog was taken just now, so its history covers the range too.
-    let is_covered = !seed.has_gap() && (options.catalog.is_none() && options.pgdata.is_none() || seed.lsn >= to);
-    let length = to.min(if is_covered { seed.lsn } else { source.upper_bound() }).0.saturating_sub(read_from.0);
-    job.request.counts_only &= length >= job.request.compares_tuples_within;
+    let backup = options.backup.as_ref().filter(|_| !job.request.takes_bare_rows() || options.condition.is_some());
     let backup = backup.map(|path| Backup::open(path, source, read_from)).transpose()?;
     job.request.vanished_rows |= options.old_rows && backup.is_some();
     let first_new = job.request.vanished_rows.then_some(whole_from);
@@ -37,6 +33,8 @@ pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, se
         Some(_) => Earlier::Unavailable,
         None => Earlier::new(unread, seed.major, source.history().timeline, options),
     };
+    // A server's catalog was taken just now, so its history covers the range too.
+    let is_covered = !seed.has_gap() && (options.catalog.is_none() && options.pgdata.is_none() || seed.lsn >= to);
     let may_skip = is_covered && !options.tables.is_empty() && options.takes(Shortcut::LeftOutPages);
     let (moved, known_until) = (may_skip.then(|| seed.moved_relations()).flatten(), seed.lsn);
     let journal = plan.foresight.journal.as_ref().filter(|_| may_skip);

@@ -22,8 +22,7 @@ pub(super) struct Scope<'a> {
 impl Scope<'_> {
     /// Whether an update or a delete needs its whole old tuple, though it may not show it.
     pub fn needs_old_tuples(&self) -> bool {
-        let is_compared = self.request.compares_tuples_within > 0 && !self.request.counts_only;
-        self.options.old_rows || self.options.condition.is_some() || is_compared
+        self.options.old_rows || self.options.condition.is_some() || self.request.compares_tuples
     }
 
     /// Whether rows have to come from remembered pages.

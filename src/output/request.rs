@@ -34,8 +34,8 @@ pub(crate) struct Request {
     pub binary_values: bool,
     /// Changes with no tuples, to be counted and never read.
     pub counts_only: bool,
-    /// In a range of at most this much WAL, changes that are counted have their tuples after all, where those are known.
-    pub compares_tuples_within: u64,
+    /// Changes to be counted, with their whole tuples where those are known.
+    pub compares_tuples: bool,
     /// What a transaction did to indexes, constraints and the like.
     pub object_changes: bool,
     /// The catalog keeps every version, to be asked afterwards.
@@ -85,7 +85,7 @@ impl Request {
     /// Whether a change is passed on even if its new row cannot be had.
     #[inline]
     pub fn takes_bare_rows(&self) -> bool {
-        self.counts_only || self.compares_tuples_within > 0 && self.condition.is_none()
+        self.counts_only || self.compares_tuples && self.condition.is_none()
     }
 
     /// One version of a table, ready for its rows. With `old_rows`, it passes for REPLICA IDENTITY FULL.

@@ -47,6 +47,8 @@ fn form_of(send: &[u8]) -> Form {
         }
         b"date_send" | b"time_send" | b"timestamp_send" | b"timestamptz_send" => Form::Swapped,
         b"regclasssend" | b"regtypesend" | b"regprocsend" | b"regproceduresend" | b"regconfigsend" => Form::Swapped,
+        b"regdictionarysend" | b"regcollationsend" | b"regopersend" | b"regoperatorsend" => Form::Swapped,
+        b"regrolesend" | b"regnamespacesend" => Form::Swapped,
         b"textsend" | b"varcharsend" | b"bpcharsend" | b"json_send" | b"byteasend" | b"xml_send" | b"uuid_send" => {
             Form::Stored
         }

@@ -71,6 +71,15 @@ impl Cache {
         }
     }
 
+    /// What a command has kept beside the summaries with [`Self::save_note`].
+    pub fn note(folder: &Path, name: &str) -> Option<Vec<u8>> {
+        fetch(&folder.join(format!("{name}{ENDING}")))
+    }
+
+    pub fn save_note(folder: &Path, name: &str, bytes: Vec<u8>) {
+        _ = store(folder, &folder.join(format!("{name}{ENDING}")), bytes);
+    }
+
     /// For the summaries that are made from now on.
     pub fn keep(&mut self, files: KeptFiles) {
         self.kept_files = files;
@@ -133,24 +142,33 @@ impl Cache {
 fn write(folder: &Path, Loaded { path, heading: mut bytes, summaries, .. }: Loaded) -> io::Result<u64> {
     bytes.reserve(summaries.known.values().map(|summary| summary.size() + 64).sum());
     summaries.known.values().for_each(|summary| summary.write(&mut bytes));
+    store(folder, &path, bytes)
+}
+
+fn store(folder: &Path, path: &Path, mut bytes: Vec<u8>) -> io::Result<u64> {
     bytes.extend_from_slice(&crc32c::crc32c(&bytes).to_le_bytes());
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     // One that a kill leaves behind is pushed out like any other.
     let mut file = tempfile::Builder::new().suffix(ENDING).tempfile_in(folder)?;
     file.write_all(&bytes)?;
-    file.persist(&path)?;
+    file.persist(path)?;
     Ok(bytes.len() as u64)
 }
 
 fn read(path: &Path, heading: &[u8]) -> Option<Vec<Summary>> {
+    let bytes = fetch(path)?;
+    let mut data = Cursor::new(bytes.strip_prefix(heading)?);
+    std::iter::from_fn(|| (!data.is_empty()).then(|| Summary::read(&mut data).ok())).collect()
+}
+
+fn fetch(path: &Path) -> Option<Vec<u8>> {
     let (mut file, mut bytes) = (fs::File::open(path).ok()?, Vec::new());
     file.metadata().ok().filter(|it| it.uid() == rustix::process::geteuid().as_raw() && it.len() <= MAX_SIZE)?;
     file.read_to_end(&mut bytes).ok()?;
-    let (content, _) =
-        bytes.split_last_chunk().filter(|(content, crc)| crc32c::crc32c(content).to_le_bytes() == **crc)?;
-    let mut data = Cursor::new(content.strip_prefix(heading)?);
+    bytes.split_last_chunk().filter(|(content, crc)| crc32c::crc32c(content).to_le_bytes() == **crc)?;
+    bytes.truncate(bytes.len() - 4);
     _ = file.set_modified(SystemTime::now());
-    std::iter::from_fn(|| (!data.is_empty()).then(|| Summary::read(&mut data).ok())).collect()
+    Some(bytes)
 }
 
 /// Deletes the summaries that were used longest ago until the rest take at most `limit`.

@@ -134,7 +134,8 @@ impl Archive {
     fn new() -> Self {
         let script = format!(
             "{SETUP}CHECKPOINT; INSERT INTO docs VALUES (1, 1, 'small'); SELECT pg_switch_wal();
-             INSERT INTO busy SELECT g, repeat('x', 400) FROM generate_series(1, 9000) g; SELECT pg_switch_wal();"
+             INSERT INTO busy SELECT g, repeat('x', 400) FROM generate_series(1, 9000) g; UPDATE busy SET id = 0 WHERE id = 1;
+             SELECT pg_switch_wal();"
         );
         let wal = record(*majors().last().unwrap(), "replica", &script);
         Self { copy: Segments::copy(&wal), wal, cache: scratch("cache").join("new") }
@@ -165,7 +166,7 @@ impl Archive {
 fn later_questions_read_only_the_segments_that_matter_until_a_file_changes() {
     let archive = Archive::new();
     let log = archive.ask(&["log"]).text();
-    assert!(log.contains("public.busy: 9000 inserted"), "{log}");
+    assert!(log.contains("public.busy: 9000 inserted") && log.contains("1 updated (id)"), "{log}");
     let spoilt = archive.spoil_unnoticed();
     assert!(spoilt.len() >= 4);
 

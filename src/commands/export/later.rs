@@ -17,20 +17,23 @@ use crate::wal::{Content, Reader, Record, Skim, Summary, WalError};
 /// A statement that stands in the way, and its commit.
 pub(super) type Obstacle = (String, Lsn);
 
-/// The first that left a table's tuples behind in another file.
-pub(super) fn new_file(table: Oid, seed: &Seed, moment: Lsn) -> Option<Obstacle> {
+/// For each relation, the first that left its tuples behind in another file.
+pub(super) fn new_files(seed: &Seed, moment: Lsn) -> Map<Oid, Obstacle> {
     let file = |class: &Class| (class.relfilenode, class.reltablespace);
-    let mut changes = seed.changes_from::<Class>(moment).filter_map(|(commit, old, new)| Some((commit, old?, new)));
-    let (commit, old, new) = changes.find(|(_, old, new)| old.oid == table && Some(file(old)) != new.map(file))?;
-    let is_rewrite =
-        |(at, _, new): (_, _, Option<&Class>)| at == commit && new.is_some_and(|it| it.relrewrite == table);
-    let statement = match new {
-        None => "DROP",
-        _ if seed.changes_from(moment).any(is_rewrite) => "a rewrite (ALTER TABLE, VACUUM FULL, CLUSTER or REFRESH)",
-        Some(new) if new.reltablespace != old.reltablespace => "SET TABLESPACE",
-        Some(_) => "TRUNCATE",
-    };
-    Some((statement.into(), commit))
+    let changes = || seed.changes_from::<Class>(moment);
+    let rewrites: Set<_> = changes().filter_map(|(commit, _, new)| Some((new?.relrewrite, commit))).collect();
+    let mut first = Map::default();
+    for (commit, old, new) in changes().filter_map(|(commit, old, new)| Some((commit, old?, new))) {
+        let statement = match new {
+            None => "DROP",
+            Some(new) if file(old) == file(new) => continue,
+            _ if rewrites.contains(&(old.oid, commit)) => "a rewrite (ALTER TABLE, VACUUM FULL, CLUSTER or REFRESH)",
+            Some(new) if new.reltablespace != old.reltablespace => "SET TABLESPACE",
+            Some(_) => "TRUNCATE",
+        };
+        first.entry(old.oid).or_insert_with(|| (statement.into(), commit));
+    }
+    first
 }
 
 /// What keeps the server from giving one of a table's columns as it was.

@@ -112,11 +112,15 @@ impl Road<'_> {
     /// Leaves out the tables that cannot be taken back. False if the snapshot is too early.
     fn take_back(&self, arrival: &mut Arrival, source: &mut Source, seed: &Seed) -> Result<bool, Error> {
         let (Self { options, pool, moment, .. }, Arrival { past, origin, tables, losses }) = (*self, arrival);
-        let mut obstacles = Map::<Oid, Obstacle>::default();
+        let (mut obstacles, new_files, store) =
+            (Map::<Oid, Obstacle>::default(), later::new_files(seed, moment), past.store());
         for leaf in leaves(tables) {
-            let obstacle = match (later::new_file(leaf, seed, moment), &*origin) {
+            // VACUUM FULL can be given a TOAST table alone.
+            let toast = View::new(&store.read(), Xid::INVALID, Lsn::MAX).get::<Class>(leaf).map(|it| it.reltoastrelid);
+            let moves = [leaf].into_iter().chain(toast).filter_map(|relation| new_files.get(&relation));
+            let obstacle = match (moves.min_by_key(|(_, commit)| *commit).cloned(), &*origin) {
                 (None, Origin::Server(_, now)) if !seed.has_gap() => {
-                    self.compare(leaf, &past.store(), now, |then, before, now| {
+                    self.compare(leaf, &store, now, |then, before, now| {
                         later::changed_column((&then, before), now, seed, moment)
                     })?
                 }

@@ -105,6 +105,10 @@ impl Changes {
         (self.rows, self.is_truncated, self.ddl, self.columns) = ([0; 3], false, [false; 4], Some(BTreeSet::new()));
     }
 
+    pub fn has_updates(&self) -> bool {
+        self.rows[1] > 0
+    }
+
     /// By the names that they have at the end.
     fn write_columns(&self, numbers: &BTreeSet<i16>, names: &Names, out: &mut Vec<u8>) {
         let columns = self.table.relation.columns.iter().filter(|it| numbers.contains(&it.attribute.attnum));
@@ -166,7 +170,7 @@ impl Changes {
         for (nth, word) in self.ddl().enumerate() {
             write!(out, r#"{}"{word}""#, if nth == 0 { "" } else { "," })?;
         }
-        if let Some(columns) = self.columns.as_ref().filter(|_| self.rows[1] > 0) {
+        if let Some(columns) = self.columns.as_ref().filter(|_| self.has_updates()) {
             out.extend_from_slice(br#"],"updated_columns":["#);
             self.write_columns(columns, names, out);
         }

@@ -5,8 +5,9 @@ use std::collections::BinaryHeap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use super::LogOptions;
 use super::changes::{Changes, DDL, Names};
+use super::columns::{Update, UpdatedColumns};
+use super::{LogOptions, SHORT_RANGE};
 use crate::base::{Lsn, Map, Oid};
 use crate::catalog::ObjectChange;
 use crate::commands::operation::local_time;
@@ -30,6 +31,10 @@ pub(super) struct List<'a> {
     /// Of all but the first few.
     places: Map<Oid, usize>,
     objects: Vec<ObjectChange>,
+    /// Gives the columns that the changes do not, and learns those that they do.
+    pub known: Option<UpdatedColumns>,
+    /// The listed updates whose columns are not known, as far as a short range goes.
+    pub lacking: Vec<Update>,
     line: Vec<u8>,
     /// How many have passed the filters.
     listed: usize,
@@ -39,7 +44,7 @@ pub(super) struct List<'a> {
 }
 
 impl<'a> List<'a> {
-    pub fn new(options: &'a LogOptions, names: Arc<Names>, settings: &Options) -> Self {
+    pub fn new(options: &'a LogOptions, names: Arc<Names>, settings: &Options, known: Option<UpdatedColumns>) -> Self {
         let mut database = Vec::new();
         names.write(&names.session.database_name, &mut database);
         Self {
@@ -51,6 +56,8 @@ impl<'a> List<'a> {
             count: 0,
             places: Map::default(),
             objects: Vec::new(),
+            known,
+            lacking: Vec::new(),
             line: Vec::new(),
             listed: 0,
             spool: Spool::new(settings),
@@ -161,6 +168,22 @@ impl<'a> List<'a> {
         out.write_all(b"\n")
     }
 
+    fn complete_columns(&mut self, transaction: &Transaction) {
+        let is_far = |first: &Update| transaction.commit_lsn.0 - first.commit.0 > SHORT_RANGE;
+        if self.lacking.first().is_some_and(is_far) {
+            return;
+        }
+        for changes in self.tables[..self.count].iter_mut().filter(|changes| changes.has_updates()) {
+            let update = Update::new(transaction, changes.table.relation.oid());
+            match (&mut self.known, &changes.columns) {
+                (Some(known), Some(columns)) => _ = known.0.insert(update, columns.clone()),
+                (Some(known), None) => changes.columns = known.0.get(&update).cloned(),
+                (None, Some(_)) => {}
+                (None, None) => self.lacking.push(update),
+            }
+        }
+    }
+
     fn commit(&mut self, transaction: &Transaction) -> io::Result<()> {
         let LogOptions { operations, min_rows, largest_first, limit, .. } = self.options;
         let size =
@@ -174,6 +197,7 @@ impl<'a> List<'a> {
             }
             self.largest.pop();
         }
+        self.complete_columns(transaction);
         self.print(transaction)?;
         if *largest_first {
             self.largest.push((Reverse(size), transaction.commit_lsn, self.line.clone()));

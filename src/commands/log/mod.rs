@@ -1,18 +1,21 @@
 //! A line a transaction: when it committed, and what it did to which tables.
 
 mod changes;
+mod columns;
 mod list;
 
 use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
 use changes::Names;
+use columns::UpdatedColumns;
 use list::List;
 
 use super::{Decoder, Operation};
+use crate::catalog::Seed;
 use crate::output::Request;
 use crate::run::report::Fate;
-use crate::run::{Error, Loss, Notice, Options, Report};
+use crate::run::{Error, Loss, Notice, Options, Report, Shortcut};
 
 /// To name columns, old rows have to be rebuilt, which takes several times as long as counting. Within this much WAL,
 /// nobody waits for that.
@@ -35,7 +38,7 @@ pub struct LogOptions {
     pub limit: Option<usize>,
     /// A JSON object a line, rather than text.
     pub json: bool,
-    /// Whether to name the columns that updates changed. By default, it does for [`Options::xids`] and in a range of up to
+    /// Whether to name the columns that updates changed. By default, it does for [`Options::xids`] and if it reads up to
     /// 64 MB of WAL. With [`Options::condition`] it always does.
     pub columns: Option<bool>,
     /// After this database's list, one for each other that was written to.
@@ -62,25 +65,54 @@ impl Decoder {
     }
 
     fn log_one(self, options: &LogOptions, out: &mut impl Write) -> Result<Report, Error> {
-        let (names, settings) =
-            (Arc::new(Names { session: Arc::clone(self.session()), json: options.json }), self.options());
-        let mut list = List::new(options, Arc::clone(&names), settings);
+        let (settings, Seed { system_id, database, .. }) = (self.options().clone(), &self.inputs.seed);
+        let (system_id, database) = (*system_id, *database);
+        let compares = settings.condition.is_some() || options.columns.unwrap_or(!settings.xids.is_empty());
+        let (list, report) = self.list(options, compares, None);
+        let is_short =
+            |report: &&Report| !compares && options.columns.is_none() && report.stats.wal_bytes <= SHORT_RANGE;
+        let Some(short) = report.as_ref().ok().filter(is_short).filter(|_| !list.lacking.is_empty()) else {
+            return list.write(report.as_ref().ok(), out).and(report);
+        };
+
+        // Once more, for the columns.
+        let cache = settings.cache.as_deref().filter(|_| settings.takes(Shortcut::Summaries) && !settings.skip_damage);
+        let known = cache.and_then(|folder| UpdatedColumns::load(folder, system_id, database));
+        let known = known.filter(|known| list.lacking.iter().all(|update| known.0.contains_key(update)));
+        let (compares, again) =
+            (known.is_none(), Options { to: Some(short.to.into()), observer: None, ..settings.clone() });
+        let fuller = Self::open(again).and_then(|decoder| {
+            let (list, report) = decoder.list(options, compares, Some(known.unwrap_or_default()));
+            report.map(|report| (list, report))
+        });
+        match fuller {
+            Ok((fuller, again)) => {
+                let learnt = fuller.known.as_ref().zip(cache).filter(|_| compares);
+                learnt.into_iter().for_each(|(known, folder)| known.save(folder, system_id, database));
+                fuller.write(Some(&again), out).and(report)
+            }
+            Err(error) => list.write(Some(short), out).and(Err(error)),
+        }
+    }
+
+    fn list(
+        self,
+        options: &LogOptions,
+        compares_tuples: bool,
+        known: Option<UpdatedColumns>,
+    ) -> (List<'_>, Result<Report, Error>) {
+        let names = Arc::new(Names { session: Arc::clone(self.session()), json: options.json });
+        let mut list = List::new(options, Arc::clone(&names), self.options(), known);
         let request = Request {
             schema_changes: true,
-            object_changes: settings.condition.is_none(),
+            object_changes: self.options().condition.is_none(),
             from_first_checkpoint: true,
-            compares_tuples_within: match options.columns {
-                _ if settings.condition.is_some() => u64::MAX,
-                None if settings.xids.is_empty() => SHORT_RANGE,
-                Some(false) => 0,
-                _ => u64::MAX,
-            },
+            compares_tuples,
             describe: Some(names),
             ..Request::default()
         };
         let report = self.count(request, &mut list);
-        list.write(report.as_ref().ok(), out)?;
-        report
+        (list, report)
     }
 
     fn log_all(self, options: &LogOptions, settings: &Options, out: &mut impl Write) -> Result<Report, Error> {
@@ -99,9 +131,10 @@ impl Decoder {
             let own = Options { database: Some(name.clone()), to: Some(all.to.into()), xids, ..settings.clone() };
             out.write_all(if options.json { b"" } else { b"\n" }).map_err(Error::Output)?;
             match Self::open(own).and_then(|decoder| decoder.log_one(options, out)) {
-                Ok(report) => all
-                    .losses
-                    .extend(report.losses.into_iter().filter(|it| !all.losses.contains(it)).collect::<Vec<_>>()),
+                Ok(Report { mut losses, .. }) => {
+                    losses.retain(|loss| !all.losses.contains(loss));
+                    all.losses.append(&mut losses);
+                }
                 Err(error @ Error::Catalog(_)) => all.losses.push(Loss::Database { name, cause: error.to_string() }),
                 Err(error) => return Err(error),
             }

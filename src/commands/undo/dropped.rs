@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::record::Seen;
 use super::{Target, mapping::table_named};
-use crate::base::{Lsn, Oid, Xid};
+use crate::base::{Lsn, Oid, Set, Xid};
 use crate::catalog::{Class, Relation, Store, View};
 use crate::format::sql::definition::Definition;
 use crate::rows::PrintError;
@@ -28,17 +28,18 @@ pub(super) fn remake(
     notes: &mut BTreeSet<String>,
 ) -> Result<Vec<(Remade, Target)>, Error> {
     let mut all = Vec::<(Remade, Target)>::new();
+    let lost = |loss: &Loss| if let Loss::VanishedRows { table, .. } = loss { Some(table.clone()) } else { None };
+    // The names that no further table is made under.
+    let mut settled: Set<_> = losses.iter().filter_map(lost).collect();
     for &(oid, commit, xid) in seen.dropped.iter().filter(|(oid, ..)| !seen.created.contains(oid)) {
         let view = View::new(followed, Xid::INVALID, commit);
         let Some(class) = view.get::<Class>(oid).filter(|it| it.relkind == b'r' && !it.relispartition) else {
             continue;
         };
         let name = view.qualified_name(class);
-        let is_lost = losses.iter().any(|loss| matches!(loss, Loss::VanishedRows { table, .. } if *table == name));
         let is_taken =
-            view.schema_name(class.relnamespace).is_none_or(|it| table_named(it, &class.relname, today).is_some())
-                || all.iter().any(|(earlier, _)| earlier.relation.to_string() == name);
-        if is_lost || is_taken || today.get::<Class>(oid).is_some() {
+            view.schema_name(class.relnamespace).is_none_or(|it| table_named(it, &class.relname, today).is_some());
+        if is_taken || today.get::<Class>(oid).is_some() || !settled.insert(name.clone()) {
             continue;
         }
         let describe = || {
@@ -57,7 +58,7 @@ pub(super) fn remake(
             all.push((remade, target));
         }
     }
-    let oids: Vec<Oid> = all.iter().map(|(remade, _)| remade.relation.oid()).collect();
+    let oids: Set<Oid> = all.iter().map(|(remade, _)| remade.relation.oid()).collect();
     for (Remade { relation, definition, commit, .. }, _) in &mut all {
         let name_now = |oid| today.get::<Class>(oid).map(|class| today.qualified_name(class));
         let then = View::new(followed, Xid::INVALID, *commit);

@@ -81,6 +81,10 @@ fn a_road_that_ends_names_the_statement() {
         let transaction = format!("transaction {xid},");
         from_server(&database, &["--table", table, "--before-xid", &xid]).fails(1, &[words, &transaction, "--backup"]);
     }
+    database.query("CREATE TABLE g (doc text)");
+    let before = database.cluster.flushed_lsn().to_string();
+    database.query("SELECT 'VACUUM FULL ' || reltoastrelid::regclass FROM pg_class WHERE relname = 'g' \\gexec");
+    from_server(&database, &["--table=g", "--at", &before]).fails(1, &["a rewrite"]);
     let folder = scratch("dump");
     let (_, said) = from_server(&database, &["--at", &moment, "--output"]).arg(&folder).exits(3);
     assert!(said.lines().count() == 6 && folder.read_dir().unwrap().count() == 1, "{said}");

@@ -48,7 +48,7 @@ fn the_script_makes_the_table_as_it_was_by_either_road() {
         };
         for mut command in [export(&database, &backup, &flags), from_server(&database, &flags)] {
             let ((script, said), fresh) = (command.exits(0), database.cluster.database());
-            assert!(said.contains("without: trigger stamp; any"), "{said}");
+            assert!(said.contains("without: trigger stamp; grants"), "{said}");
             run(&fresh, &script);
             assert_eq!(definition(&fresh, table), expected, "on {major}");
             assert_eq!(next(&fresh, table), "4|-16");

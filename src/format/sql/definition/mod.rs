@@ -7,8 +7,8 @@ mod sequences;
 
 use super::syntax::{dollar_quoted, identifier, join, qualified_name, quoted, sql};
 use crate::base::{Malformed, Oid};
-use crate::catalog::rows::{Enum, Inherits, Trigger};
-use crate::catalog::{Column, Relation, View};
+use crate::catalog::rows::{AccessMethod, Enum, Inherits, Trigger};
+use crate::catalog::{Class, Column, Relation, View};
 use crate::format::deparse::{Writer, default_of};
 use crate::rows::PrintError;
 use crate::types::{Context, Lookup, ObjectKind, Session, type_name, type_with_parts};
@@ -78,8 +78,8 @@ impl Definition {
     pub fn shortcomings(&self, table: &impl std::fmt::Display) -> String {
         let named: String = self.omissions.iter().map(|what| format!("{what}; ")).collect();
         format!(
-            "{table} is made without: {named}any triggers, grants, owner, policies, comments and storage options, or \
-             what depended on it"
+            "{table} is made without: {named}grants, owner, policies, comments and storage options; views, triggers and \
+             foreign keys elsewhere that used it"
         )
     }
 }
@@ -179,6 +179,10 @@ impl Maker<'_> {
         let (class, omissions) = (&self.relation.class, &mut self.made.omissions);
         let triggers = self.view.members::<Trigger>(class.oid).into_iter().filter(|it| !it.tgisinternal);
         omissions.extend(triggers.map(|trigger| format!("trigger {}", trigger.tgname)));
+        if self.view.get::<AccessMethod>(Class::HEAP_TABLE_AM_OID).is_none() {
+            omissions
+                .push("checks, foreign keys and triggers, which a catalog that an earlier release saved lacks".into());
+        }
         omissions.extend((class.relkind == b'p').then(|| "its partitions, whose rows it has itself".into()));
         omissions.extend((class.relkind == b'm').then(|| "the query of the materialized view".into()));
         omissions.extend(self.view.members::<Inherits>(class.oid).first().map(|_| "the link to its parent".into()));
