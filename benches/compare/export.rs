@@ -60,6 +60,7 @@ pub fn run() {
     let backup = cluster.base_backup(&[]);
     database.query("UPDATE tenth SET n = 0 WHERE id <= 100000; UPDATE rest SET n = 0 WHERE id <= 1000000");
     let moment = cluster.flushed_lsn();
+    database.query("UPDATE tenth SET n = 1 WHERE id <= 100000");
     database.query("CREATE TABLE later (); SELECT pg_switch_wal(); CHECKPOINT");
     let export = |table: &str| {
         let mut export = walrow();
@@ -70,7 +71,10 @@ pub fn run() {
     heading(&["job", "PostgreSQL s", "walrow s", "times faster"]);
     let line = |job, theirs: f64, ours: f64| println!("| {job} | {theirs:.2} | {ours:.2} | {:.1} |", theirs / ours);
     let ours = best(export("tenth").arg(cluster.wal()).arg("--backup").arg(&backup).arg(format!("--at={moment}")));
-    line("2 million rows at a past moment", restore(&database, &backup, moment), ours.seconds);
+    let theirs = restore(&database, &backup, moment);
+    line("2 million rows at a past moment", theirs, ours.seconds);
+    let before = ["-d", &database.conninfo(), "--at", &moment.to_string()].map(String::from);
+    line("the same with no backup", theirs, best(export("tenth").arg(cluster.wal()).args(before)).seconds);
     let tables = [("tenth", "2 million rows of a data directory"), ("rest", "20 million")];
     let theirs = tables.map(|(table, _)| best(&mut copy(cluster.psql(&database.name), table)).seconds);
     cluster.stop();

@@ -1,5 +1,6 @@
 //! Where the kept columns lie in each catalog's tuples.
 
+use super::rows::Constraint;
 use super::{Attribute, Cell, Class, Group, Key, Kind, Row};
 use crate::base::{Cursor, Malformed, Oid};
 use crate::tuple::{Deformer, Storage, Stored, Tuple};
@@ -104,7 +105,10 @@ impl Layouts {
         let (group, member) = (Layout::key_part(layout.key[0], data)?, Layout::key_part(layout.key[1], data)?);
         let key = Key { group: Group(kind, Oid(group)), member };
         let is_system_column = kind == Kind::Attribute && key.member.cast_signed() < 1;
-        Ok((!is_system_column).then_some(Unread { key, layout, tuple }))
+        let is_not_null = kind == Kind::Constraint
+            && matches!(kind.column(b"contype").map(|index| layout.places[index]),
+                Some(Place::Fixed { start, .. }) if data.get(start) == Some(&Constraint::NOT_NULL));
+        Ok((!is_system_column && !is_not_null).then_some(Unread { key, layout, tuple }))
     }
 }
 

@@ -111,8 +111,7 @@ fn named<'a>(row: &'a Row, view: &View<'a>, [before, after]: [&View<'a>; 2]) -> 
         Row::Index(index) => part(lasting(index.indexrelid).and_then(class_named)),
         Row::Sequence(sequence) => part(lasting(sequence.seqrelid).and_then(class_named)),
         Row::Constraint(it) if it.contypid != Oid::INVALID => part(type_named(it.contypid)),
-        // NOT NULL is a constraint only from 18, and shows as a change to its table.
-        Row::Constraint(it) if it.contype != b'n' => of_table("constraint", &it.conname, lasting(it.conrelid)?),
+        Row::Constraint(it) => of_table("constraint", &it.conname, lasting(it.conrelid)?),
         Row::Trigger(it) if !it.tgisinternal => of_table("trigger", &it.tgname, view.get(it.tgrelid)?),
         Row::Type(it) if it.typrelid == Oid::INVALID && it.typelem == Oid::INVALID && it.typtype != b'm' => {
             plain("type", it.typnamespace, &it.typname)

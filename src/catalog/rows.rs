@@ -206,6 +206,11 @@ impl Class {
     }
 }
 
+impl Constraint {
+    /// The `contype` of half of all rows from 18 on. They are not kept, since `attnotnull` says the same.
+    pub const NOT_NULL: u8 = b'n';
+}
+
 impl Proc {
     /// The languages `internal` and `c`, whose `prosrc` is a symbol. Other source code is not kept.
     pub const C_LANGUAGES: [Oid; 2] = [Oid(12), Oid(13)];

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Seed, Snapshot, missing};
 use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Xid};
+use crate::catalog::rows::Constraint;
 use crate::catalog::{CatalogError, Cell, Field, Files, Kind, Proc, Row};
 use crate::pgwire::{ConnInfo, Connection, TextRow};
 use crate::wal::PAGE_SIZE;
@@ -91,7 +92,12 @@ impl Seed {
         (seed.lsn, seed.since) = (flush.sound_end(), flush.sound_end());
         let kinds: Vec<Kind> = Kind::ALL.iter().copied().filter(|&kind| has(kind, kind.columns()[0].0)).collect();
         let columns = if waits { "attnum > 0" } else { COLUMNS_WITH_VALUES };
-        let copies = kinds.iter().map(|&kind| copy(kind, if kind == Kind::Attribute { columns } else { "true" }));
+        let constraints = format!("contype <> '{}'", char::from(Constraint::NOT_NULL));
+        let copies = kinds.iter().map(|&kind| match kind {
+            Kind::Attribute => copy(kind, columns),
+            Kind::Constraint => copy(kind, &constraints),
+            _ => copy(kind, "true"),
+        });
         let sql = format!("RESET enable_seqscan; {}", copies.collect::<String>());
         Ok((seed, Unfetched { connection, origin, kinds, sql }))
     }
