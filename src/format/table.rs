@@ -109,7 +109,8 @@ impl TableEncoder {
     #[inline]
     fn quote(&self, line: &mut Vec<u8>, start: usize) {
         let text = &line[start..];
-        let is_special = text.iter().fold(false, |is, byte| is | matches!(byte, b',' | b'"' | b'\n' | b'\r'));
+        // As a `match`, this would not be vectorised.
+        let is_special = escape::has_any(text, |it| (it == b',') | (it == b'"') | (it == b'\n') | (it == b'\r'));
         if is_special || text.is_empty() || self.columns.len() == 1 && text == br"\." {
             escape::identifier(line, start);
         }
@@ -122,7 +123,9 @@ impl TableEncoder {
             if let Value::Datum(datum) = row.get(place) {
                 let start = line.len();
                 datum.write_text(&mut VecWriter::new(line))?;
-                self.quote(line, start);
+                if !datum.is_word() {
+                    self.quote(line, start);
+                }
             }
         }
         Ok(self.session.to_client(line, line_start)?)

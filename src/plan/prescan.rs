@@ -84,6 +84,8 @@ struct PrescanFilter {
     files: Files,
     major: Major,
     from: Lsn,
+    /// False if only the catalog at `from` is wanted. It then does not matter where other transactions began.
+    has_range: bool,
     /// The start checkpoint's.
     next_xid: Xid,
     /// The seed's.
@@ -120,7 +122,8 @@ impl ChunkProcessor for PrescanFilter {
     #[inline(always)]
     fn keeps(&self, record: Record<'_>) -> bool {
         match record.rmgr() {
-            _ if record.lsn < self.from => record.bears_on_rows(),
+            Rmgr::XACT if record.lsn < self.from => record.bears_on_rows(),
+            _ if record.lsn < self.from && self.has_range => record.bears_on_rows(),
             Rmgr::HEAP | Rmgr::HEAP2 => record.first_file(self.major).is_some_and(|file| self.files.is_watched(file)),
             Rmgr::XLOG => record.first_file(self.major).is_none_or(|file| self.files.is_watched(file)),
             Rmgr::XACT => record.is_outcome() || !record.xid().is_normal(),
@@ -161,6 +164,7 @@ impl Prescan {
             files: seed.files.clone(),
             major: seed.major,
             from,
+            has_range: purpose != Purpose::History || from < to,
             next_xid: start.next_xid,
             since: seed.since,
         });

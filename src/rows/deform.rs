@@ -179,7 +179,7 @@ enum Side {
 }
 
 impl<'a> Cells<'a> {
-    /// The inner loop: what [`Self::read`] comes to for a new row alone, with all of its values inline.
+    /// The inner loop: what [`Self::read`] comes to for a row alone, with all of its values inline.
     #[inline(always)]
     pub fn read_plain<'b>(
         &'b mut self,
@@ -192,6 +192,7 @@ impl<'a> Cells<'a> {
             _ if self.is_general => return None,
             RowKind::Insert => Action::Insert,
             RowKind::Update if entry.old.is_empty() && !entry.flags.has(Flags::OLD_LOST) => Action::Update,
+            RowKind::Delete if entry.flags == Flags::OLD_FROM_PAGE && relation.has_full_identity() => Action::Delete,
             _ => return None,
         };
         // Tables take turns, so the cells stay as many as the widest needed.
@@ -199,9 +200,11 @@ impl<'a> Cells<'a> {
             self.new.resize(relation.columns.len(), Cell::Null);
         }
         let cells = &mut self.new[..relation.columns.len()];
-        fill_plain(cells, relation, entry.new).filter(|()| !table.has_unknown_type)?;
-        let new = Some(Row { cells, scratch: &[], columns: &relation.columns, context });
-        Some(RowChange { action, relation, lsn, index, xid, old: None, new, is_old_lost: false, is_moved: false })
+        let tuple = if action == Action::Delete { entry.old } else { entry.new };
+        fill_plain(cells, relation, tuple).filter(|()| !table.has_unknown_type)?;
+        let row = Some(Row { cells, scratch: &[], columns: &relation.columns, context });
+        let (old, new) = if action == Action::Delete { (row, None) } else { (None, row) };
+        Some(RowChange { action, relation, lsn, index, xid, old, new, is_old_lost: false, is_moved: false })
     }
 
     pub fn read<'b>(

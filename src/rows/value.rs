@@ -127,6 +127,12 @@ impl<'a> Datum<'a> {
         self.column.data_type.is_plain()
     }
 
+    /// Whether its text is sure to need no quotes in a list.
+    #[inline]
+    pub(crate) fn is_word(self) -> bool {
+        self.column.data_type.is_word()
+    }
+
     /// Whether it is a snapshot's value of which [`Self::stored`] is not at hand.
     pub(crate) fn is_fetched(self) -> bool {
         self.column.data_type.is_fetched()

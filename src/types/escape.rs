@@ -56,7 +56,7 @@ pub(crate) fn with_doubled_apostrophes(text: &[u8], out: &mut impl Out) {
 
 /// Whether any byte is special. Blocks of a fixed size, the last of which overlaps, compile to vector instructions.
 #[inline(always)]
-pub(super) fn has_any(text: &[u8], is_special: impl Fn(u8) -> bool + Copy) -> bool {
+pub(crate) fn has_any(text: &[u8], is_special: impl Fn(u8) -> bool + Copy) -> bool {
     #[inline(always)]
     fn in_block<const N: usize>(block: &[u8; N], is_special: impl Fn(u8) -> bool) -> bool {
         block.iter().fold(false, |found, &byte| found | is_special(byte))

@@ -116,6 +116,12 @@ impl Type {
         matches!(self.alphabet, Alphabet::Word | Alphabet::Plain)
     }
 
+    /// Whether the text is never empty, and has only letters, digits and `+-.:/`.
+    #[inline]
+    pub fn is_word(&self) -> bool {
+        self.alphabet == Alphabet::Word
+    }
+
     /// Whether the type has a send function.
     #[inline]
     pub fn has_binary(&self) -> bool {
