@@ -50,7 +50,8 @@ pub use base::{Choice, Lsn, Major, Oid, SpillError, Timeline, Timestamp, Xid};
 pub use catalog::{CatalogError, Column, Relation};
 pub use commands::{
     Decoder, Export, ExportOptions, Follower, Grouping, Hex, HistoryOptions, InspectOptions, Inspection, LogOptions,
-    Operation, PageName, Server, SlotInfo, Slots, Status, UndoOptions, inspect, save_catalog, split,
+    Operation, PageName, Server, SlotInfo, Slots, Status, UndoOptions, VerifyOptions, inspect, save_catalog, split,
+    verify,
 };
 pub use expr::Condition;
 pub use format::{ExportFormat, FormatName, FormatOptions, OptionError};

@@ -28,7 +28,7 @@ pub fn choice_of<T: Choice + FromStr<Err = String> + Send + Sync>(
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct Input {
-    /// Segment files, folders or tar files of them, or s3:// prefixes [default: a stream from -d]
+    /// Segments, folders, tar files or backup repositories; on disk, or under s3://, gs:// or az:// [default: a stream from -d]
     #[arg(value_name = "WAL")]
     wal: Vec<PathBuf>,
     /// A live server or standby, as psql's -d takes it
@@ -37,18 +37,17 @@ pub struct Input {
     /// A catalog from `walrow catalog save`
     #[arg(long, value_name = "FILE")]
     catalog: Option<PathBuf>,
-    /// A data directory or base backup, to read with no server; its pg_wal is the default WAL
+    /// A data directory, base backup or repository, to read with no server; its WAL is the default
     #[arg(long, value_name = "DIR")]
     pgdata: Option<PathBuf>,
-    /// A base backup, for the old rows that the WAL lacks; the WAL has to go back to its start
+    /// A base backup or repository, for the old rows that the WAL lacks (repeatable, for increments)
     #[arg(long, value_name = "DIR")]
-    backup: Option<PathBuf>,
+    backup: Vec<PathBuf>,
     /// The database, if -d does not name it or --pgdata has several
     #[arg(long, value_name = "NAME")]
     database: Option<String>,
-    /// The URL of an S3 store other than Amazon's [default: $AWS_ENDPOINT_URL]
-    #[arg(long, value_name = "URL")]
-    s3_endpoint: Option<String>,
+    #[command(flatten)]
+    access: Access,
     /// The timeline whose history to follow [default: the newest]
     #[arg(long, value_name = "N")]
     timeline: Option<u32>,
@@ -65,15 +64,44 @@ impl Input {
         let mut options = Options::default();
         options.server = self.dbname.as_deref().map(conninfo).transpose()?;
         options.wal = self.wal;
-        options.s3_endpoint = self.s3_endpoint;
+        self.access.apply(&mut options);
         options.catalog = self.catalog;
         options.pgdata = self.pgdata;
-        options.backup = self.backup;
+        apply_backups(self.backup, &mut options);
         options.database = self.database;
         options.timeline = self.timeline.map(Timeline);
         options.assume_catalog = self.assume_catalog;
         options.jobs = self.jobs;
         Ok(options)
+    }
+}
+
+pub fn apply_backups(mut backups: Vec<PathBuf>, options: &mut Options) {
+    (options.backup, options.increments) = (backups.pop(), backups);
+}
+
+/// How to get at an archive.
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub struct Access {
+    /// The stanza or server, if the repository has several
+    #[arg(long, value_name = "NAME")]
+    stanza: Option<String>,
+    /// A file that holds pgBackRest's passphrase [default: $PGBACKREST_REPO1_CIPHER_PASS]
+    #[arg(long, value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
+    /// A shell command that fetches the archive's file %f to the path %p, as in PostgreSQL
+    #[arg(long, value_name = "COMMAND")]
+    restore_command: Option<String>,
+    /// The URL of an S3 store other than Amazon's [default: $AWS_ENDPOINT_URL]
+    #[arg(long, value_name = "URL")]
+    s3_endpoint: Option<String>,
+}
+
+impl Access {
+    pub fn apply(self, options: &mut Options) {
+        (options.stanza, options.passphrase_file) = (self.stanza, self.passphrase_file);
+        (options.restore_command, options.s3_endpoint) = (self.restore_command, self.s3_endpoint);
     }
 }
 
@@ -86,22 +114,21 @@ pub fn conninfo(text: &str) -> Result<ConnInfo, Error> {
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct Publisher {
-    /// The archive, which supplies what the server no longer has: folders or s3:// prefixes
+    /// The archive, which supplies what the server no longer has: folders or repositories, on disk or in a bucket
     #[arg(value_name = "WAL")]
     wal: Vec<PathBuf>,
     /// The server, as psql's -d takes it, and a role with REPLICATION
     #[arg(short, long, value_name = "CONNINFO")]
     dbname: String,
-    /// The URL of an S3 store other than Amazon's [default: $AWS_ENDPOINT_URL]
-    #[arg(long, value_name = "URL")]
-    s3_endpoint: Option<String>,
+    #[command(flatten)]
+    access: Access,
 }
 
 impl Publisher {
     pub fn options(self) -> Result<Options, Error> {
         let mut options = Options::default();
-        (options.server, options.wal, options.s3_endpoint) =
-            (Some(conninfo(&self.dbname)?), self.wal, self.s3_endpoint);
+        (options.server, options.wal) = (Some(conninfo(&self.dbname)?), self.wal);
+        self.access.apply(&mut options);
         Ok(options)
     }
 }

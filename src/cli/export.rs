@@ -8,12 +8,12 @@ use walrow::{Bound, ExportFormat, ExportOptions, TablePattern, Xid};
 use super::arguments::apply_settings;
 use super::{Cache, Destination, Input, Outcome, Resources, Rows, Watch, choice, conclude};
 
-/// Print tables as they were at a moment, from a server, a base backup or a data directory
+/// Print tables as they were at a moment, from a server, a backup or a data directory
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  walrow export /archive --backup /backups/sunday --at '1 hour ago' --table orders -d app",
     mut_arg("condition", |arg| arg.help("Only rows that meet this SQL condition")),
-    mut_arg("backup", |arg| arg.help("A base backup from before the moment; the WAL has to go back to its start")),
+    mut_arg("backup", |arg| arg.help("A base backup from before the moment, or a repository (repeatable, for increments)")),
 )]
 pub struct Export {
     #[command(flatten)]

@@ -56,7 +56,7 @@ impl Log {
         (log.largest_first, log.limit, log.json) = (self.largest, self.limit, self.json);
         (log.columns, log.all_databases) =
             ((self.columns || self.no_columns).then_some(self.columns), self.all_databases);
-        if log.all_databases && options.pgdata.is_some() {
+        if log.all_databases && (options.pgdata.is_some() || options.server.is_none() && options.catalog.is_none()) {
             // Any will do to begin with.
             options.database.get_or_insert("template1".into());
         }

@@ -17,6 +17,7 @@ mod split;
 mod status;
 mod terminal;
 mod undo;
+mod verify;
 
 use std::io::{self, ErrorKind, Write};
 
@@ -49,6 +50,7 @@ enum Command {
     Export(export::Export),
     History(history::History),
     Inspect(inspect::Inspect),
+    Verify(verify::Verify),
     #[command(subcommand)]
     Catalog(catalog::Catalog),
     Split(split::Split),
@@ -85,6 +87,7 @@ pub fn main() -> i32 {
         Command::Export(export) => export.run(),
         Command::History(history) => history.run(),
         Command::Inspect(inspect) => inspect.run(),
+        Command::Verify(verify) => verify.run(),
         Command::Catalog(catalog) => catalog.run(),
         Command::Split(split) => split.run(),
         Command::Serve(serve) => serve.run(),

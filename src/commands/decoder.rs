@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::backups::{self, Need};
 use crate::base::{Pool, with_deep_stack};
 use crate::decode::{Consumer, Counter, Job, Pipeline, Tally, Visitor, decode_range};
 use crate::format::FormatOptions;
@@ -39,7 +40,8 @@ impl Decoder {
     ///
     /// # Errors
     /// If either cannot be had, or a setting does not suit the database.
-    pub fn open(options: Options) -> Result<Self, Error> {
+    pub fn open(mut options: Options) -> Result<Self, Error> {
+        backups::settle(&mut options, Need::Changes)?;
         let (inputs, late_rows) = Inputs::open_early(&options)?;
         Ok(Self { options, inputs, late_rows })
     }
@@ -146,7 +148,9 @@ impl Decoder {
 /// If the catalog cannot be had, rewound or written.
 pub fn save_catalog(options: &Options, path: &Path) -> Result<(), Error> {
     options.check_destination(path)?;
-    if options.wal.is_empty() && options.from.is_none() {
+    let (has_wal, options) = (inputs::files(options).has_files(), &mut options.clone());
+    backups::settle(options, Need::Changes)?;
+    if !has_wal && options.from.is_none() {
         return Ok(inputs::seed(options)?.save(path)?);
     }
     let Inputs { mut source, mut seed, .. } = Inputs::open(options)?;

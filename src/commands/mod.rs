@@ -1,5 +1,6 @@
 //! A file or folder a command: the library's front door.
 
+mod backups;
 mod decoder;
 mod export;
 mod follow;
@@ -12,6 +13,7 @@ mod split;
 mod spool;
 mod today;
 mod undo;
+mod verify;
 
 pub use decoder::{Decoder, save_catalog};
 pub use export::{Export, ExportOptions};
@@ -24,3 +26,4 @@ pub use serve::{Server, SlotInfo, Slots};
 pub use split::split;
 use spool::Spool;
 pub use undo::UndoOptions;
+pub use verify::{VerifyOptions, verify};

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::backups::{self, Need};
 use crate::base::{Lsn, Pool};
 use crate::plan::{self, Plan, Purpose};
 use crate::run::inputs::{self, Inputs};
@@ -18,7 +19,8 @@ use crate::wal::{Feed, Reader};
 /// # Errors
 /// If the WAL cannot be read, or a time cannot be found in it.
 pub fn split(options: &Options, parts: NonZeroUsize) -> Result<Vec<Range<Lsn>>, Error> {
-    let pool = Pool::new(options.threads());
+    let (pool, options) = (Pool::new(options.threads()), &mut options.clone());
+    backups::settle(options, if options.from.is_some() { Need::Records } else { Need::Changes })?;
     let (mut source, earliest) = if options.from.is_some() {
         (inputs::source(options)?, Lsn(0))
     } else {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Decoder, Spool};
+use super::{Decoder, Spool, backups};
 use crate::base::{Lsn, Pool, Xid};
 use crate::catalog::SharedStore;
 use crate::decode::{Batch, Consumer, Pipeline};
 use crate::output::{Destination, Format, Layout, Printer};
-use crate::run::{Error, Report};
+use crate::run::{Error, Notice, Report};
 use crate::types::Session;
 
 pub(super) struct Catalogs {
@@ -45,6 +45,24 @@ impl Decoder {
         session.is_read_back_here = true;
         self.inputs.session = Arc::new(session);
         Ok(Arc::clone(&self.inputs.session))
+    }
+
+    /// Calls `run` once more if it lacks rows that a backup in the repository has. Most runs need none.
+    pub(super) fn with_backup_if_needed<T>(
+        self,
+        mut run: impl FnMut(Self) -> Result<(Report, T), Error>,
+    ) -> Result<(Report, T), Error> {
+        let (options, landmark) = (self.options.clone(), self.inputs.seed.landmark());
+        let first = run(self)?;
+        let Some(lsn) = backups::needed_from(&first.0) else { return Ok(first) };
+        let again = backups::with_backup(&options, landmark, lsn, true);
+        match again.and_then(|again| again.map(|options| run(Self::open(options)?)).transpose()) {
+            Ok(second) => Ok(second.unwrap_or(first)),
+            Err(error) => {
+                options.notify(&Notice::Warning(format!("going on without the repository's backups: {error}")));
+                Ok(first)
+            }
+        }
     }
 
     /// Prints committed changes with whole old rows.

@@ -7,24 +7,25 @@ use std::sync::Arc;
 
 use super::scope::State;
 use super::tables::file_of;
-use crate::base::{Lsn, Major, Oid, Pool, Set, Timeline, Xid};
+use crate::base::{Lsn, Oid, Pool, Set, Xid};
 use crate::catalog::View;
 use crate::catalog::rows::Class;
 use crate::run::{Error, Options, inputs};
+use crate::source::Landmark;
 use crate::storage::{FileFilter, PageStore, StorageError};
 use crate::wal::{Feed, Reader, Record, Rmgr, Skim, Summary};
 
 pub(super) enum Earlier {
     Unavailable,
-    Unread { options: Box<Options>, until: Lsn, major: Major },
+    Unread { options: Box<Options>, until: Landmark },
     Read(Box<PageStore>),
 }
 
 impl Earlier {
     /// The WAL before `until`.
-    pub fn new(until: Lsn, major: Major, timeline: Timeline, options: &Options) -> Self {
-        let timeline = if options.diverged { options.timeline } else { Some(timeline) };
-        Self::Unread { options: Box::new(Options { timeline, ..options.clone() }), until, major }
+    pub fn new(until: Landmark, options: &Options) -> Self {
+        let timeline = if options.diverged { options.timeline } else { Some(until.timeline) };
+        Self::Unread { options: Box::new(Options { timeline, ..options.clone() }), until }
     }
 
     pub fn pages(&mut self) -> Option<&mut PageStore> {
@@ -33,13 +34,15 @@ impl Earlier {
 
     /// Takes in the pages of the TOAST tables that are there at `lsn`. False if that has been done, or cannot be.
     pub fn read(&mut self, lsn: Lsn, state: &State) -> Result<bool, Error> {
-        let Self::Unread { options, until, major } = &*self else { return Ok(false) };
+        let Self::Unread { options, until: landmark @ Landmark { lsn: until, major, .. } } = &*self else {
+            return Ok(false);
+        };
         let (store, database) = (state.catalog.store().read(), state.catalog.files().database);
         let view = View::new(&store, Xid::INVALID, lsn);
         let tables = view.all::<Class>().filter(|class| class.relkind == b't' && class.oid >= Oid::FIRST_NORMAL);
         let files = tables.filter_map(|class| file_of(class.oid, database, &view));
         let files: Set<_> = files.filter(|&file| !state.pages.is_skipped(file)).collect();
-        let (mut source, pool) = (inputs::source_of(options, Some(*major))?, Pool::new(options.threads()));
+        let (mut source, pool) = (inputs::source_of(options, Some(*landmark))?, Pool::new(options.threads()));
         let (geometry, floor) = (source.geometry(), options.sound_from.max(PageStore::oldest_value(*until)));
         let (is_wanted, files): (FileFilter, _) = (Arc::new(|_, _| true), Arc::new(files));
         let keeps = {

@@ -115,6 +115,7 @@ impl PastTables {
         let (files, span) = (self.files(tables), backup.redo_point()..position);
         let toast: Set<_> = files.iter().filter(|(_, is_toast)| *is_toast).map(|(file, _)| *file).collect();
         self.state.position = position;
+        backup.expect(&Vec::from_iter(files.iter().map(|(file, _)| *file)))?;
         self.state.pages.start_as_of(backup);
         redo(&mut self.state.pages, &files, span, (source, pool, options), |pages, _, _| {
             pages.settle(|file, _| toast.contains(&file));

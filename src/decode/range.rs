@@ -11,10 +11,9 @@ use crate::catalog::{Seed, View};
 use crate::plan::{Focus, Plan};
 use crate::run::observer::Progress;
 use crate::run::report::Fate;
-use crate::run::{Error, Notice, Phase, Report, Shortcut};
-use crate::source::Source;
-use crate::storage::Backup;
-use crate::wal::{Reader, Record, Skim, Summary};
+use crate::run::{Error, Notice, Phase, Report, Shortcut, inputs};
+use crate::source::{Landmark, Source};
+use crate::wal::{Feed, Reader, Record, Skim, Summary};
 
 /// The WAL between reports of progress.
 const STRIDE: u64 = 4 << 20;
@@ -23,7 +22,7 @@ pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, se
     let Job { options, pool, .. } = job;
     let Plan { from, to, read_from, first_change, whole_from, images_from, .. } = plan;
     let backup = options.backup.as_ref().filter(|_| !job.request.takes_bare_rows() || options.condition.is_some());
-    let backup = backup.map(|path| Backup::open(path, source, read_from)).transpose()?;
+    let backup = backup.map(|path| inputs::backup(options, path, source, read_from)).transpose()?;
     job.request.vanished_rows |= options.old_rows && backup.is_some();
     let first_new = job.request.vanished_rows.then_some(whole_from);
     let focus = if job.request.counts_only { Focus::all() } else { Focus::find(source, pool, options, read_from..to) };
@@ -31,7 +30,7 @@ pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, se
     let unread = if focus.files.is_some() { focus.span.end } else { focus.span.start.max(read_from) };
     let earlier = match options.backup {
         Some(_) => Earlier::Unavailable,
-        None => Earlier::new(unread, seed.major, source.history().timeline, options),
+        None => Earlier::new(Landmark::new(source.geometry(), source.history().timeline, unread), options),
     };
     // A server's catalog was taken just now, so its history covers the range too.
     let is_covered = !seed.has_gap() && (options.catalog.is_none() && options.pgdata.is_none() || seed.lsn >= to);

@@ -59,12 +59,17 @@ impl LiveDecoder<'_> {
             None => (end.into(), None),
         };
         let options = Options { from: Some(planned), to: None, two_phase: true, ..self.options.clone() };
-        let mut files = open_archive(self.archive(seed.major))?;
+        let mut files = open_archive(self.archive(seed.landmark()))?;
         let mut server;
         let source = match files.as_mut().and_then(|files| files.onward()) {
             Some(both) => both,
             None => {
-                server = inputs::source(&Options { wal: Vec::new(), pgdata: None, ..options.clone() })?;
+                server = inputs::source(&Options {
+                    wal: Vec::new(),
+                    restore_command: None,
+                    pgdata: None,
+                    ..options.clone()
+                })?;
                 &mut server
             }
         };

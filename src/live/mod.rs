@@ -24,14 +24,14 @@ pub(crate) use pause::{Past, Pause, Recipient};
 pub(crate) use physical_slot::{PhysicalSlot, is_slot_name};
 use run::{End, Following};
 
-use crate::base::{Lsn, Major, Pool, with_deep_stack};
+use crate::base::{Lsn, Pool, with_deep_stack};
 use crate::catalog::Seed;
 use crate::decode::{Driver, Job, Pipeline};
 use crate::format::FormatOptions;
 use crate::output::{self, Format, Printer};
 use crate::plan::{Foresight, Plan};
 use crate::run::{Error, Options, inputs};
-use crate::source::{Hub, Request, Source, SourceError};
+use crate::source::{Hub, Landmark, Request, Source, SourceError};
 use crate::state::SlotState;
 use crate::wal::Geometry;
 
@@ -105,18 +105,20 @@ impl LiveDecoder<'_> {
     }
 
     /// The WAL files that were named, on their newest timeline.
-    fn archive(&self, major: Major) -> Request<'_> {
-        Request { server: self.options.server.as_ref(), major: Some(major), ..inputs::files(self.options) }
+    fn archive(&self, landmark: Landmark) -> Request<'_> {
+        Request { server: self.options.server.as_ref(), landmark: Some(landmark), ..inputs::files(self.options) }
     }
 }
 
 /// `None` if there are no files yet. The request's timeline counts only if they know of it.
 fn open_archive(request: Request<'_>) -> Result<Option<Source>, SourceError> {
-    match (!request.places.is_empty()).then(|| Source::open(&request)).transpose() {
+    match request.has_files().then(|| Source::open(&request)).transpose() {
         Err(SourceError::NoTimeline { .. }) if request.timeline.is_some() => {
             open_archive(Request { timeline: None, ..request })
         }
-        Err(SourceError::NoWal { .. } | SourceError::NoTimeline { .. }) => Ok(None),
+        Err(SourceError::NoWal { .. } | SourceError::NoTimeline { .. } | SourceError::NothingRestored { .. }) => {
+            Ok(None)
+        }
         opened => opened,
     }
 }

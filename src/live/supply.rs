@@ -10,7 +10,7 @@ use super::{LiveDecoder, open_archive};
 use crate::base::{Lsn, Timestamp};
 use crate::pgwire::ConnectionError;
 use crate::run::{Error, Notice};
-use crate::source::{Ending, History, Live, Request, SourceError};
+use crate::source::{Ending, History, Landmark, Live, Request, SourceError};
 use crate::wal::{Feed, WalError};
 
 const FIRST_DELAY: Duration = Duration::from_millis(50);
@@ -156,7 +156,8 @@ impl Following<'_, '_, '_> {
     fn read_archive(&mut self, decoder: &LiveDecoder<'_>, server: Option<&History>) -> Result<(), Exit> {
         // While the server is away, waiting for the archive would keep the run from noticing its return.
         let (timeline, is_hurried) = (server.map(|history| history.timeline), server.is_none());
-        let request = Request { timeline, is_hurried, ..decoder.archive(self.geometry.major) };
+        let landmark = Landmark::new(self.geometry, self.history().timeline, self.read);
+        let request = Request { timeline, is_hurried, ..decoder.archive(landmark) };
         let Some(mut source) = open_archive(request).map_err(WalError::from)? else { return Ok(()) };
         let geometry = source.geometry();
         self.check_cluster(geometry, "the archive")?;

@@ -15,28 +15,32 @@ struct Stretch {
     damage: Option<String>,
 }
 
-fn stretches(source: &mut Source, pool: &Pool, range: Range<Lsn>) -> Result<Vec<Stretch>, WalError> {
+/// Where reading can go on, if anywhere, after `error` has stopped it at `end`. `None` if that is not about damage.
+pub(crate) fn resumes_at(error: &WalError, source: &Source, end: Lsn) -> Option<Option<Lsn>> {
     let page_after = |lsn: Lsn| Lsn((lsn.0 + 1).next_multiple_of(PAGE_SIZE as u64));
+    match *error {
+        // Reading can only start at a page, and that must be one after the damage.
+        WalError::Damaged { resumes, .. } => {
+            Some(Some(page_after(end).max(Lsn(page_after(resumes).0 - PAGE_SIZE as u64))))
+        }
+        WalError::Missing { lsn, .. } => Some(source.segment_from(lsn)),
+        WalError::Io { lsn, .. } => Some(source.segment_from(source.geometry().segment_end(lsn))),
+        _ => None,
+    }
+}
+
+fn stretches(source: &mut Source, pool: &Pool, range: Range<Lsn>) -> Result<Vec<Stretch>, WalError> {
     let (mut stretches, mut next) = (Vec::new(), Some(source.geometry().segment_start(range.start)));
     while let Some(start) = next.take().filter(|&start| start < range.end) {
         let mut reader = Reader::new(source, pool, start, range.end, Arc::new(|_| false));
-        let (failure, end) = (reader.next().err(), reader.position());
+        let (failure, end, required) = (reader.next().err(), reader.position(), reader.require(range.end));
+        next = failure.as_ref().and_then(|error| resumes_at(error, source, end)).flatten();
         let damage = match failure {
-            // Reading can only start at a page, and that must be one after the damage.
-            Some(WalError::Damaged { file, fault, resumes, .. }) => {
-                next = Some(page_after(end).max(Lsn(page_after(resumes).0 - PAGE_SIZE as u64)));
-                Some(format!("{file}: {fault}"))
-            }
-            Some(WalError::Missing { segment, lsn, .. }) => {
-                next = source.segment_from(lsn);
-                Some(format!("segment {segment} is missing"))
-            }
-            Some(WalError::Io { file, lsn, source: error }) => {
-                next = source.segment_from(source.geometry().segment_end(lsn));
-                Some(format!("{file}: {error}"))
-            }
+            Some(WalError::Damaged { file, fault, .. }) => Some(format!("{file}: {fault}")),
+            Some(WalError::Missing { segment, .. }) => Some(format!("segment {segment} is missing")),
+            Some(WalError::Io { file, source: error, .. }) => Some(format!("{file}: {error}")),
             Some(error) => return Err(error),
-            None => match reader.require(range.end) {
+            None => match required {
                 Err(WalError::EndsEarly { file, fault, .. }) if range.end < Lsn::MAX => {
                     Some(format!("{file}: {fault}"))
                 }

@@ -7,6 +7,7 @@
 
 mod bounds;
 mod checkpoint;
+pub(crate) mod commit;
 pub(crate) mod damage;
 mod end;
 mod focus;

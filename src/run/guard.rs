@@ -4,6 +4,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::{Error, Options};
+use crate::source::is_bucket;
 
 /// The real places of the folders that `path` lies in, by name or through links, and of itself if it exists.
 fn surroundings(path: &Path) -> Vec<PathBuf> {
@@ -46,7 +47,7 @@ pub(crate) fn check_local(path: &Path) -> Result<(), Error> {
     // The rest of it may hold a password.
     Err(Error::Usage(format!(
         "{scheme}://...: this is a URL, where a local path is wanted\n\
-         cause: only WAL can be read from a URL, and only from one that starts with s3://\n\
+         cause: only WAL and backups can be read from a URL, and only from one that starts with s3://, gs:// or az://\n\
          remedy: {remedy}"
     )))
 }
@@ -60,7 +61,7 @@ impl Options {
     /// [`Error::Usage`], which names the input.
     pub fn check_destination(&self, path: &Path) -> Result<(), Error> {
         check_local(path)?;
-        let folders = self.pgdata.iter().chain(&self.backup).chain(&self.wal);
+        let folders = self.places();
         // pg_wal is often a link to another disk.
         let inputs = folders.flat_map(|folder| [folder.clone(), folder.join("pg_wal")]).chain(self.catalog.clone());
         let inputs: Vec<_> = inputs.filter_map(|input| input.canonicalize().ok()).collect();
@@ -75,10 +76,18 @@ impl Options {
         }
     }
 
+    fn places(&self) -> impl Iterator<Item = &PathBuf> {
+        self.pgdata.iter().chain(&self.backup).chain(&self.increments).chain(&self.wal)
+    }
+
     /// Checks the inputs' paths, and the folders for temporary files and summaries.
     pub(crate) fn check_places(&self) -> Result<(), Error> {
-        let wal = self.wal.iter().filter(|place| !place.as_os_str().as_encoded_bytes().starts_with(b"s3://"));
-        wal.chain(&self.catalog).chain(&self.pgdata).chain(&self.backup).try_for_each(|path| check_local(path))?;
+        self.places().filter(|place| !is_bucket(place)).chain(&self.catalog).try_for_each(|path| check_local(path))?;
+        if self.restore_command.as_ref().is_some_and(|command| !command.contains("%f") || !command.contains("%p")) {
+            let problem =
+                "--restore-command needs %f for the file's name and %p for where it goes, as in 'cp /archive/%f %p'";
+            return Err(Error::Usage(problem.into()));
+        }
         if let Some(cache) = &self.cache {
             self.check_destination(cache)?;
             if cache.exists() && !cache.is_dir() {

@@ -1,13 +1,15 @@
 //! Opens the WAL and the catalog that the options name, and checks that they belong together.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use super::{Error, Options, Shortcut};
-use crate::base::{Lsn, Major, Pool};
+use super::{Bound, Error, Options, Shortcut};
+use crate::base::{Lsn, Pool};
 use crate::catalog::{CatalogError, Fetched, Files, Seed};
 use crate::pgwire::ConnInfo;
-use crate::source::{Cache, DataDir, Request, Source};
+use crate::source::{Cache, DataDir, Landmark, Request, Source, open_directory};
+use crate::storage::Backup;
 use crate::types::{Encoding, Session};
 use crate::wal::{Feed, Geometry};
 
@@ -66,7 +68,7 @@ impl Inputs {
 
     /// The seed comes first, so that the WAL that is listed reaches it.
     fn with_seed(options: &Options, seed: Seed) -> Result<Self, Error> {
-        let source = source_of(options, Some(seed.major))?;
+        let source = source_of(options, Some(seed.landmark()))?;
         check_cluster(&source, &seed)?;
         let session = session(&seed, options)?;
         Ok(Self { source, seed, session })
@@ -87,27 +89,54 @@ pub(crate) fn source(options: &Options) -> Result<Source, Error> {
     source_of(options, None)
 }
 
-pub(crate) fn source_of(options: &Options, major: Option<Major>) -> Result<Source, Error> {
+pub(crate) fn source_of(options: &Options, landmark: Option<Landmark>) -> Result<Source, Error> {
     options.check_places()?;
-    let own = options.pgdata.as_deref().filter(|_| options.wal.is_empty()).map(DataDir::wal).transpose()?;
-    let wal = own.map_or_else(|| options.wal.clone(), |own| vec![own]);
+    let own = options.pgdata.as_deref().filter(|_| !files(options).has_files());
+    let wal =
+        own.map(|own| directory(options, own)).transpose()?.map_or(options.wal.clone(), |own| vec![own.wal().into()]);
+    let (server, timeline, diverged) = (options.server.as_ref(), options.timeline, options.diverged);
+    let request = Request { places: &wal, server, timeline, diverged, landmark, ..files(options) };
     if wal.is_empty() && options.diverged {
         return Err(Error::Usage("--diverged needs the old primary's WAL: name its pg_wal folder".into()));
     }
-    if wal.is_empty() && options.server.is_none() {
+    if !request.has_files() && options.server.is_none() {
         return Err(Error::Usage(
             "no WAL was given: name the pg_wal folder, an archive or segment files, or a server with -d".into(),
         ));
     }
-    let (server, timeline, diverged) = (options.server.as_ref(), options.timeline, options.diverged);
-    Ok(Source::open(&Request { places: &wal, server, timeline, diverged, major, ..files(options) })?)
+    Ok(Source::open(&request)?)
 }
 
 /// The WAL files that were named, on their newest timeline.
 pub(crate) fn files(options: &Options) -> Request<'_> {
-    let (temp_dir, s3_endpoint) = (&options.temp_dir, options.s3_endpoint.as_deref());
-    let (server, timeline, diverged, major, is_hurried) = Default::default();
-    Request { places: &options.wal, server, timeline, diverged, major, is_hurried, temp_dir, s3_endpoint }
+    Request {
+        places: &options.wal,
+        restore_command: options.restore_command.as_deref(),
+        restored: &options.opened.restored,
+        server: None,
+        timeline: None,
+        diverged: false,
+        landmark: None,
+        from: options.from.and_then(|from| if let Bound::Lsn(lsn) = from { Some(lsn) } else { None }),
+        stanza: options.stanza.as_deref(),
+        passphrase_file: options.passphrase_file.as_deref(),
+        is_hurried: false,
+        temp_dir: &options.temp_dir,
+        s3_endpoint: options.s3_endpoint.as_deref(),
+    }
+}
+
+/// The data directory or backup at `path`.
+pub(crate) fn directory(options: &Options, path: &Path) -> Result<Arc<DataDir>, Error> {
+    match options.opened.directories.iter().find(|(known, _)| known == path) {
+        Some((_, directory)) => Ok(Arc::clone(directory)),
+        None => Ok(open_directory(path, &files(options))?),
+    }
+}
+
+/// The backup at `path`, from which the WAL at hand has to lead to `read_from`.
+pub(crate) fn backup(options: &Options, path: &Path, source: &Source, read_from: Lsn) -> Result<Backup, Error> {
+    Ok(Backup::open(directory(options, path)?, source, read_from)?)
 }
 
 /// The server that the seed is to come from.
@@ -121,7 +150,8 @@ pub(crate) fn seed(options: &Options) -> Result<Seed, Error> {
     let seed = match (&options.catalog, &options.pgdata, seed_server(options)) {
         (Some(path), ..) => Seed::load(path)?,
         (None, Some(path), _) => {
-            Seed::from_pgdata(path, options.database.as_deref(), &files(options), &Pool::new(options.threads()))?
+            let (directory, pool) = (directory(options, path)?, Pool::new(options.threads()));
+            Seed::from_pgdata(directory, options.database.as_deref(), &files(options), &pool)?
         }
         (None, None, Some(server)) => Seed::from_server(&server, "")?,
         (None, None, None) => {

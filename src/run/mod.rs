@@ -6,7 +6,7 @@ pub(crate) mod filter;
 mod guard;
 pub(crate) mod inputs;
 pub(crate) mod observer;
-mod options;
+pub(crate) mod options;
 pub(crate) mod report;
 mod shortcut;
 

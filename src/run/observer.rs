@@ -3,7 +3,7 @@
 use derive_more::Display;
 
 use super::Options;
-use crate::base::{Lsn, Timeline, Xid};
+use crate::base::{Lsn, Timeline, Timestamp, Xid};
 use crate::output::Warnings;
 
 /// Follows a run. Both methods do nothing by default.
@@ -114,6 +114,17 @@ pub enum Notice {
         cause: String,
         /// The time until the next attempt.
         delay: std::time::Duration,
+    },
+    /// Of several backups, this one was chosen.
+    #[display("using the backup {name}, which ended at LSN {end}{}", time.map(|it| format!(", at {it}")).unwrap_or_default())]
+    #[non_exhaustive]
+    Backup {
+        /// What its tool calls it.
+        name: String,
+        /// Where it became consistent.
+        end: Lsn,
+        /// When, if its tool has noted that.
+        time: Option<Timestamp>,
     },
 }
 

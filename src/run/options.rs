@@ -11,21 +11,29 @@ use crate::base::{Lsn, Timeline, Xid};
 use crate::catalog::Seed;
 use crate::expr::{Condition, RowCondition};
 use crate::pgwire::ConnInfo;
+use crate::source::{DataDir, Restored};
 use crate::types::{Printers, Session, Settings};
 
 /// Everything but the output format. Start from [`Options::default`] and set what you need.
 #[derive(Clone, SmartDefault)]
 #[non_exhaustive]
 pub struct Options {
-    /// Segment files, folders or tar files of them, and `s3://` prefixes. If empty, the WAL comes from `server`.
+    /// Segment files, folders or tar files of them, and repositories of backup tools, on disk or under `s3://`, `gs://`
+    /// or `az://`. With none, and no `restore_command`, the WAL comes from `server`.
     pub wal: Vec<PathBuf>,
+    /// A shell command that fetches the file `%f` of the archive to the path `%p`.
+    pub restore_command: Option<String>,
+    /// The stanza or server to read, in a repository that has several.
+    pub stanza: Option<String>,
+    /// A file that holds pgBackRest's passphrase, in place of `PGBACKREST_REPO1_CIPHER_PASS`.
+    pub passphrase_file: Option<PathBuf>,
     /// The URL of an S3 store other than Amazon's, in place of `AWS_ENDPOINT_URL`.
     pub s3_endpoint: Option<String>,
     /// A live server or standby to take the catalog from.
     pub server: Option<ConnInfo>,
     /// A saved catalog, which is used rather than the server's.
     pub catalog: Option<PathBuf>,
-    /// A data directory or base backup, whose catalog is used rather than the server's. It is only read.
+    /// A data directory, base backup or repository, whose catalog is used rather than the server's. It is only read.
     /// Its WAL is the default for `wal`.
     pub pgdata: Option<PathBuf>,
     /// The database, if `server` does not name it or `pgdata` has several.
@@ -54,9 +62,12 @@ pub struct Options {
     pub printers: Printers,
     /// Whole old rows from page images, as under REPLICA IDENTITY FULL.
     pub old_rows: bool,
-    /// A base backup or a copy of the data directory, for what the log lacks. The WAL has to go back to its start.
-    /// With `old_rows`, the rows of a table that is truncated or dropped come as deletes.
+    /// A base backup, a repository or a copy of the data directory, for what the log lacks. The WAL has to go back to
+    /// its start. With `old_rows`, the rows of a table that is truncated or dropped come as deletes.
     pub backup: Option<PathBuf>,
+    /// More backups that `pg_basebackup` wrote, in any order: increments of `backup`, or those that it rests on.
+    pub increments: Vec<PathBuf>,
+    pub(crate) opened: Opened,
     /// Decodes prepared transactions at PREPARE, as a two-phase slot does.
     pub two_phase: bool,
     /// Where two-phase decoding began, if that was in an earlier run. Transactions prepared from there up to `from`
@@ -87,6 +98,15 @@ pub struct Options {
     pub no_shortcuts: Vec<Shortcut>,
     /// Told of progress and of decisions on the way.
     pub observer: Option<Arc<dyn Observer>>,
+}
+
+/// What a run has found out about its inputs, and need not find out again.
+#[derive(Clone, Default)]
+pub(crate) struct Opened {
+    /// Whether `backup` and `pgdata` have come to name one directory each.
+    pub is_settled: bool,
+    pub directories: Vec<(PathBuf, Arc<DataDir>)>,
+    pub restored: Arc<Restored>,
 }
 
 impl Options {

@@ -231,4 +231,8 @@ pub enum Loss {
     #[display("rows of {table} are left out: {cause}")]
     #[non_exhaustive]
     TableRows { table: String, cause: String },
+    /// An archive or its backups are not whole.
+    #[display("{count} {} found", if *count == 1 { "problem was" } else { "problems were" })]
+    #[non_exhaustive]
+    Problems { count: usize },
 }

@@ -19,6 +19,8 @@ pub(super) struct Archive {
     recent: VecDeque<Lsn>,
     /// The segment being read, and how many were read in a row before it.
     run: Option<(Lsn, usize)>,
+    /// No second pass will come, so nothing is kept for one.
+    pub is_read_once: bool,
 }
 
 impl Archive {
@@ -43,7 +45,7 @@ impl Archive {
         {
             last.remove();
         }
-        Ok(Self { cluster: Arc::clone(cluster), segments, recent: VecDeque::new(), run: None })
+        Ok(Self { cluster: Arc::clone(cluster), segments, recent: VecDeque::new(), run: None, is_read_once: false })
     }
 
     /// Sets the pool to work on the segments after the first of `span`, and works along until that one is ready.
@@ -67,7 +69,10 @@ impl Archive {
             }
             self.recent.retain(|&other| other != lsn);
             self.recent.push_back(lsn);
-            let evicted = self.cluster.spool.evict(&mut self.recent, window + 3);
+            let evicted = match self.is_read_once {
+                true => (self.recent.len() > window + 3).then(|| self.recent.pop_front()).flatten(),
+                false => self.cluster.spool.evict(&mut self.recent, window + 3),
+            };
             evicted.and_then(|old| self.segments.get(&old)).inspect(|old| old.close());
         }
         if let Some(segment) = self.segments.get(&start) {

@@ -20,6 +20,9 @@ pub(super) enum Codec {
     Xz,
     Lzma,
     Brotli,
+    Snappy,
+    /// It has no magic number to speak of, and is only taken where a manifest says so.
+    Zlib,
 }
 
 impl Codec {
@@ -35,8 +38,12 @@ impl Codec {
             ([b'B', b'Z', b'h', b'1'..=b'9', ..], _) => Self::Bzip2,
             ([0xFD, b'7', b'z', b'X', b'Z', 0, ..], _) => Self::Xz,
             ([0x5D, 0, 0, ..], _) => Self::Lzma,
+            ([0xFF, 6, 0, 0, b's', b'N', ..], _) => Self::Snappy,
+            _ if head.get(257..262) == Some(b"ustar") => Self::Plain,
             _ if head.is_empty() || is_segment(head) => Self::Plain,
-            _ if head.starts_with(b"Salted__") => return encrypted("pgBackRest's or OpenSSL's cipher"),
+            _ if head.starts_with(b"Salted__") => {
+                return encrypted("OpenSSL's cipher, or by pgBackRest and is now away from its archive.info");
+            }
             _ if head.starts_with(b"age-encryption.org/") => return encrypted("age"),
             _ if is_openpgp(head) => return encrypted("OpenPGP, as WAL-G and Barman use it"),
             (_, Some("gpg" | "pgp" | "age" | "enc" | "aes")) => return encrypted("a cipher, going by its name"),
@@ -44,8 +51,9 @@ impl Codec {
             (_, Some("lzma")) => Self::Lzma,
             // Some clients unpack what they download, and keep the name.
             ([b'0'..=b'9', ..], _) if head.is_ascii() => Self::Plain,
-            ([0xFF, 6, 0, 0, b's', b'N', ..] | [0x89, b'L', b'Z', b'O', ..] | [b'P', b'K', 3, 4, ..], _)
-            | (_, Some(_)) => return Err(SourceError::UnknownPacking { file: file.to_owned() }),
+            ([0x89, b'L', b'Z', b'O', ..] | [b'P', b'K', 3, 4, ..], _) | (_, Some(_)) => {
+                return Err(SourceError::UnknownPacking { file: file.to_owned() });
+            }
             // Brotli has no magic number.
             (_, None) => {
                 let mut header = [0; SegmentHeader::SIZE];
@@ -65,6 +73,8 @@ impl Codec {
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
             Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(packed, true, DICTIONARY_LIMIT)),
             Self::Lzma => Box::new(lzma_rust2::LzmaReader::new_mem_limit(packed, DICTIONARY_LIMIT, None)?),
+            Self::Snappy => Box::new(snap::read::FrameDecoder::new(packed)),
+            Self::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
             Self::Brotli => Box::new(brotli_decompressor::Decompressor::new(packed, 64 << 10)),
         })
     }
@@ -160,7 +170,8 @@ mod tests {
             let path = folder.path().join(name);
             std::fs::write(&path, bytes).unwrap();
             let (label, home) = (name.into(), Home::Here(Bytes::of_file(&path)));
-            File { name: crate::source::name::Name::parse(name).unwrap(), label, home }.head(64 << 10)
+            let keyring = crate::source::repository::Keyring::new(None);
+            File { name: crate::source::name::Name::parse(name).unwrap(), label, home, keyring }.head(64 << 10)
         };
         // The block's header has a code for the size, and a checksum.
         let xz = |code| {

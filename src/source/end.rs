@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::file::Home;
 use super::{File, SegmentId, Source};
 use crate::base::Lsn;
 use crate::wal::{Fault, Feed, SegmentHeader};
@@ -27,7 +28,7 @@ enum Folder {
 
 fn folder_of(file: &File) -> Folder {
     let beside = |name| Path::new(&*file.label).parent().is_some_and(|folder| folder.join(name).exists());
-    match beside("archive_status") {
+    match matches!(file.home, Home::Here(_)) && beside("archive_status") {
         false => Folder::Archive,
         true if beside("../PG_VERSION") && !beside("../backup_label") => Folder::Own,
         true => Folder::Copy,
@@ -50,6 +51,12 @@ impl Source {
 
     pub(super) fn is_in_copy_of_pg_wal(&self, lsn: Lsn) -> bool {
         self.files_at(lsn).any(|file| folder_of(file) == Folder::Copy)
+    }
+
+    /// The file that holds `lsn`, if an archiver has stored it, which it does only with a whole segment.
+    pub fn archived_file(&self, lsn: Lsn) -> Option<&str> {
+        let is_archived = |file: &&File| folder_of(file) == Folder::Archive && !file.name.is_partial;
+        self.files_at(lsn).find(is_archived).map(|file| &*file.label)
     }
 
     pub fn has_later_timeline(&self) -> bool {

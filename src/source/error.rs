@@ -1,4 +1,4 @@
-//! What can go wrong in finding the WAL.
+//! What can go wrong in finding the WAL or a backup.
 
 use std::io;
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use crate::base::Timeline;
 use crate::pgwire::ConnectionError;
 use crate::wal::WalError;
 
-/// The WAL cannot be found or opened.
+/// The WAL or a backup cannot be found or opened.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message describes its variant and fields")]
@@ -49,7 +49,7 @@ pub enum SourceError {
     #[error(
         "{}: not a data directory or a base backup\n\
          cause: it has no PG_VERSION and global/pg_control, and no base.tar with them\n\
-         remedy: give the folder that holds those",
+         remedy: give the folder that holds those, or a repository of pgBackRest, Barman or WAL-G",
         path.display()
     )]
     #[non_exhaustive]
@@ -66,8 +66,8 @@ pub enum SourceError {
 
     #[error(
         "{}: this is an incremental backup\n\
-         cause: it holds only the pages that changed since an earlier backup\n\
-         remedy: give the full backup that it rests on, or what pg_combinebackup makes of both",
+         cause: it holds only the pages that changed since an earlier backup, and that one was not given\n\
+         remedy: repeat --backup for the full backup and for each increment up to this one",
         path.display()
     )]
     #[non_exhaustive]
@@ -117,16 +117,16 @@ pub enum SourceError {
 
     #[error(
         "{file}: the file is encrypted\n\
-         cause: it was written with {with}, and walrow does not decrypt\n\
-         remedy: fetch the segments with the archiver, as by `pgbackrest archive-get` or `wal-g wal-fetch`, and give their folder"
+         cause: it was written with {with}, and walrow decrypts only pgBackRest's repositories\n\
+         remedy: have the tool fetch the WAL, as with --restore-command 'wal-g wal-fetch %f %p'; decrypt a backup first"
     )]
     #[non_exhaustive]
     Encrypted { file: String, with: &'static str },
 
     #[error(
         "{file}: the file is neither WAL nor compressed in a way that walrow knows\n\
-         cause: it does not start as gzip, lz4, zstd, bzip2, xz, lzma or brotli do, so it may be encrypted\n\
-         remedy: fetch the segments with the tool that archived them, and give their folder"
+         cause: it does not start as gzip, lz4, zstd, bzip2, xz, lzma, brotli or snappy do, so it may be encrypted\n\
+         remedy: have the tool that archived it fetch the WAL, with --restore-command; unpack a backup first"
     )]
     #[non_exhaustive]
     UnknownPacking { file: String },
@@ -156,7 +156,7 @@ pub enum SourceError {
     LargeDictionary { file: String },
 
     #[error(
-        "{}: cannot keep unpacked or fetched WAL there\n\
+        "{}: cannot keep what is unpacked or fetched there\n\
          cause: {source}\n\
          remedy: free space there, or choose another folder with --temp-dir or TMPDIR",
         folder.display()
@@ -167,10 +167,10 @@ pub enum SourceError {
     #[error(
         "{url}: cannot be read\n\
          cause: {cause}\n\
-         remedy: check the bucket, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and --s3-endpoint if the store is not Amazon's"
+         remedy: check {settings}"
     )]
     #[non_exhaustive]
-    Bucket { url: String, cause: String },
+    Bucket { url: String, cause: String, settings: &'static str },
 
     #[error(
         "{url}: cannot be read\n\
@@ -179,6 +179,62 @@ pub enum SourceError {
     )]
     #[non_exhaustive]
     NoS3 { url: String },
+
+    #[error(
+        "{file}: {what}\n\
+         cause: the backup is damaged or incomplete\n\
+         remedy: fetch it again, or name an earlier backup with --backup; `walrow verify` says which are whole"
+    )]
+    #[non_exhaustive]
+    DamagedBackup { file: String, what: String },
+
+    #[error(
+        "{backup}: it rests on the backup {parent}, which is missing\n\
+         cause: it holds only what changed since that one\n\
+         remedy: put that one back beside it, or name another backup with --backup"
+    )]
+    #[non_exhaustive]
+    MissingParent { backup: String, parent: String },
+
+    #[error(
+        "{file}: the file is encrypted\n\
+         cause: it was written with pgBackRest's cipher, and no passphrase was given\n\
+         remedy: set PGBACKREST_REPO1_CIPHER_PASS to the repository's repo1-cipher-pass, or give --passphrase-file"
+    )]
+    #[non_exhaustive]
+    NoPassphrase { file: String },
+
+    #[error(
+        "{file}: the passphrase does not open it\n\
+         cause: the passphrase is wrong, or the file is damaged\n\
+         remedy: put the repository's repo1-cipher-pass in PGBACKREST_REPO1_CIPHER_PASS, or alone in --passphrase-file"
+    )]
+    #[non_exhaustive]
+    WrongPassphrase { file: String },
+
+    #[error(
+        "{place}: no stanza or server can be chosen\n\
+         cause: {cause}\n\
+         remedy: name one with --stanza: {names}"
+    )]
+    #[non_exhaustive]
+    Stanzas { place: String, cause: String, names: String },
+
+    #[error(
+        "{name}: --restore-command does not give it\n\
+         cause: {cause}\n\
+         remedy: run the command by hand for this file, or choose a range that does not need it"
+    )]
+    #[non_exhaustive]
+    Restore { name: String, cause: String },
+
+    #[error(
+        "{name}: --restore-command finds no WAL\n\
+         cause: {cause}\n\
+         remedy: run the command by hand for this file, or give --from with an LSN that is in the archive"
+    )]
+    #[non_exhaustive]
+    NothingRestored { name: String, cause: String },
 
     #[error(transparent)]
     Connection(#[from] ConnectionError),

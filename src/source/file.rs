@@ -1,14 +1,18 @@
-//! One stored file, be it on disk, inside a tar file or in a bucket.
+//! One file of the log, be it on disk, inside a tar file, in a bucket or behind a command.
 
 use std::fs;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::blob::{Blob, ReadAt, Sequential};
+use super::place::Place;
+use super::repository::Keyring;
+use super::restore::Restorer;
 use super::spool::{Spooled, fill};
 use super::{Codec, Name, SourceError};
+use crate::wal::SegmentHeader;
 
-/// Bytes that can be read at any offset, from any thread.
 #[derive(Clone)]
 pub(super) enum Bytes {
     /// The file is opened anew for each read: that shows when the server has recycled it, and holds no descriptors.
@@ -21,9 +25,11 @@ impl Bytes {
     pub fn of_file(path: &Path) -> Self {
         Self::Disk { path: path.into(), start: 0, len: u64::MAX }
     }
+}
 
-    /// Fills the buffer as far as there are bytes, and returns how many.
-    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+/// It fills the buffer as far as there are bytes.
+impl ReadAt for Bytes {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         match self {
             Self::Spooled(spooled) => spooled.read_at(offset, buffer),
             Self::Disk { path, start, len } => {
@@ -42,21 +48,12 @@ impl Bytes {
     }
 }
 
-struct Sequential {
-    bytes: Bytes,
-    offset: u64,
-}
-
-impl Read for Sequential {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.bytes.read_at(self.offset, buffer).inspect(|&len| self.offset += len as u64)
-    }
-}
-
 pub(super) enum Home {
     Here(Bytes),
     #[cfg(feature = "s3")]
-    Bucket(super::s3::Object),
+    Bucket(super::bucket::Object),
+    /// With the name to ask for.
+    Command(Arc<Restorer>, String),
 }
 
 pub(super) struct File {
@@ -64,6 +61,7 @@ pub(super) struct File {
     /// Where it is, for messages.
     pub label: Arc<str>,
     pub home: Home,
+    pub keyring: Arc<Keyring>,
 }
 
 /// What a file holds.
@@ -75,7 +73,7 @@ pub(super) enum Content {
 impl Content {
     pub fn into_reader(self) -> Box<dyn Read> {
         match self {
-            Self::Plain(bytes) => Box::new(Sequential { bytes, offset: 0 }),
+            Self::Plain(bytes) => Box::new(Sequential { blob: Arc::new(bytes), offset: 0 }),
             Self::Packed(reader) => reader,
         }
     }
@@ -87,13 +85,33 @@ impl File {
             Home::Here(bytes) => bytes.clone(),
             #[cfg(feature = "s3")]
             Home::Bucket(object) => Bytes::Spooled(object.bytes()?),
+            Home::Command(restorer, name) => Bytes::Spooled(restorer.bytes(name)?),
         };
-        let mut stored = BufReader::with_capacity(64 << 10, Sequential { bytes: bytes.clone(), offset: 0 });
-        let head = stored.fill_buf().map_err(|source| self.unreadable(source))?;
+        let mut stored: Box<dyn BufRead> = Box::new(Sequential::buffered(&(Arc::new(bytes.clone()) as Blob)));
+        let is_encrypted = stored.fill_buf().map_err(|source| self.unreadable(source))?.starts_with(b"Salted__");
+        let place = self.place().filter(|_| is_encrypted);
+        if let Some(passphrase) = place.map(|place| self.keyring.find(&place)).transpose()?.flatten() {
+            stored = Box::new(passphrase.decrypt(stored, false).map_err(|source| self.corrupt(source))?);
+        }
+        let head = stored.fill_buf().map_err(|source| self.corrupt(source))?;
         match Codec::detect(head, self.name.packing, &self.label)? {
-            Codec::Plain => Ok(Content::Plain(bytes)),
+            Codec::Plain if !is_encrypted => Ok(Content::Plain(bytes)),
             codec => codec.unpack(stored).map(Content::Packed).map_err(|source| self.corrupt(source)),
         }
+    }
+
+    fn place(&self) -> Option<Place> {
+        match &self.home {
+            Home::Here(Bytes::Disk { path, start: 0, .. }) => Some(Place::Disk(path.to_path_buf())),
+            #[cfg(feature = "s3")]
+            Home::Bucket(object) => Some(Place::Bucket(object.key.clone())),
+            _ => None,
+        }
+    }
+
+    /// That of a segment; `None` if it is blank.
+    pub fn header(&self) -> Result<Option<SegmentHeader>, SourceError> {
+        Ok(SegmentHeader::parse(&self.head(SegmentHeader::SIZE as u64)?, &self.label)?)
     }
 
     /// Where it is, and something that changes when it does.
@@ -104,9 +122,9 @@ impl File {
                 let time = metadata.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
                 Some((format!("{} {start}", place.display()), format!("{} {}", metadata.len(), time.as_nanos())))
             }
-            Home::Here(Bytes::Spooled(_)) => None,
+            Home::Here(Bytes::Spooled(_)) | Home::Command(..) => None,
             #[cfg(feature = "s3")]
-            Home::Bucket(object) => Some((self.label.to_string(), object.version.clone())),
+            Home::Bucket(object) => Some((self.label.to_string(), object.key.version.clone())),
         }
     }
 
@@ -119,11 +137,11 @@ impl File {
         }
     }
 
-    /// Says whether the content will be wanted soon, or not for a while. Only a download has any use for that.
-    #[cfg_attr(not(feature = "s3"), expect(unused_variables))]
+    /// Says whether the content will be wanted soon, or not for a while. Only what is fetched has any use for that.
     pub fn expect(&self, is_wanted: bool) {
         match &self.home {
-            Home::Here(_) => {}
+            Home::Command(restorer, name) if !is_wanted => restorer.release(name),
+            Home::Here(_) | Home::Command(..) => {}
             #[cfg(feature = "s3")]
             Home::Bucket(object) => object.expect(is_wanted),
         }

@@ -9,10 +9,15 @@ use std::{fs, io};
 
 use super::file::{Bytes, Content, File, Home};
 use super::name::{Kind, MAX_HISTORY_SIZE, Name, SegmentId};
+use super::place::{Entries, Entry, Place};
+use super::repository::{Keyring, Repository};
 use super::tar::{Input, Member, scan};
-use super::{History, Request, SourceError, Spool};
+use super::{History, Request, SourceError, Spool, restore};
 use crate::base::{Set, Timeline};
-use crate::wal::{Geometry, SegmentHeader};
+use crate::wal::Geometry;
+
+/// The device and inode of each folder that has been entered.
+type Seen = Set<(u64, u64)>;
 
 pub(super) struct Listing {
     /// In the order of the log.
@@ -21,41 +26,71 @@ pub(super) struct Listing {
     /// The files that have a segment's name, and an ending that is not known.
     pub strangers: Vec<(SegmentId, String)>,
     pub spool: Arc<Spool>,
+    keyring: Arc<Keyring>,
     /// Where the user said to look, for messages.
     pub places: String,
 }
 
 impl Listing {
     pub fn make(request: &Request<'_>) -> Result<Self, SourceError> {
-        let places = request.places.iter().map(|place| place.display().to_string()).collect::<Vec<_>>().join(", ");
-        let (segments, histories, strangers) = Default::default();
-        let mut listing = Self { segments, histories, strangers, spool: Spool::new(request.temp_dir), places };
-        let mut seen = Set::default();
-        for place in request.places {
-            match place.to_str().filter(|place| place.starts_with("s3://")) {
-                #[cfg(feature = "s3")]
-                Some(url) => {
-                    let spool = Arc::clone(&listing.spool);
-                    for file in super::s3::list(url, request, &spool, |other| listing.note_stranger(Path::new(&other)))?
-                    {
-                        listing.add(file)?;
-                    }
-                }
-                #[cfg(not(feature = "s3"))]
-                Some(url) => return Err(SourceError::NoS3 { url: url.to_owned() }),
-                None => listing.walk(place, &mut seen)?,
+        let command = request.restore_command.map(|_| "what --restore-command gives".to_owned());
+        let places: Vec<_> = request.places.iter().map(|place| place.display().to_string()).chain(command).collect();
+        let (spool, keyring) = (Spool::new(request.temp_dir), Keyring::new(request.passphrase_file));
+        let (segments, histories, strangers, mut seen) = Default::default();
+        let mut listing = Self { segments, histories, strangers, spool, keyring, places: places.join(", ") };
+        for path in request.places {
+            let place = Place::parse(path, request)?;
+            let entries = place.entries()?;
+            match Repository::find(&place, &entries, request)? {
+                Some(repository) => repository.archive().try_for_each(|entry| listing.add_entry(entry, &mut seen))?,
+                None => listing.add_named(&place, &entries, &mut seen)?,
             }
+        }
+        if let Some(command) = request.restore_command {
+            listing.segments.sort_by_key(|(id, _)| *id);
+            restore::add_to(&mut listing, command, request)?;
         }
         listing.segments.sort_by(|(a, one), (b, other)| (a, &one.label).cmp(&(b, &other.label)));
         listing.segments.dedup_by(|(_, one), (_, other)| one.label == other.label);
-        request.major.into_iter().for_each(|major| listing.keep_to(major));
+        request.landmark.into_iter().for_each(|landmark| listing.keep_to(landmark.major));
         Ok(listing)
     }
 
+    /// A place that the user named, with what is directly in it.
+    #[cfg_attr(not(feature = "s3"), expect(unused_variables))]
+    fn add_named(&mut self, place: &Place, entries: &Entries, seen: &mut Seen) -> Result<(), SourceError> {
+        match place {
+            Place::Disk(path) => self.walk(path, seen),
+            #[cfg(feature = "s3")]
+            Place::Bucket(key) if entries.is_empty() && Name::parse(&place.name()).is_some() => {
+                let missing = || place.failed(io::Error::new(io::ErrorKind::NotFound, "there is no such object"));
+                self.add_file(&Place::Bucket(key.with_version()?.ok_or_else(missing)?), |_| true)
+            }
+            #[cfg(feature = "s3")]
+            Place::Bucket(_) if entries.iter().any(|entry| entry.is_folder) => {
+                self.add_entry(&Entry { name: place.name(), place: place.clone(), is_folder: true }, seen)
+            }
+            #[cfg(feature = "s3")]
+            Place::Bucket(_) => entries.iter().try_for_each(|entry| self.add_entry(entry, seen)),
+        }
+    }
+
+    fn add_entry(&mut self, entry: &Entry, seen: &mut Seen) -> Result<(), SourceError> {
+        match &entry.place {
+            place if !entry.is_folder => self.add_file(place, is_wal_tar),
+            Place::Disk(_) if entry.name == "lost+found" => Ok(()),
+            Place::Disk(path) => self.walk(path, seen),
+            #[cfg(feature = "s3")]
+            Place::Bucket(key) => {
+                key.descendants()?.into_iter().try_for_each(|key| self.add_file(&Place::Bucket(key), is_wal_tar))
+            }
+        }
+    }
+
     /// Follows links, and enters no folder twice.
-    fn walk(&mut self, root: &Path, seen: &mut Set<(u64, u64)>) -> Result<(), SourceError> {
+    fn walk(&mut self, root: &Path, seen: &mut Seen) -> Result<(), SourceError> {
         if !fs::metadata(root).map_err(unreadable(root))?.is_dir() {
-            return self.add_path(root, |_| true);
+            return self.add_file(&Place::Disk(root.into()), |_| true);
         }
         let mut folders = vec![root.to_owned()];
         while let Some(folder) = folders.pop() {
@@ -77,32 +112,37 @@ impl Listing {
                 if target.is_dir() && !path.ends_with("lost+found") {
                     folders.push(path);
                 } else if target.is_file() || target.is_symlink() {
-                    self.add_path(&path, is_wal_tar)?;
+                    self.add_file(&Place::Disk(path.clone()), is_wal_tar)?;
                     base = base.or(Some(path).filter(|path| file_name(path).starts_with("base.tar")));
                 }
             }
             // `pg_basebackup -X fetch` puts the WAL at the end of the data, which is long to read through.
             if let Some(base) = base.filter(|_| folder == root && self.segments.len() == known && folders.is_empty()) {
-                self.add_path(&base, |_| true)?;
+                self.add_file(&Place::Disk(base), |_| true)?;
             }
         }
         Ok(())
     }
 
-    fn add_path(&mut self, path: &Path, wants_tar: impl Fn(&str) -> bool) -> Result<(), SourceError> {
-        let name = Name::parse(file_name(path)).filter(|name| name.kind != Kind::Tar || wants_tar(file_name(path)));
-        let Some(name) = name else {
-            self.note_stranger(path);
+    fn add_file(&mut self, place: &Place, wants_tar: impl Fn(&str) -> bool) -> Result<(), SourceError> {
+        let file_name = place.name();
+        let Some(name) = Name::parse(&file_name).filter(|name| name.kind != Kind::Tar || wants_tar(&file_name)) else {
+            self.strangers.extend(SegmentId::of_stranger(&file_name).map(|id| (id, place.label())));
             return Ok(());
         };
-        self.add(File { name, label: path.display().to_string().into(), home: Home::Here(Bytes::of_file(path)) })
+        let home = match place {
+            Place::Disk(path) => Home::Here(Bytes::of_file(path)),
+            #[cfg(feature = "s3")]
+            Place::Bucket(key) => Home::Bucket(super::bucket::Object::new(key.clone(), name.kind, &self.spool)),
+        };
+        self.add(self.file(name, place.label().into(), home))
     }
 
-    fn note_stranger(&mut self, path: &Path) {
-        self.strangers.extend(SegmentId::of_stranger(file_name(path)).map(|id| (id, path.display().to_string())));
+    pub fn file(&self, name: Name, label: Arc<str>, home: Home) -> File {
+        File { name, label, home, keyring: Arc::clone(&self.keyring) }
     }
 
-    fn add(&mut self, file: File) -> Result<(), SourceError> {
+    pub fn add(&mut self, file: File) -> Result<(), SourceError> {
         match file.name.kind {
             Kind::Segment(id) => self.segments.push((id, Arc::new(file))),
             Kind::History(timeline) => self.histories.entry(timeline).or_default().push(file),
@@ -114,7 +154,7 @@ impl Listing {
     fn add_members(&mut self, tar: &File) -> Result<(), SourceError> {
         let (input, on_disk) = match tar.content()? {
             Content::Plain(Bytes::Disk { path, .. }) => {
-                (Input::File(fs::File::open(&path).map_err(unreadable(&path))?), Some(path))
+                (Input::File(Box::new(fs::File::open(&path).map_err(unreadable(&path))?)), Some(path))
             }
             content => (Input::Stream(content.into_reader()), None),
         };
@@ -133,7 +173,7 @@ impl Listing {
                     (_, Some(source)) => return Err(failed(source)),
                 },
             };
-            self.add(File { name, label, home: Home::Here(bytes) }).map(ControlFlow::Continue)
+            self.add(self.file(name, label, Home::Here(bytes))).map(ControlFlow::Continue)
         })
     }
 
@@ -143,8 +183,7 @@ impl Listing {
         const MAX_FAILURES: usize = 8;
         let mut failures = Vec::new();
         for (_, file) in &self.segments {
-            let head = file.head(SegmentHeader::SIZE as u64);
-            match head.and_then(|head| Ok(SegmentHeader::parse(&head, &file.label)?)) {
+            match file.header() {
                 Ok(Some(header)) => return Ok((header.geometry, Arc::clone(&file.label))),
                 Ok(None) => {}
                 Err(_) if failures.len() == MAX_FAILURES => break,
@@ -183,7 +222,7 @@ pub(super) fn read_history(timeline: Timeline, file: &File) -> Result<History, S
 }
 
 /// Whether a tar file that was not named itself is worth a look inside.
-pub(super) fn is_wal_tar(name: &str) -> bool {
+fn is_wal_tar(name: &str) -> bool {
     name.to_ascii_lowercase().starts_with("pg_wal.")
 }
 

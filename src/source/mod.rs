@@ -1,8 +1,9 @@
 //! Re-readable WAL bytes along a timeline, from wherever they are kept.
 //!
 //! ```text
-//! folders, tar files, buckets ─> listing ─> archive ─> segment ─> file, codec ─┐
-//! a live server ───────────────> server ───────────────────────────────────────┴─> spool ─> wal::Reader
+//! a repository's archive, folders, tar files, buckets, a command ─> listing ─> archive ─> segment ─> file ─┐
+//! a live server ──────────────────────────────────────────────────> server ────────────────────────────────┴─> wal::Reader
+//! a repository's backups, a data directory ───────────────────────> datadir
 //! ```
 //!
 //! A source hands out bytes and says where they came from. Whether they are sound is for `wal` to judge.
@@ -10,6 +11,10 @@
 //! Invariant: no byte is handed out that lies on another branch than the source's [`History`].
 
 mod archive;
+mod blob;
+mod branches;
+#[cfg(feature = "s3")]
+mod bucket;
 mod cache;
 mod codec;
 mod datadir;
@@ -20,9 +25,10 @@ mod history;
 mod listing;
 mod live;
 mod name;
+mod place;
 mod recovery;
-#[cfg(feature = "s3")]
-mod s3;
+mod repository;
+mod restore;
 mod segment;
 mod server;
 mod spool;
@@ -34,9 +40,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use archive::Archive;
+pub(crate) use branches::Branches;
 pub(crate) use cache::Cache;
 use codec::Codec;
-pub(crate) use datadir::{DataDir, GLOBAL_TABLESPACE, database_folder};
+pub(crate) use datadir::{Checked, DataDir, GLOBAL_TABLESPACE, database_folder};
 pub(crate) use end::Beyond;
 pub use error::SourceError;
 use file::{Bytes, Content, File};
@@ -44,7 +51,10 @@ pub(crate) use history::History;
 use listing::Listing;
 pub(crate) use live::{Ending, Hub, Live};
 use name::{Name, SegmentId};
+pub(crate) use place::is_bucket;
 pub(crate) use recovery::{RecoveryStart, State};
+pub(crate) use repository::{Listed, Shelf, open_directory};
+pub(crate) use restore::Restored;
 use segment::Cluster;
 pub(crate) use server::Call;
 use server::Server;
@@ -54,24 +64,51 @@ use crate::base::{Lsn, Major, Pool, Timeline};
 use crate::pgwire::ConnInfo;
 use crate::wal::{Extent, Feed, Geometry, Summaries, WalError};
 
-/// Where to look for WAL, and which of it to take.
+/// A point of a known cluster's log.
+#[derive(Clone, Copy)]
+pub(crate) struct Landmark {
+    pub major: Major,
+    pub system_id: Option<u64>,
+    pub timeline: Timeline,
+    pub lsn: Lsn,
+}
+
+impl Landmark {
+    pub fn new(geometry: Geometry, timeline: Timeline, lsn: Lsn) -> Self {
+        Self { major: geometry.major, system_id: Some(geometry.system_id), timeline, lsn }
+    }
+}
+
+/// Where to look for WAL and backups, and which of them to take.
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
-    /// Files, folders and `s3://` prefixes.
+    /// Files, folders, repositories and prefixes in buckets.
     pub places: &'a [PathBuf],
-    /// It supplies the WAL if there are no places.
+    pub restore_command: Option<&'a str>,
+    pub restored: &'a Restored,
+    /// It supplies the WAL if there are no files.
     pub server: Option<&'a ConnInfo>,
     pub timeline: Option<Timeline>,
     /// Asks for the branch that the last failover left behind.
     pub diverged: bool,
-    /// The catalog's, if it is known. It tells which cluster is meant in an archive that spans a pg_upgrade.
-    pub major: Option<Major>,
+    /// It tells which cluster is meant where there are several, and where a command's archive is to be looked for.
+    pub landmark: Option<Landmark>,
+    /// The start of the range, as another place to look.
+    pub from: Option<Lsn>,
+    pub stanza: Option<&'a str>,
+    pub passphrase_file: Option<&'a Path>,
     /// The caller will ask again, so a request to a bucket that fails is not repeated.
     #[cfg_attr(not(feature = "s3"), expect(dead_code))]
     pub is_hurried: bool,
     pub temp_dir: &'a Path,
     #[cfg_attr(not(feature = "s3"), expect(dead_code))]
     pub s3_endpoint: Option<&'a str>,
+}
+
+impl Request<'_> {
+    pub fn has_files(&self) -> bool {
+        !self.places.is_empty() || self.restore_command.is_some()
+    }
 }
 
 pub(crate) struct Source {
@@ -94,7 +131,7 @@ impl Source {
     pub fn open(request: &Request<'_>) -> Result<Self, SourceError> {
         let listing = Arc::new(Listing::make(request)?);
         let spool = Arc::clone(&listing.spool);
-        if let ([], Some(info)) = (request.places, request.server) {
+        if let Some(info) = request.server.filter(|_| !request.has_files()) {
             let mut server = Server::connect(info, &spool)?;
             let timeline = request.timeline.unwrap_or(server.history.timeline);
             let Some(span) = server.history.span(timeline) else {

@@ -2,7 +2,7 @@
 //!
 //! PostgreSQL's counterpart: `InitWalRecovery` in access/transam/xlogrecovery.c.
 
-use super::{DataDir, SourceError};
+use super::{DataDir, Landmark, SourceError};
 use crate::base::{Cursor, Lsn, Major, Malformed, Timeline};
 use crate::wal::{BLOCK_SIZE, Checkpoint};
 
@@ -62,28 +62,14 @@ impl RecoveryStart {
             return Err(unsupported("its pages are not of 8 kB".into()));
         }
         if let Some(label) = directory.read("backup_label")? {
-            let label = String::from_utf8_lossy(&label);
-            if label_line(&label, "INCREMENTAL FROM LSN").is_some() {
-                return Err(SourceError::IncrementalBackup { path: path() });
-            }
-            start.apply_label(&label).map_err(|what| damaged("backup_label", what))?;
+            let label = Label::parse(&String::from_utf8_lossy(&label)).map_err(|what| damaged("backup_label", what))?;
+            (start.redo, start.timeline, start.state) = (label.start, label.timeline, label.state);
         }
         Ok(start)
     }
 
-    fn apply_label(&mut self, label: &str) -> Result<(), Malformed> {
-        let start = label_line(label, "START WAL LOCATION").and_then(|location| {
-            let (lsn, file) = location.split_once(" (file ")?;
-            Some((lsn.parse().ok()?, Timeline(u32::from_str_radix(file.get(..8)?, 16).ok()?)))
-        });
-        (self.redo, self.timeline) = start.ok_or(Malformed("it has no START WAL LOCATION"))?;
-        self.state = match (label_line(label, "BACKUP FROM"), label_line(label, "BACKUP METHOD")) {
-            (Some("standby"), _) => State::StandbyBackup,
-            (_, Some("streamed")) => State::Backup,
-            // An exclusive backup's label is in the running server's own directory too.
-            _ => State::Open,
-        };
-        Ok(())
+    pub fn landmark(&self) -> Landmark {
+        Landmark { major: self.major, system_id: Some(self.system_id), timeline: self.timeline, lsn: self.redo }
     }
 
     /// `ControlFileData` (`catalog/pg_control.h`).
@@ -109,8 +95,35 @@ impl RecoveryStart {
     }
 }
 
-fn label_line<'a>(label: &'a str, key: &str) -> Option<&'a str> {
-    label.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "))
+/// `backup_label`.
+#[derive(Clone, Copy)]
+pub(super) struct Label {
+    pub start: Lsn,
+    timeline: Timeline,
+    state: State,
+    /// Where the backup started whose changes this one holds.
+    pub rests_on: Option<(Lsn, Timeline)>,
+}
+
+impl Label {
+    pub fn parse(text: &str) -> Result<Self, Malformed> {
+        let line = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
+        let start = line("START WAL LOCATION").and_then(|location| {
+            let (lsn, file) = location.split_once(" (file ")?;
+            Some((lsn.parse().ok()?, Timeline(u32::from_str_radix(file.get(..8)?, 16).ok()?)))
+        });
+        let (start, timeline) = start.ok_or(Malformed("it has no START WAL LOCATION"))?;
+        let state = match (line("BACKUP FROM"), line("BACKUP METHOD")) {
+            (Some("standby"), _) => State::StandbyBackup,
+            (_, Some("streamed")) => State::Backup,
+            // An exclusive backup's label is in the running server's own directory too.
+            _ => State::Open,
+        };
+        let parent = |lsn: &str| Some((lsn.parse().ok()?, Timeline(line("INCREMENTAL FROM TLI")?.parse().ok()?)));
+        let rests_on =
+            line("INCREMENTAL FROM LSN").map(|lsn| parent(lsn).ok_or(Malformed("its INCREMENTAL FROM is invalid")));
+        Ok(Self { start, timeline, state, rests_on: rests_on.transpose()? })
+    }
 }
 
 #[test]
@@ -118,7 +131,6 @@ fn a_damaged_control_file_or_label_is_read_or_refused() {
     let sealed = |fields: &[u8]| [fields, &crc32c::crc32c(fields).to_le_bytes()].concat();
     let control = |fields: &[u8]| RecoveryStart::parse(&sealed(fields), Major(18));
     crate::base::fuzz::fuzz(&[[0; 292]], 2000, |_, bytes| control(bytes).is_ok());
-    let mut start = control(&[0; 292]).unwrap();
     let label = "START WAL LOCATION: 0/2000028 (file 000000010000000000000002)\nBACKUP METHOD: streamed\n";
-    crate::base::fuzz::fuzz(&[label], 3000, |_, bytes| start.apply_label(&String::from_utf8_lossy(bytes)).is_ok());
+    crate::base::fuzz::fuzz(&[label], 3000, |_, bytes| Label::parse(&String::from_utf8_lossy(bytes)).is_ok());
 }

@@ -6,6 +6,7 @@
 use std::io::{self, Read};
 use std::sync::{Arc, Mutex};
 
+use super::blob::ReadAt;
 use super::cache::Identity;
 use super::file::Home;
 use super::{Bytes, Content, File, SourceError, Spool};

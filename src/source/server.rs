@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::blob::ReadAt;
 use super::{History, SourceError, Spool, Spooled};
 use crate::base::{Lsn, Major, Timeline};
 use crate::pgwire::{ConnInfo, ConnectionError, Event, Replication};

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::SourceError;
+use super::blob::{Blob, ReadAt};
 use crate::base::lock;
 
 const BLOCK_SIZE: usize = 256 << 10;
@@ -89,10 +90,7 @@ impl Spool {
     ///
     /// What was read first thus stays, which is where the second pass begins. Half of the room is left for what is recent.
     pub fn evict<T>(&self, recent: &mut VecDeque<T>, keep: usize) -> Option<T> {
-        let space = lock(&self.space);
-        let is_full = space.blocks - space.free.len() as u64 + space.held > space.room / 2;
-        drop(space);
-        (recent.len() > keep).then(|| recent.pop_front()).flatten().filter(|_| is_full)
+        (recent.len() > keep).then(|| recent.pop_front()).flatten().filter(|_| !self.has_room_for(0))
     }
 
     /// All of `input`, or as much as came before the error that is returned with it.
@@ -105,6 +103,22 @@ impl Spool {
                 return Ok((spooled, error));
             }
         }
+    }
+
+    /// All of `input`. A small file stays in memory, since it would take a whole block.
+    pub fn keep_file(self: &Arc<Self>, mut input: impl Read) -> io::Result<Blob> {
+        let mut head = Vec::new();
+        if input.by_ref().take(BLOCK_SIZE as u64).read_to_end(&mut head)? < BLOCK_SIZE {
+            return Ok(Arc::new(head));
+        }
+        let (spooled, error) = self.keep(head.chain(input)).map_err(io::Error::other)?;
+        error.map_or(Ok(Arc::new(spooled)), Err)
+    }
+
+    /// Whether so many more bytes would leave half of the room free.
+    pub fn has_room_for(&self, len: u64) -> bool {
+        let space = lock(&self.space);
+        space.blocks - space.free.len() as u64 + space.held + len.div_ceil(BLOCK_SIZE as u64) <= space.room / 2
     }
 
     pub fn append(self: &Arc<Self>, spooled: &mut Spooled, mut bytes: &[u8]) -> Result<(), SourceError> {
@@ -175,9 +189,11 @@ impl Spooled {
     pub fn len(&self) -> u64 {
         self.len
     }
+}
 
-    /// Fills the buffer as far as there are bytes, and returns how many.
-    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+/// It fills the buffer as far as there are bytes.
+impl ReadAt for Spooled {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.len.saturating_sub(offset).min(buffer.len() as u64) as usize;
         let mut filled = 0;
         while filled < len {

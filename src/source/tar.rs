@@ -4,16 +4,17 @@
 //! archive, and the segments that are missing would then pass for the end of the log.
 
 use std::cell::Cell;
-use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+
+use super::place::Stream;
 
 /// For the headers of one member, which the crate holds in memory. Long names and maps of holes take far less.
 const MAX_HEADERS: u64 = 1 << 20;
 
 pub(super) enum Input {
-    File(File),
+    File(Box<dyn Stream>),
     /// It is read through where a file would be skipped.
     Stream(Box<dyn Read>),
 }
@@ -48,9 +49,11 @@ pub(super) fn scan<E>(
         allowance.set(MAX_HEADERS);
     }
     // Two blocks of zeros end an archive, and the crate has read the first, if it was there.
-    let mut last = Vec::new();
-    archive.into_inner().take(512).read_to_end(&mut last).map_err(&failed)?;
-    if last == [0; 512] { Ok(()) } else { Err(failed(io::Error::other("the tar file lacks its end"))) }
+    // Reading on through the padding has a decompressor compare its checksum.
+    let mut rest = Vec::new();
+    allowance.set(u64::MAX);
+    archive.into_inner().take(MAX_HEADERS).read_to_end(&mut rest).map_err(&failed)?;
+    if rest.starts_with(&[0; 512]) { Ok(()) } else { Err(failed(io::Error::other("the tar file lacks its end"))) }
 }
 
 struct Metered<'a> {

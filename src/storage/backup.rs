@@ -5,7 +5,6 @@
 //! it was copied has an image; one that was copied after a record says so by its LSN, and is unknown until then.
 
 use std::collections::VecDeque;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
@@ -27,8 +26,8 @@ pub(crate) struct Backup {
 
 impl Backup {
     /// Checks that the WAL at hand leads from the backup to `read_from`.
-    pub fn open(path: &Path, source: &Source, read_from: Lsn) -> Result<Self, StorageError> {
-        let directory = DataDir::open(path)?;
+    pub fn open(directory: Arc<DataDir>, source: &Source, read_from: Lsn) -> Result<Self, StorageError> {
+        let path = directory.root();
         let (start, geometry) = (RecoveryStart::read(&directory)?, source.geometry());
         let unfit = |cause: String, remedy| Err(StorageError::UnfitBackup { path: path.to_owned(), cause, remedy });
         if (start.system_id, start.major) != (geometry.system_id, geometry.major) {
@@ -53,7 +52,7 @@ impl Backup {
             State::StandbyBackup => Some(start.min_recovery.0),
             State::Backup | State::Open => None,
         };
-        let backup = Self { commit_log: CommitLog::read(&directory)?, directory: directory.into(), start, end };
+        let backup = Self { commit_log: CommitLog::read(&directory)?, directory, start, end };
         backup.check_segments(read_from, source).map(|()| backup)
     }
 
@@ -64,6 +63,11 @@ impl Backup {
     /// Whether it is the directory of a server that has crashed or is running, so that no record marks its end.
     pub fn is_open(&self) -> bool {
         self.start.state == State::Open
+    }
+
+    /// Says that these files will be read.
+    pub fn expect(&self, files: &[Locator]) -> Result<(), StorageError> {
+        Ok(self.directory.expect(&self.start, files)?)
     }
 
     fn unfit<T>(&self, cause: String, remedy: &'static str) -> Result<T, StorageError> {
@@ -118,10 +122,14 @@ impl Backup {
         directory.check_links(&start, file)?;
         let read = move || {
             let mut batch = VecDeque::new();
-            let missing = directory.read_blocks(&start, &[file], |_, block, bytes| {
+            let load = |block, bytes: &_| {
                 let mut page = Page::default();
                 page.load(block, bytes, start.has_checksums);
-                batch.extend((block < end).then_some((block, page)));
+                page
+            };
+            let is_damaged = |block, bytes: &_| load(block, bytes).loaded == Lsn::MAX;
+            let missing = directory.read_blocks(&start, &[file], is_damaged, |_, block, bytes| {
+                batch.extend((block < end).then(|| (block, load(block, bytes))));
                 if batch.len() == BATCH {
                     _ = sender.send(std::mem::take(&mut batch));
                 }

@@ -51,12 +51,12 @@ impl Records {
     }
 
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = Record<'_>> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Record<'_>> {
         self.iter_from(0)
     }
 
     #[inline]
-    pub fn iter_from(&self, first: usize) -> impl Iterator<Item = Record<'_>> {
+    pub fn iter_from(&self, first: usize) -> impl DoubleEndedIterator<Item = Record<'_>> {
         let chunk = &*self.chunk;
         chunk.records[self.range.start + first..self.range.end].iter().map(|&located| chunk.record(located))
     }

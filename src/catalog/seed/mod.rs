@@ -10,6 +10,7 @@ pub(crate) use server::Fetched;
 use super::rewind::{Change, Findings};
 use super::{Attribute, CatalogRow, Class, Database, Files, Group, Key, Kind, Layouts, Row, Store};
 use crate::base::{Lsn, Major, Map, Oid, Set, Timeline, Xid};
+use crate::source::Landmark;
 use crate::wal::Geometry;
 
 /// `FrozenTransactionId`: what the log has shown is in no doubt.
@@ -71,6 +72,10 @@ impl Seed {
     }
     pub fn rows<T: CatalogRow + 'static>(&self) -> impl Iterator<Item = &T> + Clone {
         self.rows.iter().filter_map(|(row, _)| T::of(row))
+    }
+
+    pub fn landmark(&self) -> Landmark {
+        Landmark { major: self.major, system_id: Some(self.system_id), timeline: self.timeline, lsn: self.lsn }
     }
 
     pub fn database_row(&self) -> Option<&Database> {

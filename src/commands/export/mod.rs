@@ -20,6 +20,7 @@ use std::time::Duration;
 use choice::Chosen;
 use road::{Arrival, Origin, Road};
 
+use super::backups::{self, Need};
 use crate::base::{Lsn, Pool, Xid, with_deep_stack};
 use crate::catalog::{Class, View};
 use crate::decode::PastTables;
@@ -30,7 +31,6 @@ use crate::plan::{self, Present};
 use crate::run::inputs::{self, Inputs};
 use crate::run::{Error, Options, Report, TablePattern};
 use crate::snapshot::Snapshot;
-use crate::storage::Backup;
 use crate::types::Session;
 
 /// How often a snapshot is taken, if DDL overtakes it or a commit is slow to show.
@@ -51,7 +51,8 @@ pub struct ExportOptions {
 
 /// The tables of [`Options::tables`], or else all, with the rows that were committed before one moment.
 ///
-/// Their rows come from [`Options::backup`], or else from [`Options::pgdata`], or else from [`Options::server`].
+/// Their rows come from [`Options::backup`], or else from [`Options::pgdata`], or else from [`Options::server`], or else
+/// from a backup in the repository that is [`Options::wal`].
 pub struct Export {
     options: Options,
     format: ExportFormat,
@@ -76,29 +77,26 @@ impl Export {
     }
 
     fn prepare(mut options: Options, export: &ExportOptions) -> Result<Self, Error> {
-        let path = options.backup.clone().or(options.pgdata.clone());
-        match (&path, &options.catalog, &options.server) {
-            (Some(path), None, None) => _ = options.pgdata.get_or_insert(path.clone()),
-            (Some(_), ..) | (None, None, Some(_)) => {}
-            (None, ..) => {
-                let sources =
-                    "a server with -d and no --catalog, a base backup with --backup, or a data directory with --pgdata";
-                return Err(Error::Usage(format!("export needs the tables' rows: name {sources}")));
-            }
-        }
         if export.into.is_some() && export.format != ExportFormat::Sql {
             return Err(Error::Usage("--into names the table that a script makes; give -f sql too".into()));
         } else if !options.xids.is_empty() || !options.excluded_xids.is_empty() {
             return Err(Error::Usage("export takes a moment, and no choice of transactions".into()));
         }
         options.from = None;
+        let found = backups::settle(&mut options, Need::Rows(export.before_xid))?;
+        let path = options.backup.clone().or(options.pgdata.clone());
+        if path.is_none() && (options.catalog.is_some() || options.server.is_none()) {
+            let sources = "a repository, a server with -d and no --catalog, a base backup with --backup, or a data \
+                           directory with --pgdata";
+            return Err(Error::Usage(format!("export needs the tables' rows: name {sources}")));
+        }
         let (pool, Inputs { mut source, seed, session: asked }) =
             (Pool::new(options.threads()), Inputs::open(&options)?);
         let session = if export.format == ExportFormat::Sql { Arc::new(asked.portable()?) } else { asked };
         source.cache = inputs::cache(&options, true, &seed.files);
-        let start =
-            path.as_ref().map(|path| Backup::open(path, &source, Lsn(0)).map(|it| it.redo_point())).transpose()?;
-        let moment = moment::find(&mut source, &pool, &options, export.before_xid, (start, seed.lsn))?;
+        let start = path.as_ref().map(|path| inputs::backup(&options, path, &source, Lsn(0))).transpose()?;
+        let ends = (start.map(|backup| backup.redo_point()), seed.lsn);
+        let moment = found.map_or_else(|| moment::find(&mut source, &pool, &options, export.before_xid, ends), Ok)?;
         let mut report = Report { from: moment, to: moment, ..Report::default() };
         if export.before_xid.is_none() {
             plan::explain(&mut source, &pool, &options, Present::of(&seed, &options), &mut report);
@@ -106,7 +104,16 @@ impl Export {
         let road = Road { options: &options, pool: &pool, session: &session, moment };
         let Arrival { past, origin, tables, losses } = match path {
             Some(path) => road.by_pages(path, &mut source, seed)?,
-            None => Self::from_server(road)?,
+            None => match Self::from_server(road) {
+                Ok(arrival) if arrival.losses.is_empty() => arrival,
+                Err(error) if !matches!(error, Error::NoWayBack { .. }) => return Err(error),
+                short => match backups::with_backup(&options, seed.landmark(), moment, false)? {
+                    Some(ref options @ Options { backup: Some(ref path), .. }) => {
+                        Road { options, ..road }.by_pages(path.clone(), &mut source, seed)?
+                    }
+                    _ => short?,
+                },
+            },
         };
         report.losses.extend(losses);
         let (format, condition) = (export.format, options.row_condition(None, &session));
@@ -122,7 +129,7 @@ impl Export {
         for (server, attempt) in inputs::seed_server(options).iter().cycle().zip(0..ATTEMPTS) {
             std::thread::sleep(Duration::from_millis(20) * attempt * attempt);
             let (snapshot, seed) = Snapshot::take(server, options, moment)?;
-            let mut source = inputs::source_of(options, Some(seed.major))?;
+            let mut source = inputs::source_of(options, Some(seed.landmark()))?;
             source.cache = inputs::cache(options, true, &seed.files);
             if let Some(arrival) = road.by_server(snapshot, &mut source, seed)? {
                 return Ok(arrival);

@@ -1,15 +1,13 @@
 //! Turns the moment that was asked for into an LSN.
 
-use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::base::{Lsn, Pool, Xid};
-use crate::plan::bounds;
+use crate::plan::{bounds, commit};
 use crate::run::{Error, Options, inputs};
 use crate::source::Source;
-use crate::storage::Backup;
-use crate::wal::{Content, Feed, Reader, Record, Skim, Summary, Verdict, WalError};
+use crate::wal::{Feed, Reader, Record, Skim, Summary, WalError};
 
 /// What was committed before it is exported. `start` is that of the backup or the data directory, if there is one.
 pub(super) fn find(
@@ -28,7 +26,9 @@ pub(super) fn find(
         (Some(_), Some(_)) => Err(Error::Usage("give either --at or --before-xid".into())),
         (Some(_), None) => Ok(bounds(source, pool, options, &mut Vec::new())?.1),
         (None, Some(xid)) => {
-            commit_of(source, pool, xid, start.filter(|_| options.backup.is_some()).unwrap_or(earliest))
+            let start = start.filter(|_| options.backup.is_some()).unwrap_or(earliest);
+            let (found, end) = commit::find(source, pool, xid, start..Lsn::MAX)?;
+            found.ok_or_else(|| commit::no_commit(xid, &format!("it does not end between LSN {start} and LSN {end}")))
         }
         (None, None) => Ok(end_of_log(source, pool, start.or(recent).unwrap_or(earliest))?),
     }
@@ -36,9 +36,15 @@ pub(super) fn find(
 
 /// Fails if a data directory that is no backup has WAL past `lsn`. Its own WAL is never behind its pages.
 pub(super) fn check_is_last(directory: &Path, lsn: Lsn, options: &Options, pool: &Pool) -> Result<(), Error> {
-    let own = Options { pgdata: Some(directory.into()), wal: Vec::new(), server: None, ..options.clone() };
+    let own = Options {
+        pgdata: Some(directory.into()),
+        wal: Vec::new(),
+        restore_command: None,
+        server: None,
+        ..options.clone()
+    };
     let mut own = inputs::source(&own)?;
-    let start = Backup::open(directory, &own, Lsn(0))?.redo_point();
+    let start = inputs::backup(options, directory, &own, Lsn(0))?.redo_point();
     match end_of_log(&mut own, pool, start)? {
         end if end <= lsn => Ok(()),
         end => Err(Error::Usage(format!(
@@ -55,24 +61,4 @@ fn end_of_log(source: &mut Source, pool: &Pool, from: Lsn) -> Result<Lsn, WalErr
     let mut reader = Reader::processing(source, pool, from, Lsn::MAX, filter);
     while reader.next_piece()?.is_some() {}
     Ok(reader.position())
-}
-
-fn commit_of(source: &mut Source, pool: &Pool, xid: Xid, start: Lsn) -> Result<Lsn, Error> {
-    let filter = Arc::new(Skim(|record: Record<'_>| record.is_outcome(), |_: &Summary| true));
-    let (mut reader, mut found) = (Reader::processing(source, pool, start, Lsn::MAX, filter), None);
-    reader.for_each::<WalError>(|record, _, content| {
-        if let Content::Outcome(outcome) = content
-            && outcome.verdict != Verdict::Prepare
-            && outcome.xids().any(|own| own == xid)
-        {
-            found = Some((record.lsn, outcome.verdict.commits()));
-        }
-        Ok(if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-    })?;
-    let cause = match found {
-        Some((lsn, true)) => return Ok(lsn),
-        Some((lsn, false)) => format!("it was rolled back at LSN {lsn}"),
-        None => format!("it does not end between LSN {start} and LSN {}", reader.position()),
-    };
-    Err(Error::Usage(format!("--before-xid {xid}: {cause}; `walrow log` lists the transactions that committed")))
 }

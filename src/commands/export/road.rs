@@ -11,10 +11,9 @@ use crate::catalog::{Class, Relation, Seed, SharedStore, View};
 use crate::decode::PastTables;
 use crate::plan::{Plan, Purpose};
 use crate::rows::PrintError;
-use crate::run::{Error, Loss, Options};
+use crate::run::{Error, Loss, Options, inputs};
 use crate::snapshot::{Query, Snapshot};
 use crate::source::Source;
-use crate::storage::Backup;
 use crate::types::Session;
 
 /// Where the rows are.
@@ -58,7 +57,8 @@ impl Road<'_> {
 
     /// From a backup, or from a data directory whose pages are at the seed's LSN, which may be later than the moment.
     pub fn by_pages(&self, path: PathBuf, source: &mut Source, mut seed: Seed) -> Result<Arrival, Error> {
-        let (Self { options, pool, moment, .. }, backup) = (*self, Backup::open(&path, source, Lsn(0))?);
+        let (Self { options, pool, moment, .. }, backup) =
+            (*self, inputs::backup(self.options, &path, source, Lsn(0))?);
         let is_backward = options.backup.is_none() && options.catalog.is_none() && moment < seed.lsn;
         let position = if is_backward { seed.lsn } else { moment };
         backup.check_leads_to(position, source)?;

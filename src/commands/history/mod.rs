@@ -35,8 +35,10 @@ impl Decoder {
         if options.tables.is_empty() {
             return Err(Error::Usage("name the table with --table, and its rows with --where".into()));
         }
-        let (recorder, mut all) = (Recorder::new(self.session(), history.json), Spool::new(&options));
-        let (mut report, _) = self.spool_with_old_rows(recorder.format(), &mut all)?;
+        let (mut report, (recorder, all)) = self.with_backup_if_needed(|decoder| {
+            let (recorder, mut all) = (Recorder::new(decoder.session(), history.json), Spool::new(&options));
+            Ok((decoder.spool_with_old_rows(recorder.format(), &mut all)?.0, (recorder, all)))
+        })?;
         let shapes = recorder.finish();
         report.losses.extend(shapes.iter().flat_map(|shape| shape.losses()));
 

@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 pub use options::{Grouping, Hex, InspectOptions, Inspection, PageName};
 
+use super::backups::{self, Need};
 use crate::base::{Lsn, Malformed, Pool, with_deep_stack};
 use crate::plan::{self, Present};
 use crate::run::inputs::{self, Inputs};
@@ -60,6 +61,7 @@ pub fn inspect(options: &Options, inspect: &InspectOptions, mut out: impl Write 
         return Err(Error::Usage("--every and --top shape a summary; give --summary too".into()));
     }
     let mut options = options.clone();
+    backups::settle(&mut options, Need::Records)?;
     if let Inspection::Page(page) = &inspect.inspection {
         options.tables = vec![page.table.clone()];
     }

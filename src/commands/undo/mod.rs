@@ -63,7 +63,7 @@ impl Decoder {
     ///
     /// # Errors
     /// If nothing narrows the selection, or the range cannot be decoded to its end. Nothing has been printed then.
-    pub fn undo(mut self, undo: &UndoOptions, out: impl Write) -> Result<Report, Error> {
+    pub fn undo(self, undo: &UndoOptions, out: impl Write) -> Result<Report, Error> {
         let options = self.options().clone();
         undo.check(&options)?;
         // psql may run elsewhere, and takes a name that begins with a bar for a command.
@@ -71,9 +71,13 @@ impl Decoder {
         let conflicts = conflicts.map_err(|error| Error::Usage(format!("--conflicts: {error}")))?;
         let skip_conflicts = undo.skip_conflicts || undo.merge || conflicts.is_some();
         let undo = &UndoOptions { skip_conflicts, conflicts, ..undo.clone() };
-        let session = self.make_portable()?;
-        let (recorder, mut spool) = (Recorder::new(&session, undo, &options.xids), Spool::new(&options));
-        let (mut report, Catalogs { followed, today }) = self.spool_with_old_rows(recorder.format(), &mut spool)?;
+        let (mut report, (session, recorder, spool, Catalogs { followed, today })) =
+            self.with_backup_if_needed(|mut decoder| {
+                let session = decoder.make_portable()?;
+                let (recorder, mut spool) = (Recorder::new(&session, undo, &options.xids), Spool::new(&options));
+                let (report, catalogs) = decoder.spool_with_old_rows(recorder.format(), &mut spool)?;
+                Ok((report, (session, recorder, spool, catalogs)))
+            })?;
 
         let (mut seen, followed, today) = (recorder.finish(), followed.read(), today.read());
         let (today, mut notes) = (View::new(&today, Xid::INVALID, Lsn::MAX), std::mem::take(&mut seen.notes));

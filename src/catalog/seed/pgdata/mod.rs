@@ -10,6 +10,7 @@ mod bootstrap;
 mod overlay;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{Seed, Snapshot};
 use crate::base::{Lsn, Malformed, Map, Oid, Pool, Set, Xid};
@@ -22,7 +23,7 @@ use overlay::{Mappings, Overlay};
 
 /// What has been read from the directory.
 struct Disk {
-    directory: DataDir,
+    directory: Arc<DataDir>,
     start: RecoveryStart,
     commit_log: CommitLog,
     files: Set<Locator>,
@@ -49,12 +50,11 @@ impl<E: Into<CatalogError>> From<E> for Stop {
 impl Seed {
     /// `wal` is used if the directory lacks the WAL that makes it consistent.
     pub fn from_pgdata(
-        path: &Path,
+        directory: Arc<DataDir>,
         database: Option<&str>,
         wal: &Request<'_>,
         pool: &Pool,
     ) -> Result<Self, CatalogError> {
-        let directory = DataDir::open(path)?;
         let start = RecoveryStart::read(&directory)?;
         let commit_log = CommitLog::read(&directory)?;
         let (files, missing, pages, maps) = Default::default();
@@ -69,8 +69,10 @@ impl Seed {
             }
             disk.start.state = State::Open;
         }
-        let own = [DataDir::wal(path)?];
-        disk.settle(database, |disk| disk.recover(&[Request { places: &own, ..*wal }, *wal], pool))
+        let own = [disk.directory.wal().to_owned()];
+        let own = Request { places: &own, restore_command: None, ..*wal };
+        let places = if disk.directory.is_in_repository() { [*wal, own] } else { [own, *wal] };
+        disk.settle(database, |disk| disk.recover(&places, pool))
     }
 }
 
@@ -89,7 +91,7 @@ impl Disk {
                 Err(Stop::NeedsMap(place)) => self.read_map(place)?,
                 Err(Stop::Needs(files)) => {
                     let load = |file, block, bytes: &_| self.pages.load(file, block, bytes, self.start.has_checksums);
-                    self.missing.extend(self.directory.read_blocks(&self.start, &files, load)?);
+                    self.missing.extend(self.directory.read_blocks(&self.start, &files, |_, _| false, load)?);
                     // A running server's own tablespaces are newer than its `pg_control` too.
                     if self.start.state != State::Open {
                         files.iter().try_for_each(|&file| self.directory.check_links(&self.start, file))?;

@@ -89,8 +89,8 @@ impl Overlay {
 pub(super) fn find_wal(start: &RecoveryStart, places: &[Request<'_>]) -> Result<Option<Source>, CatalogError> {
     // An archive may go on to timelines that branched off before a backup was taken.
     let timeline = (start.state != State::Open).then_some(start.timeline.max(start.min_recovery.1));
-    for place in places.iter().filter(|place| !place.places.is_empty()) {
-        let source = match Source::open(&Request { timeline, major: Some(start.major), ..*place })
+    for place in places.iter().filter(|place| place.has_files()) {
+        let source = match Source::open(&Request { timeline, landmark: Some(start.landmark()), ..*place })
             .and_then(Source::without_unwritten)
         {
             Err(SourceError::NoWal { .. } | SourceError::NoTimeline { .. }) => continue,
