@@ -4,6 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use super::{LOG, Log, cluster, name, record, segment_name};
+use crate::support::installation::program;
+use crate::support::pgbackrest::PgBackRest;
 use crate::support::process::{command, give_to_server};
 use crate::support::{Cluster, Run, scratch, walrow};
 
@@ -62,17 +64,14 @@ fn base_tar(backup: &Path) -> std::path::PathBuf {
 }
 
 #[test]
-fn a_pgbackrest_repository_is_read_unless_it_is_encrypted_needs_pgbackrest() {
-    // The system's pgBackRest knows the system's PostgreSQL, and perhaps no later one.
-    let major = (12..=18).find(|major| Path::new(&format!("/usr/lib/postgresql/{major}/bin/postgres")).exists());
-    let cluster = Cluster::builder(major.expect("pgbackrest is tested with the system's server"));
-    let cluster = cluster.initdb("--wal-segsize=1").start();
+fn a_pgbackrest_archive_is_read_in_every_compression_and_with_its_passphrase_needs_pgbackrest() {
+    let cluster = Cluster::builder(PgBackRest::major()).initdb("--wal-segsize=1").start();
     let recording = record(&cluster);
     let log = Log::of(&recording);
     let push = |options: &[&str]| {
         let folder = scratch("pgbackrest");
         let run = |arguments: &[&str]| {
-            let mut run = command("pgbackrest");
+            let mut run = command(PgBackRest::program());
             run.args(["--no-config", "--stanza=app", "--log-level-file=off"])
                 .env("PGBACKREST_REPO1_CIPHER_PASS", "word");
             if options.is_empty() {
@@ -90,7 +89,9 @@ fn a_pgbackrest_repository_is_read_unless_it_is_encrypted_needs_pgbackrest() {
         folder.join("repo1")
     };
     log.assert_in(&[push(&[])]);
-    log.decode(&[push(&["--repo1-cipher-type=aes-256-cbc"])]).fails(1, &["is encrypted", "pgBackRest"]);
+    let mut encrypted = log.decode(&[push(&["--repo1-cipher-type=aes-256-cbc"])]);
+    encrypted.fails(1, &["is encrypted", "PGBACKREST_REPO1_CIPHER_PASS"]);
+    log.assert_output(encrypted.env("PGBACKREST_REPO1_CIPHER_PASS", "word"));
 }
 
 #[test]
@@ -111,7 +112,12 @@ fn a_barman_server_folder_is_read_needs_barman() {
         };
         let (last, earlier) = segments.split_last().unwrap();
         earlier.iter().for_each(|segment| arrive(segment));
-        command("barman").arg("-c").arg(config).args(["archive-wal", compression]).under_server_account().bytes();
+        command(program("barman/bin/barman"))
+            .arg("-c")
+            .arg(config)
+            .args(["archive-wal", compression])
+            .under_server_account()
+            .bytes();
         arrive(last);
         let archived = server.join("wals/0000000100000000").join(name(&earlier[2]));
         assert!(fs::metadata(archived).unwrap().len() < super::SEGMENT_SIZE);

@@ -3,6 +3,7 @@
 mod archivers;
 #[cfg(feature = "s3")]
 mod needs_seaweedfs;
+mod restore_command;
 mod upgrade;
 
 use std::fs;
@@ -14,6 +15,7 @@ use std::sync::LazyLock;
 use walrow::Lsn;
 
 use crate::support::compare::assert_same_output;
+use crate::support::files::{name, write};
 use crate::support::process::command;
 use crate::support::recording::Recording;
 use crate::support::{Case, Cluster, Run, Seed, majors, scratch, walrow};
@@ -99,16 +101,6 @@ impl Log {
     fn assert_in(&self, places: &[impl AsRef<Path>]) {
         self.assert_output(&mut self.decode(places));
     }
-}
-
-fn write(path: &Path, bytes: &[u8]) -> PathBuf {
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(path, bytes).unwrap();
-    path.to_owned()
-}
-
-fn name(path: &Path) -> &str {
-    path.file_name().unwrap().to_str().unwrap()
 }
 
 /// What a compressor prints for `bytes`.

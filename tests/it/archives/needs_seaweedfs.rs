@@ -4,84 +4,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use super::{LOG, packed, write};
+use super::{LOG, packed};
+use crate::support::Run;
 use crate::support::builder::free_port;
-use crate::support::cluster::wait_for;
-use crate::support::installation::homes;
-use crate::support::process::{Kept, command};
-use crate::support::{Run, scratch};
-
-const KEY: &str = "reader";
-const SECRET: &str = "a-secret-for-tests";
-
-struct Store {
-    _server: Kept,
-    port: u16,
-}
-
-impl Store {
-    fn start() -> Self {
-        let fetched = homes().into_iter().map(|home| home.join("seaweedfs/bin/weed")).find(|weed| weed.exists());
-        let (folder, port) = (scratch("seaweedfs"), free_port());
-        let identity = format!(
-            r#"{{"identities": [{{"name": "test", "actions": ["Admin", "Read", "Write", "List"],
-                "credentials": [{{"accessKey": "{KEY}", "secretKey": "{SECRET}"}}]}}]}}"#
-        );
-        write(&folder.join("s3.json"), identity.as_bytes());
-        let server = Kept::start(fetched.unwrap_or(PathBuf::from("weed")), |weed| {
-            weed.args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]);
-            weed.args([
-                "-master.volumeSizeLimitMB=64",
-                "-volume.max=50",
-                "-master.raftHashicorp",
-                "-master.electionTimeout=1s",
-            ]);
-            weed.args([
-                "-s3",
-                "-s3.config=s3.json",
-                "-s3.ip.bind=127.0.0.1",
-                "-s3.port.iceberg=0",
-                &format!("-s3.port={port}"),
-            ]);
-            weed.args(["filer", "s3"].map(|part| format!("-{part}.localSocket={}/{part}.socket", folder.display())));
-            let others = [
-                "master.port",
-                "volume.port",
-                "filer.port",
-                "master.port.grpc",
-                "volume.port.grpc",
-                "filer.port.grpc",
-                "s3.port.grpc",
-            ];
-            weed.args(others.map(|name| format!("-{name}={}", free_port())));
-            weed.current_dir(&folder)
-        });
-        let store = Self { _server: server, port };
-        wait_for("SeaweedFS", || store.curl().args(["-X", "PUT", &store.url("")]).status().unwrap().success());
-        store
-    }
-
-    fn url(&self, key: &str) -> String {
-        format!("http://127.0.0.1:{}/bucket/{key}", self.port)
-    }
-
-    fn curl(&self) -> Command {
-        let mut curl = command("curl");
-        curl.args(["-sf", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "-u", &format!("{KEY}:{SECRET}")]);
-        curl.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
-        curl
-    }
-
-    /// `keys` may hold one of curl's ranges, such as `[1-9]`.
-    fn put(&self, keys: &str, bytes: &[u8]) {
-        let file = write(&scratch("upload").join("object"), bytes);
-        self.curl().args(["--retry", "5", "-T"]).arg(file).arg(self.url(keys)).bytes();
-    }
-}
+use crate::support::store::{Store, reach_s3};
 
 /// How often each request was passed on.
 type Requests = Arc<Mutex<BTreeMap<String, u32>>>;
@@ -113,17 +42,13 @@ fn unsteady_relay(store: u16) -> (u16, Requests) {
 
 fn decode(places: &[&str], port: u16) -> Command {
     let mut decode = LOG.decode(places);
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"AWS_")) {
-        decode.env_remove(name);
-    }
-    decode.env("AWS_ACCESS_KEY_ID", KEY).env("AWS_SECRET_ACCESS_KEY", SECRET).env("NO_PROXY", "127.0.0.1");
-    decode.env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{port}"));
+    reach_s3(&mut decode, port);
     decode
 }
 
 #[test]
 fn a_bucket_is_listed_page_by_page_and_each_segment_is_downloaded_once() {
-    let store = Store::start();
+    let store = Store::shared();
     let (last, archived) = LOG.segments.split_last().unwrap();
     for (index, (name, bytes)) in archived.iter().enumerate() {
         match index % 2 {
@@ -133,7 +58,7 @@ fn a_bucket_is_listed_page_by_page_and_each_segment_is_downloaded_once() {
     }
     store.put(&format!("elsewhere/{}", last.0), &last.1);
     // They sort first, and fill the listing's first page.
-    store.put("app/basebackups_005/part[1-1000]", b"");
+    store.put("app/wal_005/0.stray[1-1000]", b"");
     let tail = format!("s3://bucket/elsewhere/{}", last.0);
 
     let (port, requests) = unsteady_relay(store.port);

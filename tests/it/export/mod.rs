@@ -12,7 +12,7 @@ use std::process::Command;
 use crate::support::database::Database;
 use crate::support::{Cluster, Random, Run, majors, scratch, walrow};
 
-const NOISE: &str = "CREATE FUNCTION noise(seed int) RETURNS text LANGUAGE sql
+pub const NOISE: &str = "CREATE FUNCTION noise(seed int) RETURNS text LANGUAGE sql
     AS $$ SELECT string_agg(md5((seed + i)::text), '') FROM generate_series(1, 200) i $$";
 
 fn server(major: u8) -> Database {
@@ -43,7 +43,7 @@ fn copy(database: &Database, table: &str) -> String {
 }
 
 /// By file name: the header, then the rows in order.
-type Tables = BTreeMap<String, Vec<String>>;
+pub type Tables = BTreeMap<String, Vec<String>>;
 
 fn sorted(csv: &str) -> Vec<String> {
     let mut lines: Vec<_> = csv.lines().map(String::from).collect();
@@ -51,15 +51,16 @@ fn sorted(csv: &str) -> Vec<String> {
     lines
 }
 
-fn observed(database: &Database) -> Tables {
+pub fn observed(database: &Database) -> Tables {
     let names = "SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND NOT relispartition AND oid >= 16384";
     database.query(names).lines().map(|name| (format!("public.{name}.csv"), sorted(&copy(database, name)))).collect()
 }
 
+/// Returns what it said.
 #[track_caller]
-fn assert_tables(export: &mut Command, expected: &Tables) {
+pub fn assert_tables(export: &mut Command, expected: &Tables) -> String {
     let folder = scratch("dump");
-    export.arg("--output").arg(&folder).bytes();
+    let said = export.arg("--output").arg(&folder).exits(0).1;
     let read = |path: PathBuf| {
         (path.file_name().unwrap().to_str().unwrap().into(), sorted(&fs::read_to_string(&path).unwrap()))
     };
@@ -74,6 +75,7 @@ fn assert_tables(export: &mut Command, expected: &Tables) {
             rows.len()
         );
     }
+    said
 }
 
 /// One statement for the rows whose ids leave `own` when divided by 4, so that no session waits for another.

@@ -141,6 +141,19 @@ impl Cluster {
         wait_for(sql, || self.query(sql) == "t");
     }
 
+    /// Sets `archive_command` to all of `commands`, on a cluster that was started with `archive_mode = on`.
+    pub fn archive_with(&self, commands: impl IntoIterator<Item = String>) {
+        let all = Vec::from_iter(commands).join(" && ");
+        self.query(&format!("ALTER SYSTEM SET archive_command = $${all}$$; SELECT pg_reload_conf()"));
+    }
+
+    /// Ends the segment, and waits until the archiver has dealt with it and all before it.
+    pub fn archive_all(&self) {
+        self.flushed_lsn();
+        self.query("SELECT pg_switch_wal()");
+        self.wait_until("SELECT count(*) = 0 FROM pg_ls_archive_statusdir() WHERE name LIKE '%.ready'");
+    }
+
     /// Starts a data directory that has not run in this place before.
     pub(super) fn start_new(&self) {
         let (root, port, listen) = (self.root().display(), self.port, if self.tcp { "127.0.0.1" } else { "" });

@@ -55,6 +55,12 @@ pub fn homes() -> Vec<PathBuf> {
     [PathBuf::from("/opt/pg")].into_iter().chain(cache.map(|cache| cache.join("walrow/pg"))).collect()
 }
 
+/// A program that `scripts/install` has fetched to `path` under a home, or else the system's own of that name.
+pub fn program(path: &str) -> PathBuf {
+    let fetched = homes().into_iter().map(|home| home.join(path)).find(|program| program.exists());
+    fetched.unwrap_or_else(|| path.rsplit('/').next().unwrap().into())
+}
+
 fn on_path(major: u8) -> Option<PathBuf> {
     let server = env::split_paths(&env::var_os("PATH")?).find_map(|bin| bin.join("postgres").canonicalize().ok())?;
     let version = command(&server).arg("--version").text();

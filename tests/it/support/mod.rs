@@ -17,12 +17,16 @@ pub mod case;
 pub mod cluster;
 pub mod compare;
 pub mod database;
+pub mod files;
 pub mod frozen;
 pub mod installation;
+pub mod pgbackrest;
 pub mod process;
 pub mod random;
 pub mod recording;
 pub mod segments;
+#[cfg(feature = "s3")]
+pub mod store;
 
 pub use case::{Case, Seed};
 pub use cluster::Cluster;
