@@ -17,6 +17,7 @@ mod follow;
 mod formats;
 mod measure;
 mod recovery;
+mod repositories;
 mod serial;
 mod serve;
 mod summaries;
@@ -33,6 +34,7 @@ const PARTS: &[(&str, fn())] = &[
     ("recovery", recovery::run),
     ("summaries", summaries::run),
     ("export", export::run),
+    ("repositories", repositories::run),
     ("serial", serial::run),
     ("catch-up", catch_up::run),
     ("follow", follow::run),
