@@ -22,25 +22,51 @@ pub(super) fn first_commit_from(source: &mut Source, pool: &Pool, time: Timestam
     let (mut low, mut high) = (source.segment_from(Lsn(0)).unwrap_or_default(), source.upper_bound());
     while high.0 - low.0 > geometry.segment_size {
         let middle = geometry.segment_start(Lsn(low.0.midpoint(high.0)));
+        let start = source.segment_from(middle).filter(|&start| start < high);
         // A large transaction fills segments with no commit. One that cannot be read is left to the scan below.
-        let mut first = None;
-        let _ = scan(source, pool, middle, high, |_, time, _| {
-            first = Some(time);
-            ControlFlow::Break(())
-        });
-        if first.is_some_and(|first| first.0 < time.0.saturating_sub(DISORDER_MICROS)) {
-            low = middle
-        } else {
-            high = middle
+        let first = start.and_then(|start| first_time(source, pool, start, high));
+        match start.filter(|_| first.is_some_and(|first| first.0 < time.0.saturating_sub(DISORDER_MICROS))) {
+            Some(start) => low = start,
+            None => high = middle,
         }
     }
     let (mut lsn, mut is_covered) = (None, false);
-    let end = scan(source, pool, low, Lsn::MAX, |at, found, is_commit| {
-        is_covered |= found < time;
-        lsn = (is_commit && found >= time).then_some(at);
-        if lsn.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    })?;
-    Ok(Found { lsn: lsn.unwrap_or(end), is_covered })
+    loop {
+        let scanned = scan(source, pool, low, Lsn::MAX, |at, found, is_commit| {
+            is_covered |= found < time;
+            lsn = (is_commit && found >= time).then_some(at);
+            if lsn.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        // Backup tools expire the WAL between old backups. Such a hole does not matter to a time after it.
+        if let Err(WalError::Missing { lsn: hole, .. }) = scanned
+            && let Some(next) = source.segment_from(hole)
+            && starts_before(source, pool, next, time)
+        {
+            low = next;
+            continue;
+        }
+        return Ok(Found { lsn: lsn.unwrap_or(scanned?), is_covered });
+    }
+}
+
+fn first_time(source: &mut Source, pool: &Pool, from: Lsn, until: Lsn) -> Option<Timestamp> {
+    let mut first = None;
+    _ = scan(source, pool, from, until, |_, time, _| {
+        first = Some(time);
+        ControlFlow::Break(())
+    });
+    first
+}
+
+/// Whether the WAL from `from` shows that it began before `time`.
+fn starts_before(source: &mut Source, pool: &Pool, from: Lsn, time: Timestamp) -> bool {
+    let mut is_before = false;
+    _ = scan(source, pool, from, Lsn::MAX, |_, found, is_commit| {
+        // A checkpoint's time is rounded down to the second.
+        is_before = found.0.saturating_add(if is_commit { 0 } else { 1_000_000 }) < time.0;
+        if is_before || is_commit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    is_before
 }
 
 /// Shows the LSN and time of each commit and checkpoint, and whether it is a commit. Returns how far it read.

@@ -43,7 +43,7 @@ use archive::Archive;
 pub(crate) use branches::Branches;
 pub(crate) use cache::Cache;
 use codec::Codec;
-pub(crate) use datadir::{Checked, DataDir, GLOBAL_TABLESPACE, database_folder};
+pub(crate) use datadir::{Checker, DataDir, GLOBAL_TABLESPACE, database_folder};
 pub(crate) use end::Beyond;
 pub use error::SourceError;
 use file::{Bytes, Content, File};

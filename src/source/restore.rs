@@ -36,7 +36,6 @@ pub(super) struct Restorer {
 
 #[derive(Default)]
 struct State {
-    folder: Option<tempfile::TempDir>,
     fetched: Map<String, Spooled>,
     /// What the command said when it did not give a file.
     refused: Map<String, String>,
@@ -81,25 +80,15 @@ impl Restorer {
 
     /// The file, or what the command said of it.
     fn fetch(&self, name: &str) -> Result<Result<Spooled, String>, SourceError> {
-        let State { folder, fetched, refused } = &mut *lock(&self.state);
+        let State { fetched, refused } = &mut *lock(&self.state);
         if let Some(known) = fetched.get(name).cloned().map(Ok).or_else(|| refused.get(name).cloned().map(Err)) {
             return Ok(known);
         }
         let unwritable = |source| SourceError::Spool { folder: self.temp_dir.clone(), source };
         let failed = |cause: String| SourceError::Restore { name: name.into(), cause };
-        let folder = match folder {
-            Some(folder) => folder,
-            None => {
-                let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-                folder.insert(
-                    tempfile::Builder::new()
-                        .prefix("walrow-")
-                        .permissions(private)
-                        .tempdir_in(&self.temp_dir)
-                        .map_err(unwritable)?,
-                )
-            }
-        };
+        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("walrow-").permissions(private).tempdir_in(&self.temp_dir);
+        let folder = folder.map_err(unwritable)?;
         let path = std::path::absolute(folder.path().join(name)).map_err(unwritable)?;
         // Not a pipe, which a process that the command leaves behind to fetch ahead would keep open.
         let mut log = tempfile::tempfile_in(&self.temp_dir).map_err(unwritable)?;
@@ -108,7 +97,6 @@ impl Restorer {
         shell.stdout(log.try_clone().map_err(unwritable)?).stderr(log.try_clone().map_err(unwritable)?);
         let status = shell.status().map_err(|error| failed(format!("/bin/sh cannot be run: {error}")))?;
         let (file, mut said) = (fs::File::open(&path), Vec::new());
-        _ = fs::remove_file(&path);
         log.rewind().and_then(|()| log.take(2000).read_to_end(&mut said)).map_err(unwritable)?;
         let said = String::from_utf8_lossy(&said).split_whitespace().collect::<Vec<_>>().join(" ");
         let said = format!("it ended with {status}{}{said}", if said.is_empty() { "" } else { ", and said: " });

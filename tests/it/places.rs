@@ -98,9 +98,7 @@ fn a_url_is_refused_wherever_a_local_path_is_wanted() {
         "decode wal --catalog saved --output URL",
         "undo wal --catalog saved --table products --output URL",
         "decode wal --catalog saved --temp-dir URL",
-        "decode wal --catalog saved --old-rows --backup URL",
         "decode wal --catalog URL",
-        "inspect --pgdata URL",
         "catalog save URL --catalog saved",
         "follow -d NOWHERE --state URL",
         "follow -d NOWHERE --state state --sink file:URL",
@@ -113,7 +111,7 @@ fn a_url_is_refused_wherever_a_local_path_is_wanted() {
     ] {
         run(words, "s3://bucket/key").fails(2, &["s3://", "local path", "aws s3 cp"]);
     }
-    for (url, remedy) in [("gs://b/wal", "s3://"), ("file:///wal", "leave out"), ("postgres://me:hunter2@db", "-d")] {
+    for (url, remedy) in [("ftp://b/wal", "s3://"), ("file:///wal", "leave out"), ("postgres://me:hunter2@db", "-d")] {
         let error = run("decode URL --catalog saved", url).fails(2, &["local path", remedy]);
         assert!(!error.contains("hunter2"));
     }

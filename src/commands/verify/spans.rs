@@ -4,7 +4,7 @@ use super::stretches::Branch;
 use super::{Kind, Problems};
 use crate::base::{Lsn, Timeline, Timestamp};
 use crate::run::{Options, inputs};
-use crate::source::{Checked, Listed, RecoveryStart, SourceError};
+use crate::source::{Checker, Listed, RecoveryStart, SourceError};
 
 #[derive(Clone, Copy, PartialEq, Eq, derive_more::Display)]
 pub(super) enum Files {
@@ -42,13 +42,15 @@ pub(super) struct Backups<'a> {
 impl Backups<'_> {
     /// A parent comes before its children.
     pub fn check<'a>(&self, backups: &[&'a Listed], problems: &mut Problems) -> Vec<Verdict<'a>> {
-        let (checked, mut verdicts) = (Checked::new(self.options.threads()), Vec::<Verdict<'_>>::new());
+        let (checker, mut verdicts) = (Checker::new(self.options.threads()), Vec::<Verdict<'_>>::new());
         for &backup in backups {
             let name = &backup.name;
-            let mut files = self.read(backup, &checked).unwrap_or_else(|error| {
+            let read = self.read(backup, &checker);
+            let mut files = *read.as_ref().unwrap_or(&Files::Damaged);
+            for error in read.err().into_iter().chain(checker.take_failures()) {
                 problems.add_error(Kind::Backup, &error);
-                Files::Damaged
-            });
+                files = Files::Damaged;
+            }
             let is_parent = |it: &&Verdict<'_>| Some(&it.backup.name) == backup.parent.as_ref();
             if let Some(parent) =
                 verdicts.iter().find(is_parent).filter(|it| it.files == Files::Damaged && files != it.files)
@@ -69,13 +71,13 @@ impl Backups<'_> {
         verdicts
     }
 
-    fn read(&self, backup: &Listed, checked: &Checked) -> Result<Files, SourceError> {
+    fn read(&self, backup: &Listed, checker: &Checker) -> Result<Files, SourceError> {
         if !self.reads_files {
             return Ok(Files::NotRead);
         }
         let directory = backup.open(&inputs::files(self.options))?;
         RecoveryStart::read(&directory)?;
-        Ok(if directory.check(checked)? { Files::Checked } else { Files::NoChecksums })
+        Ok(if directory.check(checker) { Files::Checked } else { Files::NoChecksums })
     }
 
     /// On the newest timeline that it gets to.

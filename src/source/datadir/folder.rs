@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Checked, Files, Manifest, segment_files};
+use super::{Checker, Files, Manifest, segment_files};
 use crate::source::blob::{Blob, Window};
 use crate::source::place::{Place, is_absent};
 use crate::source::{SourceError, Spool};
@@ -51,14 +51,14 @@ impl Files for Folder {
         }
     }
 
-    fn check(&self, manifest: Option<&Manifest>, checked: &Checked) -> Result<bool, SourceError> {
-        let Some(manifest) = manifest else { return Ok(false) };
-        checked.each(&Vec::from_iter(&manifest.files), |(file, expected)| {
+    fn check(&self, manifest: Option<&Manifest>, checker: &Checker) -> bool {
+        let Some(manifest) = manifest else { return false };
+        checker.each(&Vec::from_iter(&manifest.files), |(file, expected)| {
             let place = self.place(file);
             let input = place.open(0..u64::MAX).map_err(|error| place.failed(error))?;
             expected.check(input).map_err(|error| place.damaged(error))
-        })?;
-        Ok(manifest.has_checksums())
+        });
+        manifest.has_checksums()
     }
 
     /// `cp -a` keeps the links in `pg_tblspc`, so they lead to the live tablespaces. `pg_basebackup` writes `pg_control`

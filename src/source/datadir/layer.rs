@@ -2,12 +2,10 @@
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
-use std::thread;
+use std::sync::Arc;
 
-use super::{Folder, Manifest, Opened, Part, Tars};
-use crate::base::{Map, Set, lock};
+use super::{Checker, Folder, Manifest, Opened, Part, Tars};
+use crate::base::Map;
 use crate::source::blob::{Blob, Sequential};
 use crate::source::place::{Entries, Place};
 use crate::source::recovery::Label;
@@ -29,7 +27,7 @@ pub(in crate::source) trait Files: Send + Sync {
     fn open(&self, file: &Path) -> Result<Option<Blob>, SourceError>;
 
     /// See [`super::DataDir::check`].
-    fn check(&self, manifest: Option<&Manifest>, checked: &Checked) -> Result<bool, SourceError>;
+    fn check(&self, manifest: Option<&Manifest>, checker: &Checker) -> bool;
 
     /// See [`super::DataDir::check_links`].
     fn check_links(&self, _folder: &Path, _relation: Locator) -> Result<(), SourceError> {
@@ -180,41 +178,5 @@ impl Layer {
 
     pub(super) fn damaged(&self, file: &Path, what: impl ToString) -> SourceError {
         SourceError::DamagedBackup { file: self.root.join(file).display().to_string(), what: what.to_string() }
-    }
-}
-
-/// The work of checking the backups of a repository.
-pub(crate) struct Checked {
-    threads: usize,
-    /// What several backups share, and has been found sound.
-    pub(in crate::source) sound: Mutex<Set<String>>,
-}
-
-impl Checked {
-    pub fn new(threads: usize) -> Self {
-        Self { threads, sound: Mutex::default() }
-    }
-
-    /// On all threads, until one fails.
-    pub(in crate::source) fn each<T: Sync>(
-        &self,
-        items: &[T],
-        check: impl Fn(&T) -> Result<(), SourceError> + Sync,
-    ) -> Result<(), SourceError> {
-        let (next, failure) = (AtomicUsize::new(0), Mutex::new(None));
-        let work = || {
-            if let Err(error) =
-                std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed))).try_for_each(&check)
-            {
-                next.store(items.len(), Ordering::Relaxed);
-                lock(&failure).get_or_insert(error);
-            }
-        };
-        thread::scope(|scope| {
-            // A thread that the system refuses only costs speed.
-            (1..self.threads).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
-            work();
-        });
-        lock(&failure).take().map_or(Ok(()), Err)
     }
 }

@@ -9,6 +9,7 @@
 //!
 //! Invariant: no byte of a file is shown before all of it has been checked.
 
+mod checker;
 mod folder;
 mod increment;
 mod layer;
@@ -21,8 +22,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
+pub(crate) use checker::Checker;
 pub(super) use folder::Folder;
-pub(crate) use layer::Checked;
 pub(super) use layer::{Files, Kind, Layer, Stored};
 pub(super) use manifest::{Checksum, Expected, Manifest};
 pub(super) use tars::{Part, Tars};
@@ -153,9 +154,9 @@ impl DataDir {
         self.layers.iter().try_for_each(|layer| layer.files.check_links(&folder, relation))
     }
 
-    /// Reads all that the backup itself stores. False if it has no checksums to compare with.
-    pub fn check(&self, checked: &Checked) -> Result<bool, SourceError> {
-        self.layers[0].files.check(self.layers[0].manifest.as_ref(), checked)
+    /// Reads all that the backup itself stores, and tells `checker` what is wrong. False if it has no checksums to compare with.
+    pub fn check(&self, checker: &Checker) -> bool {
+        self.layers[0].files.check(self.layers[0].manifest.as_ref(), checker)
     }
 
     /// The files of a relation's main fork.

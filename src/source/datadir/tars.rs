@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Checked, Files, Manifest};
+use super::{Checker, Files, Manifest};
 use crate::base::{Oid, Set, lock};
 use crate::source::blob::{Blob, Window};
 use crate::source::name::{self, Name};
@@ -208,22 +208,23 @@ impl Files for Tars {
         Ok(None)
     }
 
-    fn check(&self, manifest: Option<&Manifest>, checked: &Checked) -> Result<bool, SourceError> {
+    fn check(&self, manifest: Option<&Manifest>, checker: &Checker) -> bool {
         let unseen = Mutex::new(Set::from_iter(manifest.iter().flat_map(|manifest| manifest.files.keys())));
-        checked.each(&self.parts, |part| {
-            let mut named = part.names.clone().unwrap_or_default();
-            part.scan(|Member { path, content, .. }| {
-                named.remove(&path);
+        let is_all_read = AtomicBool::new(true);
+        checker.each(&self.parts, |part| {
+            let scanned = part.scan(|Member { path, content, .. }| {
                 lock(&unseen).remove(&path);
-                let expected = manifest.and_then(|manifest| manifest.files.get(&path));
-                let damaged = |error| io::Error::other(part.place.damaged(format!("{}: {error}", path.display())));
-                expected.map_or(Ok(()), |expected| expected.check(content).map_err(damaged)).map(ControlFlow::Continue)
-            })?;
-            named.iter().min().map_or(Ok(()), |file| Err(part.place.damaged(format!("it lacks {}", file.display()))))
-        })?;
-        match lock(&unseen).iter().min().zip(self.parts.first()) {
-            Some((file, part)) => Err(part.place.parent().join(file).damaged("it is in none of the tar files")),
-            None => Ok(manifest.is_some_and(Manifest::has_checksums)),
+                if let Some(Err(error)) = manifest.and_then(|it| it.files.get(&path)).map(|it| it.check(content)) {
+                    checker.fail(part.place.damaged(format!("{} is in it: {error}", path.display())));
+                }
+                Ok(ControlFlow::Continue(()))
+            });
+            scanned.inspect_err(|_| is_all_read.store(false, Ordering::Relaxed))
+        });
+        if let Some(part) = self.parts.first().filter(|_| is_all_read.into_inner()) {
+            let lacking = |file| part.place.parent().join(file).damaged("it is in none of the tar files");
+            lock(&unseen).iter().for_each(|file| checker.fail(lacking(file)));
         }
+        manifest.is_some_and(Manifest::has_checksums)
     }
 }

@@ -25,6 +25,8 @@ pub struct Repository {
     pub rounds: Vec<(String, Moment)>,
     /// The path of the table `big` in a data directory.
     big: String,
+    /// Stopped. `archive-get` reads its `pg_control`.
+    _database: Database,
 }
 
 static PLAIN: LazyLock<Repository> = LazyLock::new(|| Repository::new("compress-type=none", &KINDS));
@@ -37,7 +39,9 @@ impl Repository {
         let tool = PgBackRest::create(&database.cluster, options);
         database.cluster.archive_with([tool.archive_command()]);
         let rounds = story(&database, kinds.len(), |round| tool.backup(kinds[round]));
-        let repository = Self { tool, rounds, big: database.query("SELECT pg_relation_filepath('big')") };
+        let big = database.query("SELECT pg_relation_filepath('big')");
+        database.cluster.stop();
+        let repository = Self { tool, rounds, big, _database: database };
         let big = repository.big_in(&repository.tool.root, &repository.last().0);
         assert_eq!(name(&big).ends_with(".pgbi"), options.contains(BLOCKS));
         repository
@@ -141,11 +145,11 @@ fn a_missing_parent_or_a_cut_or_altered_file_is_named_and_gives_no_rows() {
         let (root, (newest, moment)) = (copy_of(&repository.tool.root), repository.last());
         let (export, full) = (|| unlocked(moment.export(&root)), &repository.rounds[0].0);
         // The newest block increment holds a few blocks and the map; the rest is in the backups before it.
-        let [last, first] = [newest, full].map(|label| repository.big_in(&root, label));
+        let [last, first] = [newest, &repository.rounds[1].0].map(|label| repository.big_in(&root, label));
         for file in [last].into_iter().chain(first.extension().is_some().then_some(first)) {
             let whole = fs::read(&file).unwrap();
-            // In a plain file, that is within a row's text.
-            flip(&file, (size(&file) / 2).next_multiple_of(8192) - 16);
+            // In a plain file, these are within rows' texts. Of a block increment, not every part is still needed.
+            (8192 - 16..size(&file)).step_by(8192).for_each(|at| flip(&file, at));
             assert_refused(&mut export(), &[name(&file)]);
             assert_problem(&mut unlocked(verify(&root)), "backup", name(&file));
             fs::write(&file, &whole).unwrap();
@@ -170,6 +174,21 @@ fn verify_checks_the_files_of_every_backup_and_finds_each_recoverable() {
             assert!(backup["files"] == "checked" && backup["recoverable"] == true, "{backup}");
         }
     }
+}
+
+#[test]
+fn a_time_is_found_though_the_wal_between_older_backups_has_expired() {
+    let (root, (label, moment)) = (copy_of(&PLAIN.tool.root), PLAIN.last());
+    let expired = format!("0000000100000000{:08X}", PLAIN.rounds[0].1.lsn.0 >> 20);
+    let segments = files(&root.join("archive")).into_iter().filter(|file| name(file).starts_with(&expired));
+    assert_eq!(segments.map(|file| fs::remove_file(file).unwrap()).count(), 1);
+    let export = |at: &str| {
+        let mut export = walrow();
+        export.arg("export").arg(&root).args(["--database", &moment.database, "--at", at]);
+        export
+    };
+    moment.assert_from(&mut export(&moment.time), label);
+    assert_refused(&mut export(&PLAIN.rounds[0].1.time), &[&expired]);
 }
 
 #[test]

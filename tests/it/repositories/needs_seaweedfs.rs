@@ -67,7 +67,7 @@ fn what_barman_cloud_uploads_is_read_in_each_compression_and_across_split_tar_fi
     cluster.archive_with([super::copy_to(&archive)]);
     let back_up = |packing: &&str| {
         let mut backup = barman("backup", packing);
-        backup.args(["--immediate-checkpoint", "--max-archive-size=8MB", "-U", "postgres", "-h"]).arg(cluster.root());
+        backup.args(["--immediate-checkpoint", "--max-archive-size=1MB", "-U", "postgres", "-h"]).arg(cluster.root());
         backup.arg(format!("--port={}", cluster.port)).bytes()
     };
     let (_, moment) = story(&database, 1, |_| at_once(&packings, back_up)).remove(0);

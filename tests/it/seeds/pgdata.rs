@@ -73,7 +73,7 @@ fn an_incremental_backup_is_refused() {
     let pg = small_segments(major).conf("summarize_wal = on").start();
     let manifest = pg.base_backup(&[]).join("backup_manifest");
     let backup = pg.base_backup(&["--incremental", manifest.to_str().unwrap()]);
-    walrow().args(["decode", "--pgdata"]).arg(backup).fails(1, &["incremental backup", "pg_combinebackup"]);
+    walrow().args(["decode", "--pgdata"]).arg(backup).fails(1, &["incremental backup", "repeat --backup"]);
 }
 
 #[test]

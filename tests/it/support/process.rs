@@ -64,12 +64,29 @@ pub fn give_to_server(path: &Path) {
     }
 }
 
+const NO_BUCKETS: [(&str, &str); 7] = [
+    ("AWS_ACCESS_KEY_ID", "none"),
+    ("AWS_SECRET_ACCESS_KEY", "none"),
+    ("AWS_ENDPOINT_URL", "http://127.0.0.1:1"),
+    (
+        "GOOGLE_SERVICE_ACCOUNT_KEY",
+        r#"{"gcs_base_url": "http://127.0.0.1:1", "disable_oauth": true,
+            "client_email": "", "private_key": "", "private_key_id": ""}"#,
+    ),
+    ("AZURE_STORAGE_ACCOUNT_NAME", "none"),
+    ("AZURE_STORAGE_ACCOUNT_KEY", "bm9uZQ=="),
+    ("AZURE_STORAGE_ENDPOINT", "http://127.0.0.1:1"),
+];
+
 /// A command that sees none of the developer's own `PG*` variables, password file or time zone.
+///
+/// It has an account in each kind of bucket, on loopback, so that no client asks a metadata service for one.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
         command.env_remove(name);
     }
+    command.envs(NO_BUCKETS);
     command.env_remove("XDG_CACHE_HOME").env("HOME", &ROOT.0).env("TZ", "UTC").env("LC_ALL", "C").stdin(Stdio::null());
     command
 }

@@ -14,7 +14,7 @@ use super::blocks::Blocks;
 use super::{Info, MANIFEST, Passphrase};
 use crate::base::lock;
 use crate::source::blob::{Blob, Sequential};
-use crate::source::datadir::{self, Checked, Checksum, Expected, Files};
+use crate::source::datadir::{self, Checker, Checksum, Expected, Files};
 use crate::source::place::Place;
 use crate::source::{Codec, SourceError, Spool};
 use crate::wal::BLOCK_SIZE;
@@ -178,16 +178,16 @@ impl Files for Manifest {
         open().map_err(|error| self.failed(file, error))
     }
 
-    fn check(&self, _: Option<&datadir::Manifest>, checked: &Checked) -> Result<bool, SourceError> {
-        checked.each(&Vec::from_iter(self.files.values()), |file| {
+    fn check(&self, _: Option<&datadir::Manifest>, checker: &Checker) -> bool {
+        checker.each(&Vec::from_iter(self.files.values()), |file| {
             let stored = format!("{} {} {:?}", self.home(file).label(), file.name, file.checksum);
-            if !lock(&checked.sound).contains(&stored) {
+            if !lock(&checker.sound).contains(&stored) {
                 let check = self.stream(file).and_then(|content| Self::expected(file).check(content));
                 check.map_err(|error| self.failed(file, error))?;
-                lock(&checked.sound).insert(stored);
+                lock(&checker.sound).insert(stored);
             }
             Ok(())
-        })?;
-        Ok(true)
+        });
+        true
     }
 }
