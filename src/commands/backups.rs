@@ -51,9 +51,10 @@ pub(super) fn settle(options: &mut Options, need: Need) -> Result<Option<Lsn>, E
     if let Some(path) = choice.options.backup.take() {
         let more = choice.options.increments.clone();
         let shelf = choice.shelf(|request| Shelf::open(&path, &more, request).map(Some))?;
+        let for_catalog = shelf.clone().filter(|_| lacks_catalog);
         choice.options.backup = choice.take(shelf, Some(&path), true)?;
-        choice.options.pgdata =
-            choice.options.pgdata.take().or(choice.options.backup.clone().filter(|_| lacks_catalog));
+        // The pages need an early backup, which may be older than the database.
+        choice.options.pgdata = choice.take(for_catalog, Some(&path), false)?.or(choice.options.pgdata.take());
     } else if matches!(need, Need::Rows(_)) && choice.options.catalog.is_some() && choice.options.pgdata.is_none() {
         let shelf = choice.shelf(Shelf::of_archive)?;
         choice.options.backup = choice.take(shelf, None, true)?;
@@ -96,6 +97,9 @@ pub(super) fn needed_from(report: &Report) -> Option<Lsn> {
 }
 
 fn open(options: &mut Options, backup: &Listed) -> Result<PathBuf, Error> {
+    if options.opened.directories.iter().any(|(known, _)| *known == backup.path()) {
+        return Ok(backup.path());
+    }
     options.notify(&Notice::Backup { name: backup.name.clone(), end: backup.span.end, time: backup.end_time });
     let directory = Arc::new(backup.open(&inputs::files(options))?);
     Ok(remember(options, &backup.path(), directory))

@@ -187,7 +187,9 @@ impl Following<'_, '_, '_> {
     fn missing(&self, decoder: &LiveDecoder<'_>) -> Error {
         let geometry = self.geometry;
         let segment = geometry.segment_name(self.history().timeline_of_segment(geometry, self.read), self.read);
-        let places = decoder.options.wal.iter().map(|place| format!(", nor is it in {}", place.display())).collect();
+        let places = decoder.options.wal.iter().map(|place| format!(", nor is it in {}", place.display()));
+        let command = decoder.options.restore_command.as_ref().map(|_| ", nor does --restore-command give it".into());
+        let places = places.chain(command).collect();
         Error::Removed { segment, lsn: self.read, places }
     }
 }

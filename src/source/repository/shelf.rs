@@ -64,6 +64,7 @@ impl Listed {
     }
 }
 
+#[derive(Clone)]
 pub(crate) enum Shelf {
     One(Arc<DataDir>),
     Several {

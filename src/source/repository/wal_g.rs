@@ -26,10 +26,12 @@ const SENTINEL: &str = "_backup_stop_sentinel.json";
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Sentinel {
+    /// WAL-E, whose backups may lie in the same folder, notes no LSNs.
     #[serde(rename = "LSN")]
-    start: u64,
+    start: Option<u64>,
     #[serde(rename = "FinishLSN")]
-    end: u64,
+    end: Option<u64>,
+    #[serde(default)]
     pg_version: u32,
     system_identifier: Option<u64>,
     delta_from: Option<String>,
@@ -64,6 +66,7 @@ pub(super) fn backups(prefix: &Place) -> Result<Vec<Listed>, SourceError> {
         let Some(name) = entry.name.strip_suffix(SENTINEL) else { continue };
         let Some(timeline) = name.strip_prefix("base_").and_then(timeline_of) else { continue };
         let Some(sentinel) = read::<Sentinel>(&entry.place)? else { continue };
+        let Some((start, end)) = sentinel.start.zip(sentinel.end) else { continue };
         let end_time = sentinel.finish_time.and_then(|time| time.parse::<jiff::Timestamp>().ok());
         backups.push(Listed {
             name: name.into(),
@@ -73,7 +76,7 @@ pub(super) fn backups(prefix: &Place) -> Result<Vec<Listed>, SourceError> {
             major: major_of(sentinel.pg_version),
             system_id: sentinel.system_identifier,
             timeline,
-            span: Lsn(sentinel.start)..Lsn(sentinel.end),
+            span: Lsn(start)..Lsn(end),
             end_time: end_time.map(|time| Timestamp::from_unix_micros(time.as_microsecond())),
         });
     }

@@ -227,6 +227,15 @@ fn it_outlasts_a_restart_a_crash_and_a_dropped_connection() {
 
 #[test]
 fn what_the_server_has_removed_comes_from_the_archive() {
+    catch_up_from(|archive| archive.display().to_string());
+}
+
+#[test]
+fn what_the_server_has_removed_comes_from_a_restore_command() {
+    catch_up_from(|archive| format!("--restore-command=gunzip <{}/%f.gz >%p", archive.display()));
+}
+
+fn catch_up_from(argument: fn(&std::path::Path) -> String) {
     let archive = scratch("archive");
     let database = own_database(&format!(
         "archive_mode = on\narchive_command = 'gzip -1 <%p >{0}/new && mv {0}/new {0}/%f.gz'\nmin_wal_size = 2MB",
@@ -244,7 +253,7 @@ fn what_the_server_has_removed_comes_from_the_archive() {
 
     follow.up_to_now(cluster).fails(1, &["the server has removed it", "--slot"]);
     create_judge(&database);
-    let mut running = Logged::spawn(follow.command().arg(&archive));
+    let mut running = Logged::spawn(follow.command().arg(argument(&archive)));
     running.until_logged("archive");
     database.query("INSERT INTO parcel (note) VALUES ('live')");
     running.until("the row", |_| follow.has("'live'"));

@@ -97,6 +97,20 @@ fn backups_by_rsync_and_by_pg_basebackup_give_the_servers_rows_wherever_the_home
 }
 
 #[test]
+#[cfg(feature = "s3")]
+fn a_home_or_a_plain_tar_backup_that_was_copied_to_a_bucket_is_read_there_needs_seaweedfs() {
+    use super::needs_seaweedfs::in_s3;
+    let (store, database) = (crate::support::store::Store::shared(), filled(archiving(*majors().last().unwrap())));
+    let barman = Barman::new(&database.cluster, &[("app", "backup_method = local-rsync")]);
+    let back_up = |_| (barman.backup("app", &[]), super::base_backup(&database.cluster, &["-Ft"]));
+    let ((id, tar), moment) = story(&database, 1, back_up).remove(0);
+    barman.archive("app");
+    let (home, tar) = (store.upload(&barman.home, "barman"), store.upload(&tar, "tar"));
+    moment.assert_from(&mut in_s3(moment.export(&home)), &id);
+    crate::export::assert_tables(in_s3(moment.export(&home)).args(["--backup", &tar]), &moment.tables);
+}
+
+#[test]
 fn increments_of_postgresql_17_are_followed_to_their_parents() {
     let database = filled(archiving(*majors_since(17).last().unwrap()).conf("summarize_wal = on"));
     let barman = Barman::new(&database.cluster, &[("app", "backup_method = postgres")]);

@@ -15,7 +15,7 @@ use crate::support::store::{Store, reach_s3, without_accounts};
 use crate::support::{Run, majors, scratch};
 use crate::verify::{report, verify};
 
-fn in_s3(mut client: Command) -> Command {
+pub fn in_s3(mut client: Command) -> Command {
     reach_s3(&mut client, Store::shared().port);
     client
 }
@@ -80,6 +80,12 @@ fn what_barman_cloud_uploads_is_read_in_each_compression_and_across_split_tar_fi
         let (id, url) = (keys[0].split('/').nth(3).unwrap(), format!("s3://bucket/cloud-{packing}{server}"));
         moment.assert_from(&mut in_s3(moment.export(&url)), id);
         assert_eq!(report(&mut in_s3(verify(&url)), 0)["backups"][0]["recoverable"], true);
+        let copy = store.download(&format!("cloud-{packing}/"));
+        moment.assert_from(&mut moment.export(&copy), id);
+        let first =
+            entries(&copy.join("app/base").join(id)).into_iter().find(|file| name(file).starts_with("data.tar"));
+        std::fs::remove_file(first.unwrap()).unwrap();
+        moment.export(&copy).arg("--table=big").fails(1, &["data.tar", "missing"]);
     }
 }
 

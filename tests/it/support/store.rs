@@ -99,6 +99,16 @@ impl Store {
         format!("s3://bucket/{prefix}")
     }
 
+    /// A new folder with what lies under `prefix`.
+    pub fn download(&self, prefix: &str) -> std::path::PathBuf {
+        let (folder, mut curl) = (scratch("download"), self.curl());
+        for key in self.keys(prefix) {
+            curl.args(["--create-dirs", "-o", &key[prefix.len()..], &self.url(&key)]);
+        }
+        curl.current_dir(&folder).bytes();
+        folder
+    }
+
     /// A relay to the store: its port, and the bytes that the store has sent through it.
     pub fn counting_relay(&self) -> (u16, Arc<AtomicUsize>) {
         let (listener, sent) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));

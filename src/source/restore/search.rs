@@ -1,133 +1,35 @@
-//! WAL that a command fetches, as PostgreSQL's `restore_command` does.
+//! Finds out what a command can give, since it cannot list its archive.
 //!
-//! A command cannot list an archive. So one segment is looked for near a known point of the log, and from there the
-//! archive's two ends, by doubling and halving. A segment between them is fetched when it is read.
+//! One segment is looked for near a known point of the log, and from there the archive's two ends, by doubling and
+//! halving. A segment between them is fetched when it is read.
 //!
 //! Invariant: a segment between the ends that the command does not give is an error, and never the end of the log.
 
-use std::fs;
-use std::io::{Read, Seek};
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use super::file::{File, Home};
-use super::listing::Listing;
-use super::name::Name;
-use super::{History, Landmark, Request, SourceError, Spool, Spooled};
-use crate::base::{Lsn, Major, Map, Set, Timeline, lock};
+use super::Restorer;
+use crate::base::{Lsn, Major, Set, Timeline, lock};
+use crate::source::file::{File, Home};
+use crate::source::{History, Landmark, Listing, Name, Request, SourceError};
 use crate::wal::Geometry;
 
-/// The shell gets `%p` from this variable, so nothing in the path can be taken for a command.
-const PATH_VARIABLE: &str = "WALROW_RESTORE_PATH";
 /// So many segments in a row have to be missing for the archive to end there.
 const END_GAP: u64 = 4;
 
 /// The names that the command has given before, so that a run that lists the WAL again need not fetch them again.
 pub(crate) type Restored = Mutex<Set<String>>;
 
-pub(super) struct Restorer {
-    command: String,
-    temp_dir: PathBuf,
-    spool: Arc<Spool>,
-    /// The server runs one command at a time, and a command may count on that.
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    fetched: Map<String, Spooled>,
-    /// What the command said when it did not give a file.
-    refused: Map<String, String>,
-}
-
-/// The command for `sh -c`, with the escapes of `restore_command` replaced.
-fn script(command: &str, name: &str) -> String {
-    let (mut script, mut quote, mut rest) = (String::new(), None, command.chars().peekable());
-    while let Some(char) = rest.next() {
-        match (char, rest.next_if(|&next| char == '%' && "fpr%".contains(next))) {
-            // It has only hexadecimal digits, and perhaps `.history`.
-            (_, Some('f')) => script.push_str(name),
-            (_, Some('p')) => script.push_str(&match quote {
-                Some('"') => format!("${{{PATH_VARIABLE}}}"),
-                Some(_) => format!("'\"${PATH_VARIABLE}\"'"),
-                None => format!("\"${PATH_VARIABLE}\""),
-            }),
-            // The oldest file that is still needed: a command that cleans up is to remove nothing.
-            (_, Some('r')) => script.push_str(&"0".repeat(24)),
-            ('\\', _) if quote != Some('\'') => {
-                script.extend([char].into_iter().chain(rest.next_if(|&next| next != '%')))
-            }
-            _ => {
-                if "'\"".contains(char) && quote.is_none_or(|open| open == char) {
-                    quote = quote.xor(Some(char));
-                }
-                script.push(char);
-            }
-        }
-    }
-    script
-}
-
-impl Restorer {
-    pub fn bytes(&self, name: &str) -> Result<Spooled, SourceError> {
-        self.fetch(name)?.map_err(|cause| SourceError::Restore { name: name.into(), cause })
-    }
-
-    pub fn release(&self, name: &str) {
-        lock(&self.state).fetched.remove(name);
-    }
-
-    /// The file, or what the command said of it.
-    fn fetch(&self, name: &str) -> Result<Result<Spooled, String>, SourceError> {
-        let State { fetched, refused } = &mut *lock(&self.state);
-        if let Some(known) = fetched.get(name).cloned().map(Ok).or_else(|| refused.get(name).cloned().map(Err)) {
-            return Ok(known);
-        }
-        let unwritable = |source| SourceError::Spool { folder: self.temp_dir.clone(), source };
-        let failed = |cause: String| SourceError::Restore { name: name.into(), cause };
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("walrow-").permissions(private).tempdir_in(&self.temp_dir);
-        let folder = folder.map_err(unwritable)?;
-        let path = std::path::absolute(folder.path().join(name)).map_err(unwritable)?;
-        // Not a pipe, which a process that the command leaves behind to fetch ahead would keep open.
-        let mut log = tempfile::tempfile_in(&self.temp_dir).map_err(unwritable)?;
-        let mut shell = Command::new("/bin/sh");
-        shell.arg("-c").arg(script(&self.command, name)).env(PATH_VARIABLE, &path).stdin(Stdio::null());
-        shell.stdout(log.try_clone().map_err(unwritable)?).stderr(log.try_clone().map_err(unwritable)?);
-        let status = shell.status().map_err(|error| failed(format!("/bin/sh cannot be run: {error}")))?;
-        let (file, mut said) = (fs::File::open(&path), Vec::new());
-        log.rewind().and_then(|()| log.take(2000).read_to_end(&mut said)).map_err(unwritable)?;
-        let said = String::from_utf8_lossy(&said).split_whitespace().collect::<Vec<_>>().join(" ");
-        let said = format!("it ended with {status}{}{said}", if said.is_empty() { "" } else { ", and said: " });
-        let file = match (status.code(), file) {
-            (Some(0), Ok(file)) => file,
-            (Some(0), Err(error)) => return Err(failed(format!("{said}, but %p cannot be read: {error}"))),
-            (Some(1..=125), _) => return Ok(Err(refused.entry(name.into()).or_insert(said).clone())),
-            // As for the server, this is no answer: the command was not found, or was killed.
-            _ => return Err(failed(said)),
-        };
-        let size = file.metadata().map_err(unwritable)?.len();
-        Name::parse(name).iter().try_for_each(|parsed| parsed.kind.check_size(size, name))?;
-        match self.spool.keep(file)? {
-            (_, Some(error)) => Err(failed(format!("%p cannot be read: {error}"))),
-            // `gunzip <%f >%p | ...` and its like leave an empty file where there is none.
-            (spooled, None) if spooled.len() == 0 => {
-                Ok(Err(refused.entry(name.into()).or_insert(said + ", and %p is empty").clone()))
-            }
-            (spooled, None) => Ok(Ok(fetched.entry(name.into()).or_insert(spooled).clone())),
-        }
-    }
-}
-
-/// Finds what the command can give.
 struct Search<'a> {
     restorer: Arc<Restorer>,
     restored: &'a Restored,
     listing: &'a mut Listing,
 }
 
-pub(super) fn add_to(listing: &mut Listing, command: &str, request: &Request<'_>) -> Result<(), SourceError> {
+pub(in crate::source) fn add_to(
+    listing: &mut Listing,
+    command: &str,
+    request: &Request<'_>,
+) -> Result<(), SourceError> {
     let (spool, state) = (Arc::clone(&listing.spool), Mutex::default());
     let restorer = Arc::new(Restorer { command: command.into(), temp_dir: request.temp_dir.into(), spool, state });
     let mut search = Search { restorer, restored: request.restored, listing };
@@ -148,11 +50,11 @@ pub(super) fn add_to(listing: &mut Listing, command: &str, request: &Request<'_>
         |timeline| Ok::<_, SourceError>(search.listing.history(timeline)?.unwrap_or(History::unknown(timeline)));
     let (near, wanted) = (history(timeline)?, history(request.timeline.unwrap_or(Timeline(newest)))?);
     let lsn = wanted.fork(&near).map_or(lsn, |fork| lsn.min(Lsn(fork.0.saturating_sub(1))));
-    match search.find_any(
-        &wanted,
-        [lsn].into_iter().chain(request.from).chain(first.and(request.landmark).map(|it| it.lsn)),
-        own,
-    )? {
+    let points = [lsn].into_iter().chain(request.from).chain(first.and(request.landmark).map(|it| it.lsn));
+    let any = search.find_any(&wanted, points.clone(), own)?;
+    // A name that was made for another size of segment may have led far from the point.
+    let nearest = any.map(|(geometry, _)| search.find_any(&wanted, points, Some(geometry))).transpose()?.flatten();
+    match nearest.or(any) {
         Some((geometry, found)) => search.add_around(&wanted, geometry, found),
         None if own.is_some() => Ok(()),
         None => {
@@ -257,7 +159,7 @@ impl Search<'_> {
                 break *end = number(there).unwrap_or(found);
             }
         }
-        // Files that were named may have what the archive lacks, but one of the command's is then not promised.
+        // A hole is no error where a file that was named fills it.
         let listed: Set<_> = self
             .listing
             .segments
@@ -270,14 +172,5 @@ impl Search<'_> {
             self.file(&name).filter(|_| !is_needless).map_or(Ok(()), |file| self.listing.add(file))?;
         }
         Ok(())
-    }
-}
-
-#[test]
-fn the_path_stays_one_word_however_it_is_quoted() {
-    let path = "/a b/$(exit 1)'\"*";
-    for command in ["printf %%s%%s %f %p", r#"printf '%%s%%s' "%f" "%p""#, r#"printf "%%s%%s" '%f' '%p' # it\'s"#] {
-        let output = Command::new("/bin/sh").arg("-c").arg(script(command, "0A")).env(PATH_VARIABLE, path).output();
-        assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), format!("0A{path}"), "{command}");
     }
 }
