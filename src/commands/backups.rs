@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::base::{Lsn, Pool, Xid};
-use crate::plan::{bounds, commit};
+use crate::plan::{bounds, commit, moment};
 use crate::run::options::Opened;
 use crate::run::{Bound, Error, Loss, Notice, Options, Report, inputs};
 use crate::source::{DataDir, Landmark, Listed, Request, Shelf, Source, SourceError};
@@ -168,14 +168,14 @@ impl Choice<'_> {
         }
         let (mut usable, pool) = (Usable::of(shelf, &asked, self.landmark)?, Pool::new(options.threads()));
         let end = usable.source.upper_bound();
-        let mut resolve = |bound: Option<Bound>| {
+        let resolve = |source: &mut Source, bound: Option<Bound>| {
             let at = Options { from: None, to: bound, ..asked.clone() };
-            bound.map(|_| bounds(&mut usable.source, &pool, &at, &mut Vec::new()).map(|(_, lsn)| lsn)).transpose()
+            bound.map(|_| bounds(source, &pool, &at, &mut Vec::new()).map(|(_, lsn)| lsn)).transpose()
         };
         let lsn = match (self.need, asked.from) {
             (Need::Rows(_), _) if let Some(moment) = self.moment => moment,
             (Need::Rows(None), _) => {
-                self.moment = resolve(asked.to)?;
+                self.moment = asked.to.map(|_| moment(&mut usable.source, &pool, &asked)).transpose()?;
                 self.moment.unwrap_or(end)
             }
             (Need::Rows(Some(xid)), _) => {
@@ -183,10 +183,10 @@ impl Choice<'_> {
                 self.moment.unwrap_or(Lsn(0))
             }
             (_, Some(Bound::Lsn(lsn))) => lsn,
-            (_, Some(time)) => resolve(Some(time))?.unwrap_or_default(),
+            (_, Some(time)) => resolve(&mut usable.source, Some(time))?.unwrap_or_default(),
             (_, None) if is_for_pages => Lsn(0),
             // It is the likeliest to have the database, and the catalog can be taken back from there.
-            (_, None) => resolve(asked.to)?.unwrap_or(end),
+            (_, None) => resolve(&mut usable.source, asked.to)?.unwrap_or(end),
         };
         let is_exact = matches!(self.need, Need::Rows(_)) && (self.moment.is_some() || lsn == end);
         match usable.newest_by(lsn.min(end)).or(usable.backups.first().filter(|_| !is_exact)) {

@@ -19,8 +19,7 @@ pub(crate) fn bounds(
         return Err(Error::Usage(format!("--from {from} is after --to {to}")));
     }
     let earliest = source.segment_from(Lsn(0)).unwrap_or_default();
-    // A cluster's first segment is number 1.
-    let has_all = earliest.0 <= source.geometry().segment_size;
+    let has_all = has_all(source);
     let from = match options.from {
         Some(Bound::Lsn(lsn)) => Some(if has_all { lsn.max(earliest) } else { lsn }),
         Some(Bound::Time(time)) => match time::first_commit_from(source, pool, time)? {
@@ -46,4 +45,23 @@ pub(crate) fn bounds(
         Some(from) if from > to => Err(Error::Usage(format!("--from (LSN {from}) is after --to (LSN {to})"))),
         _ => Ok(source.fork().map_or((from, to), |fork| (from.max(Some(fork)), to.max(fork)))),
     }
+}
+
+/// [`Options::to`] as the moment of an export. The WAL has to show what was committed just before a time.
+pub(crate) fn moment(source: &mut Source, pool: &Pool, options: &Options) -> Result<Lsn, Error> {
+    match options.to {
+        Some(Bound::Time(wanted)) => match time::first_commit_from(source, pool, wanted)? {
+            found if found.is_covered || has_all(source) => Ok(found.lsn),
+            _ => Err(Error::BeforeWal {
+                wanted,
+                segment: source.segment_name(source.segment_from(Lsn(0)).unwrap_or_default()),
+            }),
+        },
+        _ => Ok(bounds(source, pool, options, &mut Vec::new())?.1),
+    }
+}
+
+/// A cluster's first segment is number 1.
+fn has_all(source: &Source) -> bool {
+    source.segment_from(Lsn(0)).unwrap_or_default().0 <= source.geometry().segment_size
 }

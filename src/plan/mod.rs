@@ -17,7 +17,7 @@ mod prescan;
 mod result;
 mod time;
 
-pub(crate) use bounds::bounds;
+pub(crate) use bounds::{bounds, moment};
 pub(crate) use checkpoint::{redo_point_before, start_for};
 pub(crate) use end::{Present, explain};
 pub(crate) use focus::Focus;

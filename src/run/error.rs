@@ -68,6 +68,14 @@ pub enum Error {
     #[non_exhaustive]
     NoWayBack { what: String, other_remedy: Option<&'static str> },
 
+    #[error(
+        "the WAL at hand does not go back to {wanted}\n\
+         cause: its first segment, {segment}, begins later, so what was committed by then is not known\n\
+         remedy: give a later moment, or earlier WAL with a backup from before the moment"
+    )]
+    #[non_exhaustive]
+    BeforeWal { wanted: crate::base::Timestamp, segment: String },
+
     #[error("LSN {lsn}: {what} cannot be printed\n{source}")]
     #[non_exhaustive]
     Print { lsn: Lsn, what: String, source: PrintError },

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::base::{Lsn, Pool, Xid};
-use crate::plan::{bounds, commit};
+use crate::plan::{self, commit};
 use crate::run::{Error, Options, inputs};
 use crate::source::Source;
 use crate::wal::{Feed, Reader, Record, Skim, Summary, WalError};
@@ -24,7 +24,7 @@ pub(super) fn find(
     let recent = source.segment_from(recent).filter(|&segment| segment == recent);
     match (options.to, xid) {
         (Some(_), Some(_)) => Err(Error::Usage("give either --at or --before-xid".into())),
-        (Some(_), None) => Ok(bounds(source, pool, options, &mut Vec::new())?.1),
+        (Some(_), None) => plan::moment(source, pool, options),
         (None, Some(xid)) => {
             let start = start.filter(|_| options.backup.is_some()).unwrap_or(earliest);
             let (found, end) = commit::find(source, pool, xid, start..Lsn::MAX)?;

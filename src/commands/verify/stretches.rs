@@ -135,6 +135,10 @@ fn check_end(source: &Source, (end, reach): (Lsn, Lsn), fault: Fault, problems: 
     let has_more = geometry.segment_start(reach) < reach || source.segment_from(reach).is_some();
     match (source.beyond(end, reach, fault), source.archived_file(reach).filter(|_| has_more && !is_fork)) {
         (Some(Beyond::Unreadable { file, cause }), _) => problems.add(Kind::Damage, format!("{file}: {cause}")),
+        (_, Some(file)) if fault.is_unwritten() => {
+            let causes = "it has lost its end, or was copied from pg_wal before the server had finished it";
+            problems.add(Kind::Damage, format!("{file}: it has nothing from LSN {end} on; {causes}"));
+        }
         (_, Some(file)) => {
             problems.add(Kind::Damage, format!("{file}: it is sound only up to LSN {end}, where {fault}"))
         }

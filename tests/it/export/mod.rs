@@ -263,3 +263,18 @@ fn what_is_damaged_or_was_never_logged_is_named_and_the_rest_comes_out() {
     let (rows, said) = export(&database, &backup, &["--table=u"]).exits(3);
     assert!(rows.is_empty() && said.contains("unlogged"), "{said}");
 }
+
+#[test]
+fn a_time_before_the_wal_at_hand_is_refused_on_each_road() {
+    let database = newest();
+    database.query("CREATE TABLE t AS SELECT 1 AS n; SELECT pg_switch_wal()");
+    let (backup, wal) = (database.cluster.base_backup(&[]), scratch("wal"));
+    database.query("INSERT INTO t VALUES (2)");
+    let segments = crate::support::files::entries(&database.cluster.wal()).into_iter().filter(|file| file.is_file());
+    segments.skip(1).for_each(|file| _ = fs::copy(&file, wal.join(file.file_name().unwrap())).unwrap());
+    for road in [["--backup", backup.to_str().unwrap()], ["-d", &database.conninfo()]] {
+        let mut export = walrow();
+        export.arg("export").arg(&wal).args(road).args(["--database", &database.name, "--table=t", "--at=1 day ago"]);
+        export.fails(1, &["does not go back to"]);
+    }
+}
