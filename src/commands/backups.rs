@@ -9,7 +9,7 @@ use crate::base::{Lsn, Pool, Xid};
 use crate::plan::{bounds, commit, moment};
 use crate::run::options::Opened;
 use crate::run::{Bound, Error, Loss, Notice, Options, Report, inputs};
-use crate::source::{DataDir, Landmark, Listed, Request, Shelf, Source, SourceError};
+use crate::source::{DataDir, Landmark, Listed, Request, Several, Shelf, Source, SourceError};
 use crate::wal::Feed;
 
 /// What a command is after.
@@ -51,18 +51,24 @@ pub(super) fn settle(options: &mut Options, need: Need) -> Result<Option<Lsn>, E
     if let Some(path) = choice.options.backup.take() {
         let more = choice.options.increments.clone();
         let shelf = choice.shelf(|request| Shelf::open(&path, &more, request).map(Some))?;
-        let for_catalog = shelf.clone().filter(|_| lacks_catalog);
+        let for_catalog = shelf.clone().filter(|_| lacks_catalog && matches!(need, Need::Changes));
         choice.options.backup = choice.take(shelf, Some(&path), true)?;
-        // The pages need an early backup, which may be older than the database.
-        choice.options.pgdata = choice.take(for_catalog, Some(&path), false)?.or(choice.options.pgdata.take());
+        if lacks_catalog {
+            // The pages of a range need an early backup, which may be older than the database.
+            choice.options.pgdata = choice.take(for_catalog, Some(&path), false)?.or(choice.options.backup.clone());
+        }
     } else if matches!(need, Need::Rows(_)) && choice.options.catalog.is_some() && choice.options.pgdata.is_none() {
-        let shelf = choice.shelf(Shelf::of_archive)?;
+        let shelf = choice.shelf(in_archive)?;
         choice.options.backup = choice.take(shelf, None, true)?;
     } else if lacks_catalog {
-        let shelf = choice.shelf(Shelf::of_archive)?;
+        let shelf = choice.shelf(in_archive)?;
         choice.options.pgdata = choice.take(shelf, None, false)?;
     }
     Ok(choice.moment)
+}
+
+fn in_archive(request: &Request<'_>) -> Result<Option<Shelf>, SourceError> {
+    Ok(Several::of_archive(request)?.map(Shelf::Several))
 }
 
 /// The same options with a backup from the repository that is their WAL, if they name none: the newest that ended by
@@ -74,11 +80,11 @@ pub(super) fn with_backup(
     takes_later: bool,
 ) -> Result<Option<Options>, Error> {
     let request = Request { landmark: Some(landmark), ..inputs::files(options) };
-    let Some(shelf) = options.backup.is_none().then(|| Shelf::of_archive(&request)).transpose()?.flatten() else {
+    let Some(several) = options.backup.is_none().then(|| Several::of_archive(&request)).transpose()?.flatten() else {
         return Ok(None);
     };
-    let usable = Usable::of(shelf, options, Some(landmark))?;
-    let Some(backup) = usable.newest_by(lsn).or(usable.backups.first().filter(|_| takes_later)) else {
+    let usable = Usable::of(several, options, Some(landmark))?;
+    let Some(backup) = usable.choose(lsn, takes_later) else {
         return Ok(None);
     };
     let mut options = options.clone();
@@ -128,7 +134,7 @@ impl Choice<'_> {
         let first = open(&Request { landmark: self.landmark, ..inputs::files(options) });
         let has_catalog = options.server.is_some() || options.catalog.is_some() || options.pgdata.is_some();
         let is_unclear = matches!(first, Err(SourceError::Stanzas { .. }));
-        if self.landmark.is_none() && has_catalog && (is_unclear || matches!(first, Ok(Some(Shelf::Several { .. })))) {
+        if self.landmark.is_none() && has_catalog && (is_unclear || matches!(first, Ok(Some(Shelf::Several(_))))) {
             self.landmark = Some(inputs::seed(options)?.landmark());
         } else if self.landmark.is_none() && is_unclear {
             let source = inputs::files(options).has_files().then(|| inputs::source(options).ok()).flatten();
@@ -149,47 +155,46 @@ impl Choice<'_> {
         is_for_pages: bool,
     ) -> Result<Option<PathBuf>, Error> {
         let (has_files, options) = (inputs::files(self.options).has_files(), &mut *self.options);
-        let shelf = match shelf {
+        let several = match shelf {
             None => return Ok(None),
             Some(Shelf::One(directory)) => {
                 options.wal.extend((!has_files && directory.is_in_repository()).then(|| directory.wal().into()));
                 return Ok(path.map(|path| remember(options, path, directory)));
             }
-            Some(shelf) => shelf,
+            Some(Shelf::Several(several)) => several,
         };
-        let mut asked = Options { observer: None, ..options.clone() };
-        if let (false, Shelf::Several { archive, .. }) = (has_files, &shelf) {
+        if !has_files {
             // Increments have only their own WAL, which says nothing of the time between them.
-            match shelf.backups().last().filter(|_| !options.increments.is_empty()) {
+            match several.backups.last().filter(|_| !options.increments.is_empty()) {
                 Some(newest) if options.server.is_none() => return open(options, newest).map(Some),
                 Some(_) => {}
-                None => (options.wal, asked.wal) = (archive.to_vec(), archive.to_vec()),
+                None => options.wal.clone_from(&several.archive),
             }
         }
-        let (mut usable, pool) = (Usable::of(shelf, &asked, self.landmark)?, Pool::new(options.threads()));
+        let (mut usable, pool) = (Usable::of(several, options, self.landmark)?, Pool::new(options.threads()));
         let end = usable.source.upper_bound();
         let resolve = |source: &mut Source, bound: Option<Bound>| {
-            let at = Options { from: None, to: bound, ..asked.clone() };
+            let at = Options { from: None, to: bound, ..options.clone() };
             bound.map(|_| bounds(source, &pool, &at, &mut Vec::new()).map(|(_, lsn)| lsn)).transpose()
         };
-        let lsn = match (self.need, asked.from) {
+        let lsn = match (self.need, options.from) {
             (Need::Rows(_), _) if let Some(moment) = self.moment => moment,
             (Need::Rows(None), _) => {
-                self.moment = asked.to.map(|_| moment(&mut usable.source, &pool, &asked)).transpose()?;
+                self.moment = options.to.map(|_| moment(&mut usable.source, &pool, options)).transpose()?;
                 self.moment.unwrap_or(end)
             }
             (Need::Rows(Some(xid)), _) => {
-                self.moment = usable.commit_of(xid, &pool)?.filter(|_| asked.to.is_none());
+                self.moment = usable.commit_of(xid, &pool)?.filter(|_| options.to.is_none());
                 self.moment.unwrap_or(Lsn(0))
             }
             (_, Some(Bound::Lsn(lsn))) => lsn,
             (_, Some(time)) => resolve(&mut usable.source, Some(time))?.unwrap_or_default(),
             (_, None) if is_for_pages => Lsn(0),
             // It is the likeliest to have the database, and the catalog can be taken back from there.
-            (_, None) => resolve(&mut usable.source, asked.to)?.unwrap_or(end),
+            (_, None) => resolve(&mut usable.source, options.to)?.unwrap_or(end),
         };
         let is_exact = matches!(self.need, Need::Rows(_)) && (self.moment.is_some() || lsn == end);
-        match usable.newest_by(lsn.min(end)).or(usable.backups.first().filter(|_| !is_exact)) {
+        match usable.choose(lsn.min(end), !is_exact) {
             Some(backup) => open(options, backup).map(Some),
             None => Err(usable.none_by(lsn)),
         }
@@ -197,20 +202,20 @@ impl Choice<'_> {
 }
 
 impl Usable {
-    fn of(shelf: Shelf, options: &Options, landmark: Option<Landmark>) -> Result<Self, Error> {
-        let (path, mut backups) = match shelf {
-            Shelf::Several { path, backups, .. } => (path, backups),
-            Shelf::One(directory) => (directory.root().into(), Vec::new()),
-        };
+    fn of(
+        Several { path, mut backups, .. }: Several,
+        options: &Options,
+        landmark: Option<Landmark>,
+    ) -> Result<Self, Error> {
         let Some(newest) = backups.last().map(Listed::landmark) else {
             let remedy = "name a server with -d or a saved catalog with --catalog, or take a backup";
             return Err(Error::UnfitBackup { path, cause: "the repository lists no finished backup".into(), remedy });
         };
         let source = inputs::source_of(options, landmark.or(Some(newest)))?;
         let (geometry, count) = (source.geometry(), backups.len());
-        backups.retain(|Listed { major, system_id, timeline, span, .. }| {
+        backups.retain(|backup @ Listed { timeline, span, .. }| {
             let first = geometry.segment_start(span.start);
-            (*major, system_id.unwrap_or(geometry.system_id)) == (geometry.major, geometry.system_id)
+            backup.is_of(geometry)
                 && source.history().holds(*timeline, span.start)
                 && source.history().holds(*timeline, span.end)
                 && source.segment_from(first) == Some(first)
@@ -227,8 +232,9 @@ impl Usable {
         Ok(Self { path, backups, source })
     }
 
-    fn newest_by(&self, lsn: Lsn) -> Option<&Listed> {
-        self.backups.iter().rfind(|backup| backup.span.end <= lsn)
+    /// The newest that ended by `lsn`, or else if `takes_later` the oldest.
+    fn choose(&self, lsn: Lsn, takes_later: bool) -> Option<&Listed> {
+        self.backups.iter().rfind(|backup| backup.span.end <= lsn).or(self.backups.first().filter(|_| takes_later))
     }
 
     fn none_by(&self, lsn: Lsn) -> Error {

@@ -39,20 +39,23 @@ fn files_of(tables: &[Oid], database: Oid, view: &View<'_>) -> Vec<(Locator, boo
     relations.filter_map(|(oid, is_toast)| Some((file_of(oid, database, view)?, is_toast))).collect()
 }
 
-/// Applies the records of `span` to the pages of `files`. `after` is shown each window.
-fn redo(
+fn only(files: &[(Locator, bool)]) -> FileFilter {
+    let files: Set<_> = files.iter().map(|(file, _)| *file).collect();
+    Arc::new(move |file, _| files.contains(&file))
+}
+
+/// Applies the records of `span` to the pages of the files that are wanted. `after` is shown each window.
+pub(super) fn redo(
     pages: &mut PageStore,
-    files: &[(Locator, bool)],
+    is_wanted: FileFilter,
     span: Range<Lsn>,
-    (source, pool, options): (&mut Source, &Pool, &Options),
+    (source, pool, options, phase): (&mut Source, &Pool, &Options, Phase),
     mut after: impl FnMut(&mut PageStore, &Records, &Found) -> Result<(), StorageError>,
 ) -> Result<(), Error> {
-    let files: Set<_> = files.iter().map(|(file, _)| *file).collect();
-    let is_wanted: FileFilter = Arc::new(move |file, _| files.contains(&file));
     let wants = Arc::clone(&is_wanted);
     let has_none = move |it: &Summary| !it.thinned.iter().chain(&it.kept).any(|&file| wants(file, it.span.end));
     let filter = Arc::new(Skim(|record: Record<'_>| record.bears_on_rows(), has_none));
-    let mut progress = Progress::new(options, Phase::Decoding, span.clone());
+    let mut progress = Progress::new(options, phase, span.clone());
     let mut reader = Reader::processing(source, pool, span.start, span.end, filter);
     pages.catch_up(&mut reader, pool, &is_wanted, |pages, window, found| {
         progress.at(window.span().end);
@@ -117,7 +120,7 @@ impl PastTables {
         self.state.position = position;
         backup.expect(&Vec::from_iter(files.iter().map(|(file, _)| *file)))?;
         self.state.pages.start_as_of(backup);
-        redo(&mut self.state.pages, &files, span, (source, pool, options), |pages, _, _| {
+        redo(&mut self.state.pages, only(&files), span, (source, pool, options, Phase::Decoding), |pages, _, _| {
             pages.settle(|file, _| toast.contains(&file));
             Ok(())
         })?;
@@ -135,7 +138,7 @@ impl PastTables {
         let (files, major) = (self.files(tables), self.session.major());
         let mut pages = PageStore::new(major, self.session.database, pool, options.memory / 2, &options.temp_dir);
         self.rewind = Rewind::new(files.iter().copied(), options.temp_dir.clone());
-        redo(&mut pages, &files, span, (source, pool, options), |pages, window, found| {
+        redo(&mut pages, only(&files), span, (source, pool, options, Phase::Decoding), |pages, window, found| {
             pages.settle(|_, _| false);
             self.rewind.observe(window, found, later, major)
         })

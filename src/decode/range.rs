@@ -1,10 +1,9 @@
 //! A range is a run of the driver that ends. It also has what a live run lacks: a backup, and the WAL before it.
 
-use std::sync::Arc;
-
 use super::driver::{Driver, Job, may_be_toast};
 use super::earlier::Earlier;
 use super::notes::{Notes, database_name};
+use super::past::redo;
 use super::tables::never_selected;
 use crate::base::{Lsn, Xid, drop_elsewhere};
 use crate::catalog::{Seed, View};
@@ -13,7 +12,7 @@ use crate::run::observer::Progress;
 use crate::run::report::Fate;
 use crate::run::{Error, Notice, Phase, Report, Shortcut, inputs};
 use crate::source::{Landmark, Source};
-use crate::wal::{Feed, Reader, Record, Skim, Summary};
+use crate::wal::Feed;
 
 /// The WAL between reports of progress.
 const STRIDE: u64 = 4 << 20;
@@ -49,19 +48,12 @@ pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, se
     }
     driver.narrow(focus, (skipped, known_until));
     if let Some(start) = driver.state.pages.backup_start().filter(|&start| start < read_from) {
-        let mut progress = Progress::new(options, Phase::Planning, start..read_from);
         let (is_wanted, store) = (driver.wanted_pages(), driver.state.catalog.store());
-        let wants = Arc::clone(&is_wanted);
-        let has_none = move |it: &Summary| !it.thinned.iter().chain(&it.kept).any(|&file| wants(file, it.span.end));
-        let filter = Arc::new(Skim(|record: Record<'_>| record.bears_on_rows(), has_none));
-        let mut reader = Reader::processing(source, pool, start, read_from, filter);
-        driver.state.pages.catch_up(&mut reader, pool, &is_wanted, |pages, window, _| {
-            let lsn = window.span().end;
-            pages.settle(|file, xid| may_be_toast(file, &View::new(&store.read(), xid, lsn)));
-            progress.at(lsn);
+        let means = (&mut *source, pool, options, Phase::Planning);
+        redo(&mut driver.state.pages, is_wanted, start..read_from, means, |pages, window, _| {
+            pages.settle(|file, xid| may_be_toast(file, &View::new(&store.read(), xid, window.span().end)));
             Ok(())
         })?;
-        reader.require(read_from)?;
     }
 
     let mut progress = Progress::new(options, Phase::Decoding, read_from..to.min(source.upper_bound()));

@@ -182,7 +182,5 @@ pub(crate) fn check_cluster(source: &Source, seed: &Seed) -> Result<(), CatalogE
 
 /// `is_eager` is whether to make summaries even of segments that are cheap to read.
 pub(crate) fn cache(options: &Options, is_eager: bool, files: &Files) -> Option<Cache> {
-    // After damage, what is sound has to be found in the log itself.
-    let folder = options.cache.as_ref().filter(|_| options.takes(Shortcut::Summaries) && !options.skip_damage)?;
-    Some(Cache::new(folder, is_eager, files.to_keep()))
+    Some(Cache::new(options.usable_cache()?, is_eager, files.to_keep()))
 }

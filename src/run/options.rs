@@ -1,7 +1,7 @@
 //! What to decode, and with what means.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use smart_default::SmartDefault;
@@ -118,6 +118,11 @@ impl Options {
 
     pub(crate) fn takes(&self, shortcut: Shortcut) -> bool {
         !self.no_shortcuts.contains(&shortcut)
+    }
+
+    /// After damage, what is sound has to be found in the log itself.
+    pub(crate) fn usable_cache(&self) -> Option<&Path> {
+        self.cache.as_deref().filter(|_| self.takes(Shortcut::Summaries) && !self.skip_damage)
     }
 
     pub(crate) fn wants_xid(&self, xid: Xid) -> bool {

@@ -53,7 +53,7 @@ pub(crate) use live::{Ending, Hub, Live};
 use name::{Name, SegmentId};
 pub(crate) use place::is_bucket;
 pub(crate) use recovery::{RecoveryStart, State};
-pub(crate) use repository::{Listed, Shelf, open_directory};
+pub(crate) use repository::{Listed, Several, Shelf, open_directory};
 pub(crate) use restore::Restored;
 use segment::Cluster;
 pub(crate) use server::Call;

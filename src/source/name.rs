@@ -23,6 +23,11 @@ const PACKINGS: [&str; 22] = [
     "zip", "7z", "gpg", "pgp", "age", "enc", "aes",
 ];
 
+/// From text that starts with a segment's name.
+pub(super) fn timeline_of(segment: &str) -> Option<Timeline> {
+    u32::from_str_radix(segment.get(..8)?, 16).ok().map(Timeline)
+}
+
 /// The three numbers in a segment's name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SegmentId {

@@ -2,6 +2,7 @@
 //!
 //! PostgreSQL's counterpart: `InitWalRecovery` in access/transam/xlogrecovery.c.
 
+use super::name::timeline_of;
 use super::{DataDir, Landmark, SourceError};
 use crate::base::{Cursor, Lsn, Major, Malformed, Timeline};
 use crate::wal::{BLOCK_SIZE, Checkpoint};
@@ -110,7 +111,7 @@ impl Label {
         let line = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(": "));
         let start = line("START WAL LOCATION").and_then(|location| {
             let (lsn, file) = location.split_once(" (file ")?;
-            Some((lsn.parse().ok()?, Timeline(u32::from_str_radix(file.get(..8)?, 16).ok()?)))
+            Some((lsn.parse().ok()?, timeline_of(file)?))
         });
         let (start, timeline) = start.ok_or(Malformed("it has no START WAL LOCATION"))?;
         let state = match (line("BACKUP FROM"), line("BACKUP METHOD")) {

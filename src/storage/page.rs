@@ -62,7 +62,7 @@ impl Page {
     }
 
     pub fn tuples(&self) -> impl Iterator<Item = &[u8]> {
-        self.items.iter().filter(|item| item.len > 0).map(|item| &self.bytes[item.range()])
+        self.numbered_tuples().map(|(_, tuple)| tuple)
     }
 
     /// The same, with their offsets.

@@ -111,6 +111,9 @@ fn a_url_is_refused_wherever_a_local_path_is_wanted() {
     ] {
         run(words, "s3://bucket/key").fails(2, &["s3://", "local path", "aws s3 cp"]);
     }
+    for words in ["decode wal --catalog saved --old-rows --backup URL", "inspect --pgdata URL"] {
+        run(words, "ftp://host/key").fails(2, &["ftp://", "local path", "aws s3 cp"]);
+    }
     for (url, remedy) in [("ftp://b/wal", "s3://"), ("file:///wal", "leave out"), ("postgres://me:hunter2@db", "-d")] {
         let error = run("decode URL --catalog saved", url).fails(2, &["local path", remedy]);
         assert!(!error.contains("hunter2"));

@@ -94,22 +94,24 @@ impl Export {
             (Pool::new(options.threads()), Inputs::open(&options)?);
         let session = if export.format == ExportFormat::Sql { Arc::new(asked.portable()?) } else { asked };
         source.cache = inputs::cache(&options, true, &seed.files);
-        let start = path.as_ref().map(|path| inputs::backup(&options, path, &source, Lsn(0))).transpose()?;
-        let ends = (start.map(|backup| backup.redo_point()), seed.lsn);
+        let backup =
+            path.map(|path| inputs::backup(&options, &path, &source, Lsn(0)).map(|it| (path, it))).transpose()?;
+        let ends = (backup.as_ref().map(|(_, backup)| backup.redo_point()), seed.lsn);
         let moment = found.map_or_else(|| moment::find(&mut source, &pool, &options, export.before_xid, ends), Ok)?;
         let mut report = Report { from: moment, to: moment, ..Report::default() };
         if export.before_xid.is_none() {
             plan::explain(&mut source, &pool, &options, Present::of(&seed, &options), &mut report);
         }
         let road = Road { options: &options, pool: &pool, session: &session, moment };
-        let Arrival { past, origin, tables, losses } = match path {
-            Some(path) => road.by_pages(path, &mut source, seed)?,
+        let Arrival { past, origin, tables, losses } = match backup {
+            Some(backup) => road.by_pages(backup, &mut source, seed)?,
             None => match Self::from_server(road) {
                 Ok(arrival) if arrival.losses.is_empty() => arrival,
                 Err(error) if !matches!(error, Error::NoWayBack { .. }) => return Err(error),
                 short => match backups::with_backup(&options, seed.landmark(), moment, false)? {
                     Some(ref options @ Options { backup: Some(ref path), .. }) => {
-                        Road { options, ..road }.by_pages(path.clone(), &mut source, seed)?
+                        let backup = inputs::backup(options, path, &source, Lsn(0))?;
+                        Road { options, ..road }.by_pages((path.clone(), backup), &mut source, seed)?
                     }
                     _ => short?,
                 },

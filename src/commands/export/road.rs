@@ -11,9 +11,10 @@ use crate::catalog::{Class, Relation, Seed, SharedStore, View};
 use crate::decode::PastTables;
 use crate::plan::{Plan, Purpose};
 use crate::rows::PrintError;
-use crate::run::{Error, Loss, Options, inputs};
+use crate::run::{Error, Loss, Options};
 use crate::snapshot::{Query, Snapshot};
 use crate::source::Source;
+use crate::storage::Backup;
 use crate::types::Session;
 
 /// Where the rows are.
@@ -45,7 +46,8 @@ fn leaves(tables: &[Chosen]) -> Vec<Oid> {
 
 impl Road<'_> {
     /// The catalog and the tables at the moment. `seed` learns its history from there on.
-    fn begin(&self, source: &mut Source, seed: &mut Seed, options: &Options, origin: Origin) -> Result<Arrival, Error> {
+    fn begin(&self, source: &mut Source, seed: &mut Seed, origin: Origin) -> Result<Arrival, Error> {
+        let options = self.options;
         let at = Options { from: Some(self.moment.into()), to: Some(self.moment.into()), ..options.clone() };
         Plan::make(source, self.pool, seed, &at, Purpose::History)?;
         let past = PastTables::new(seed.clone(), self.moment, Arc::clone(self.session), self.pool, options);
@@ -56,15 +58,19 @@ impl Road<'_> {
     }
 
     /// From a backup, or from a data directory whose pages are at the seed's LSN, which may be later than the moment.
-    pub fn by_pages(&self, path: PathBuf, source: &mut Source, mut seed: Seed) -> Result<Arrival, Error> {
-        let (Self { options, pool, moment, .. }, backup) =
-            (*self, inputs::backup(self.options, &path, source, Lsn(0))?);
+    pub fn by_pages(
+        &self,
+        (path, backup): (PathBuf, Backup),
+        source: &mut Source,
+        mut seed: Seed,
+    ) -> Result<Arrival, Error> {
+        let Self { options, pool, moment, .. } = *self;
         let is_backward = options.backup.is_none() && options.catalog.is_none() && moment < seed.lsn;
         let position = if is_backward { seed.lsn } else { moment };
         backup.check_leads_to(position, source)?;
         let open = backup.is_open().then_some((path, position));
         open.iter().try_for_each(|(path, _)| moment::check_is_last(path, position, options, pool))?;
-        let mut arrival = self.begin(source, &mut seed, options, Origin::Pages(open))?;
+        let mut arrival = self.begin(source, &mut seed, Origin::Pages(open))?;
         if is_backward {
             self.take_back(&mut arrival, source, &seed)?;
         }
@@ -75,7 +81,7 @@ impl Road<'_> {
     /// `None` if another snapshot has to be taken.
     pub fn by_server(&self, snapshot: Snapshot, source: &mut Source, mut seed: Seed) -> Result<Option<Arrival>, Error> {
         let origin = Origin::Server(Box::new(snapshot), SharedStore::new(seed.clone(), Lsn::MAX));
-        let mut arrival = self.begin(source, &mut seed, self.options, origin)?;
+        let mut arrival = self.begin(source, &mut seed, origin)?;
         if !self.take_back(&mut arrival, source, &seed)? {
             return Ok(None);
         }

@@ -15,7 +15,7 @@ use super::{Decoder, Operation};
 use crate::catalog::Seed;
 use crate::output::Request;
 use crate::run::report::Fate;
-use crate::run::{Error, Loss, Notice, Options, Report, Shortcut};
+use crate::run::{Error, Loss, Notice, Options, Report};
 
 /// To name columns, old rows have to be rebuilt, which takes several times as long as counting. Within this much WAL,
 /// nobody waits for that.
@@ -76,7 +76,7 @@ impl Decoder {
         };
 
         // Once more, for the columns.
-        let cache = settings.cache.as_deref().filter(|_| settings.takes(Shortcut::Summaries) && !settings.skip_damage);
+        let cache = settings.usable_cache();
         let known = cache.and_then(|folder| UpdatedColumns::load(folder, system_id, database));
         let known = known.filter(|known| list.lacking.iter().all(|update| known.0.contains_key(update)));
         let (compares, again) =

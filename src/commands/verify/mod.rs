@@ -15,7 +15,7 @@ use stretches::Branch;
 
 use crate::base::Pool;
 use crate::run::{Error, Loss, Options, inputs};
-use crate::source::{Branches, Request, Shelf, SourceError};
+use crate::source::{Branches, Request, Several, Shelf, SourceError};
 
 /// How [`verify`] checks and prints.
 #[derive(Debug, Clone, Default)]
@@ -64,19 +64,19 @@ impl Problems {
 /// If there is no WAL, or it cannot be listed.
 pub fn verify(options: &Options, verify: &VerifyOptions, mut out: impl Write) -> Result<Vec<Loss>, Error> {
     options.check_places()?;
-    let (request, mut problems, mut shelves) = (inputs::files(options), Problems::default(), Vec::new());
+    let (request, mut problems, mut backups) = (inputs::files(options), Problems::default(), Vec::new());
     if !request.has_files() {
         return Err(Error::Usage("no WAL was given: name an archive or a repository".into()));
     }
-    let mut shelve = |shelf: Result<Option<Shelf>, SourceError>| match shelf {
-        Ok(shelf) => shelves.extend(shelf),
-        Err(error) => problems.add_error(Kind::Backup, &error),
-    };
-    request.places.chunks(1).for_each(|places| shelve(Shelf::of_archive(&Request { places, ..request })));
-    if let Some(path) = &options.backup {
-        shelve(Shelf::open(path, &options.increments, &request).and_then(|shelf| shelf.listed(path)).map(Some));
+    let archives =
+        request.places.chunks(1).filter_map(|places| Several::of_archive(&Request { places, ..request }).transpose());
+    let named = options.backup.iter().map(|path| Shelf::open(path, &options.increments, &request)?.into_backups(path));
+    for listed in archives.map(|archive| Ok(archive?.backups)).chain(named) {
+        match listed {
+            Ok(listed) => backups.extend(listed),
+            Err(error) => problems.add_error(Kind::Backup, &error),
+        }
     }
-    let backups: Vec<_> = shelves.iter().flat_map(Shelf::backups).collect();
     let landmark = backups.last().map(|backup| backup.landmark()).filter(|_| request.places.is_empty());
 
     let (found, pool) = (Branches::open(&Request { landmark, ..request })?, Pool::new(options.threads()));

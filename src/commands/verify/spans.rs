@@ -41,9 +41,9 @@ pub(super) struct Backups<'a> {
 
 impl Backups<'_> {
     /// A parent comes before its children.
-    pub fn check<'a>(&self, backups: &[&'a Listed], problems: &mut Problems) -> Vec<Verdict<'a>> {
+    pub fn check<'a>(&self, backups: &'a [Listed], problems: &mut Problems) -> Vec<Verdict<'a>> {
         let (checker, mut verdicts) = (Checker::new(self.options.threads()), Vec::<Verdict<'_>>::new());
-        for &backup in backups {
+        for backup in backups {
             let name = &backup.name;
             let read = self.read(backup, &checker);
             let mut files = *read.as_ref().unwrap_or(&Files::Damaged);
@@ -82,11 +82,7 @@ impl Backups<'_> {
 
     /// On the newest timeline that it gets to.
     fn reach(&self, backup: &Listed) -> Option<Reach> {
-        let is_own = |branch: &&Branch| {
-            let geometry = branch.geometry;
-            (backup.major, backup.system_id.unwrap_or(geometry.system_id)) == (geometry.major, geometry.system_id)
-        };
-        let own = || self.branches.iter().filter(is_own);
+        let own = || self.branches.iter().filter(|branch| backup.is_of(branch.geometry));
         own().rev().filter(|last| last.history.holds(backup.timeline, backup.span.end)).find_map(|last| {
             let (mut lsn, mut last_commit, mut reached) = (backup.span.start, None, None);
             for branch in own() {

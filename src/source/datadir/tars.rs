@@ -105,7 +105,7 @@ impl Part {
     }
 
     fn may_have(&self, file: &Path) -> bool {
-        self.names.as_ref().is_none_or(|names| names.contains(file))
+        file.starts_with(&self.prefix) && self.names.as_ref().is_none_or(|names| names.contains(file))
     }
 }
 
@@ -163,7 +163,7 @@ impl Files for Tars {
     }
 
     fn has(&self, file: &Path) -> Result<bool, SourceError> {
-        for part in self.parts.iter().filter(|part| file.starts_with(&part.prefix) && part.may_have(file)) {
+        for part in self.parts.iter().filter(|part| part.may_have(file)) {
             if part.names.is_some() || self.fetch(part, &[])?.as_ref().is_some_and(|index| index.contains_key(file)) {
                 return Ok(true);
             }
@@ -173,7 +173,7 @@ impl Files for Tars {
 
     fn expect(&self, files: &[PathBuf]) -> Result<(), SourceError> {
         self.parts.iter().try_for_each(|part| {
-            let own = files.iter().filter(|file| file.starts_with(&part.prefix) && part.may_have(file));
+            let own = files.iter().filter(|file| part.may_have(file));
             match own.cloned().collect::<Vec<_>>() {
                 own if own.len() > 1 => self.fetch(part, &own).map(drop),
                 _ => Ok(()),
@@ -183,7 +183,7 @@ impl Files for Tars {
 
     fn open(&self, file: &Path) -> Result<Option<Blob>, SourceError> {
         // As when they are unpacked in order, the last one counts.
-        for part in self.parts.iter().rev().filter(|part| file.starts_with(&part.prefix) && part.may_have(file)) {
+        for part in self.parts.iter().rev().filter(|part| part.may_have(file)) {
             let mut index = self.fetch(part, &[file.into()])?;
             let Some(member) = index.as_mut().and_then(|index| index.get_mut(file)) else {
                 match part.names {

@@ -9,9 +9,9 @@
 
 use std::sync::Arc;
 
-use super::shelf::{Listed, chain, major_of, timeline_of};
-use crate::base::Timestamp;
+use super::shelf::{Listed, chain, major_of, time_of};
 use crate::source::datadir::{Kind, Layer, Part, Tars};
+use crate::source::name::timeline_of;
 use crate::source::place::{Entries, Place};
 use crate::source::{SourceError, Spool};
 
@@ -31,7 +31,6 @@ impl Info {
     }
 
     fn listed(&self, place: &Place) -> Option<Listed> {
-        let end_time = self.get("end_time").and_then(|time| time.parse::<jiff::Timestamp>().ok());
         Some(Listed {
             name: place.name(),
             place: place.clone(),
@@ -41,7 +40,7 @@ impl Info {
             system_id: self.get("systemid").and_then(|id| id.parse().ok()),
             timeline: timeline_of(self.get("begin_wal")?)?,
             span: self.get("begin_xlog")?.parse().ok()?..self.get("end_xlog")?.parse().ok()?,
-            end_time: end_time.map(|time| Timestamp::from_unix_micros(time.as_microsecond())),
+            end_time: self.get("end_time").and_then(time_of),
         })
     }
 }

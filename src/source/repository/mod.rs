@@ -9,10 +9,9 @@ mod shelf;
 mod wal_g;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 pub(super) use pgbackrest::Keyring;
-pub(crate) use shelf::{Listed, Shelf, open_directory};
+pub(crate) use shelf::{Listed, Several, Shelf, open_directory};
 
 use super::place::{Entries, Entry, Place};
 use super::{Request, SourceError};
@@ -117,8 +116,8 @@ impl Repository {
                 && entry.name != "archive_status"
                 && (entry.name.len() != 16 || !entry.name.starts_with("0000"))
         };
-        let is_few = entries.iter().filter(may_be_stanza).count() <= MAX_STANZAS;
-        if !is_few || !entries.iter().any(|entry| may_be_stanza(&entry)) && is_top {
+        if !(1..=MAX_STANZAS).contains(&entries.iter().filter(may_be_stanza).count()) {
+            // With no stanza at the top it is no repository, and a large archive's entries need not be copied.
             return self.others.extend(entries.iter().filter(|_| !is_top).cloned());
         }
         for entry in entries.iter() {
@@ -137,7 +136,7 @@ impl Repository {
         self.stanzas.iter().flat_map(|stanza| stanza.entries.iter()).chain(&self.others)
     }
 
-    fn archive_paths(&self) -> Arc<[PathBuf]> {
+    fn archive_paths(&self) -> Vec<PathBuf> {
         self.stanzas.iter().map(|stanza| stanza.place.path()).collect()
     }
 }

@@ -9,9 +9,10 @@ use crate::base::{Lsn, Major, Timeline, Timestamp};
 use crate::source::datadir::Layer;
 use crate::source::place::{Entries, Place};
 use crate::source::{DataDir, Landmark, RecoveryStart, Request, SourceError, Spool};
+use crate::wal::Geometry;
 
 /// Far more than are ever taken between two full backups.
-pub(super) const MAX_CHAIN: usize = 1000;
+const MAX_CHAIN: usize = 1000;
 
 /// A backup, as its tool describes it.
 #[derive(Clone)]
@@ -51,6 +52,11 @@ impl Listed {
         self.place.path()
     }
 
+    /// Whether it is of the cluster that wrote this WAL, as far as its tool says.
+    pub fn is_of(&self, wal: Geometry) -> bool {
+        self.major == wal.major && self.system_id.is_none_or(|id| id == wal.system_id)
+    }
+
     pub fn landmark(&self) -> Landmark {
         Landmark { major: self.major, system_id: self.system_id, timeline: self.timeline, lsn: self.span.start }
     }
@@ -67,14 +73,17 @@ impl Listed {
 #[derive(Clone)]
 pub(crate) enum Shelf {
     One(Arc<DataDir>),
-    Several {
-        /// For messages.
-        path: PathBuf,
-        /// Where their WAL is.
-        archive: Arc<[PathBuf]>,
-        /// Oldest first.
-        backups: Vec<Listed>,
-    },
+    Several(Several),
+}
+
+#[derive(Clone)]
+pub(crate) struct Several {
+    /// For messages.
+    pub path: PathBuf,
+    /// Where their WAL is.
+    pub archive: Vec<PathBuf>,
+    /// Oldest first.
+    pub backups: Vec<Listed>,
 }
 
 impl Shelf {
@@ -82,26 +91,39 @@ impl Shelf {
     /// With `more`, all are what `pg_basebackup` wrote, and some rest on others.
     pub fn open(path: &Path, more: &[PathBuf], request: &Request<'_>) -> Result<Self, SourceError> {
         if !more.is_empty() {
-            return Self::of_increments([path].into_iter().chain(more.iter().map(PathBuf::as_path)), request);
+            let paths = [path].into_iter().chain(more.iter().map(PathBuf::as_path));
+            return Several::of_increments(paths, request).map(Self::Several);
         }
         let place = Place::parse(path, request)?;
         let entries = place.entries()?;
         let layers = match of_tool(&place, &entries, request)? {
             Some(layers) => layers,
-            None => match Self::of_repository(&place, &entries, request)? {
-                Some(shelf) => return Ok(shelf),
+            None => match Several::of_repository(&place, &entries, request)? {
+                Some(several) => return Ok(Self::Several(several)),
                 None => vec![Layer::of_directory(&place, &entries, None, &Spool::new(request.temp_dir))?.into()],
             },
         };
         Ok(Self::One(Arc::new(DataDir::new(layers)?)))
     }
 
+    /// With one backup described as several are.
+    pub fn into_backups(self, path: &Path) -> Result<Vec<Listed>, SourceError> {
+        Ok(match self {
+            Self::One(one) => {
+                vec![Listed::of(Place::Disk(path.into()), &RecoveryStart::read(&one)?, one.layers().to_vec())]
+            }
+            Self::Several(several) => several.backups,
+        })
+    }
+}
+
+impl Several {
     /// The backups of the first of the request's places that is a repository with any.
     pub fn of_archive(request: &Request<'_>) -> Result<Option<Self>, SourceError> {
         for path in request.places {
             let place = Place::parse(path, request)?;
             match Self::of_repository(&place, &place.entries()?, request)? {
-                Some(shelf) if !shelf.backups().is_empty() => return Ok(Some(shelf)),
+                Some(found) if !found.backups.is_empty() => return Ok(Some(found)),
                 _ => {}
             }
         }
@@ -114,7 +136,7 @@ impl Shelf {
         let backups = repository.stanzas.iter().map(|stanza| stanza.backups(request));
         let mut backups = backups.collect::<Result<Vec<_>, _>>()?.concat();
         backups.sort_by_key(|backup| backup.span.end);
-        Ok(Some(Self::Several { path: place.path(), archive: repository.archive_paths(), backups }))
+        Ok(Some(Self { path: place.path(), archive: repository.archive_paths(), backups }))
     }
 
     /// An increment names its parent only by the LSN at which that started.
@@ -139,23 +161,8 @@ impl Shelf {
                 .push(Listed { parent: parent.map(|parent| parent.name.clone()), ..Listed::of(place, &start, layers) });
         }
         let newest = backups.last().and_then(|backup| backup.layers.as_ref()?.first());
-        let (path, archive) = newest.map(|layer| (layer.root.clone(), [layer.wal.clone()].into())).unwrap_or_default();
-        Ok(Self::Several { path, archive, backups })
-    }
-
-    /// With one backup described as several are.
-    pub fn listed(self, path: &Path) -> Result<Self, SourceError> {
-        let Self::One(directory) = self else { return Ok(self) };
-        let backup =
-            Listed::of(Place::Disk(path.into()), &RecoveryStart::read(&directory)?, directory.layers().to_vec());
-        Ok(Self::Several { path: path.into(), archive: [directory.wal().into()].into(), backups: vec![backup] })
-    }
-
-    pub fn backups(&self) -> &[Listed] {
-        match self {
-            Self::One(_) => &[],
-            Self::Several { backups, .. } => backups,
-        }
+        let (path, archive) = newest.map(|layer| (layer.root.clone(), vec![layer.wal.clone()])).unwrap_or_default();
+        Ok(Self { path, archive, backups })
     }
 }
 
@@ -163,7 +170,7 @@ impl Shelf {
 pub(crate) fn open_directory(path: &Path, request: &Request<'_>) -> Result<Arc<DataDir>, SourceError> {
     match Shelf::open(path, &[], request)? {
         Shelf::One(directory) => Ok(directory),
-        Shelf::Several { path, .. } => Err(SourceError::NoDataDir { path }),
+        Shelf::Several(Several { path, .. }) => Err(SourceError::NoDataDir { path }),
     }
 }
 
@@ -209,9 +216,9 @@ pub(super) fn chain(
     Ok(layers)
 }
 
-/// From the name of a segment.
-pub(super) fn timeline_of(segment: &str) -> Option<Timeline> {
-    u32::from_str_radix(segment.get(..8)?, 16).ok().map(Timeline)
+/// From RFC 3339, or the same with a space.
+pub(super) fn time_of(text: &str) -> Option<Timestamp> {
+    text.parse::<jiff::Timestamp>().ok().map(|time| Timestamp::from_unix_micros(time.as_microsecond()))
 }
 
 /// From `server_version_num`, or from the major alone.

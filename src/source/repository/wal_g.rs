@@ -13,9 +13,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::shelf::{Listed, chain, major_of, timeline_of};
-use crate::base::{Lsn, Map, Timestamp};
+use super::shelf::{Listed, chain, major_of, time_of};
+use crate::base::{Lsn, Map};
 use crate::source::datadir::{Kind, Layer, Part, Stored, Tars};
+use crate::source::name::timeline_of;
 use crate::source::place::{Place, relative};
 use crate::source::{SourceError, Spool};
 
@@ -67,7 +68,6 @@ pub(super) fn backups(prefix: &Place) -> Result<Vec<Listed>, SourceError> {
         let Some(timeline) = name.strip_prefix("base_").and_then(timeline_of) else { continue };
         let Some(sentinel) = read::<Sentinel>(&entry.place)? else { continue };
         let Some((start, end)) = sentinel.start.zip(sentinel.end) else { continue };
-        let end_time = sentinel.finish_time.and_then(|time| time.parse::<jiff::Timestamp>().ok());
         backups.push(Listed {
             name: name.into(),
             place: folder.join(name),
@@ -77,7 +77,7 @@ pub(super) fn backups(prefix: &Place) -> Result<Vec<Listed>, SourceError> {
             system_id: sentinel.system_identifier,
             timeline,
             span: Lsn(start)..Lsn(end),
-            end_time: end_time.map(|time| Timestamp::from_unix_micros(time.as_microsecond())),
+            end_time: sentinel.finish_time.as_deref().and_then(time_of),
         });
     }
     Ok(backups)

@@ -20,9 +20,10 @@ use files::Manifest;
 use info::Info;
 use serde::Deserialize;
 
-use super::shelf::{Listed, major_of, timeline_of};
+use super::shelf::{Listed, major_of};
 use crate::base::{Map, Timestamp, lock};
 use crate::source::datadir::{Kind, Layer};
+use crate::source::name::timeline_of;
 use crate::source::place::Place;
 use crate::source::{Request, SourceError, Spool};
 
