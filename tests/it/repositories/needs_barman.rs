@@ -101,9 +101,9 @@ fn backups_by_rsync_and_by_pg_basebackup_give_the_servers_rows_wherever_the_home
 fn a_home_or_a_plain_tar_backup_that_was_copied_to_a_bucket_is_read_there_needs_seaweedfs() {
     use super::needs_seaweedfs::in_s3;
     let (store, database) = (crate::support::store::Store::shared(), filled(archiving(*majors().last().unwrap())));
-    let barman = Barman::new(&database.cluster, &[("app", "backup_method = local-rsync")]);
+    let barman = Barman::new(&database.cluster, &[("app", "backup_method = local-rsync\nreuse_backup = link")]);
     let back_up = |_| (barman.backup("app", &[]), super::base_backup(&database.cluster, &["-Ft"]));
-    let ((id, tar), moment) = story(&database, 1, back_up).remove(0);
+    let ((id, tar), moment) = story(&database, 2, back_up).remove(1);
     barman.archive("app");
     let (home, tar) = (store.upload(&barman.home, "barman"), store.upload(&tar, "tar"));
     moment.assert_from(&mut in_s3(moment.export(&home)), &id);
