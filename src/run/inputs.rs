@@ -120,6 +120,7 @@ pub(crate) fn files(options: &Options) -> Request<'_> {
         from: options.from.and_then(|from| if let Bound::Lsn(lsn) = from { Some(lsn) } else { None }),
         stanza: options.stanza.as_deref(),
         passphrase_file: options.passphrase_file.as_deref(),
+        passphrase: &options.opened.passphrase,
         is_hurried: false,
         temp_dir: &options.temp_dir,
         s3_endpoint: options.s3_endpoint.as_deref(),

@@ -11,7 +11,7 @@ use crate::base::{Lsn, Timeline, Xid};
 use crate::catalog::Seed;
 use crate::expr::{Condition, RowCondition};
 use crate::pgwire::ConnInfo;
-use crate::source::{DataDir, Restored};
+use crate::source::{DataDir, Restored, UserPassphrase};
 use crate::types::{Printers, Session, Settings};
 
 /// Everything but the output format. Start from [`Options::default`] and set what you need.
@@ -107,6 +107,7 @@ pub(crate) struct Opened {
     pub is_settled: bool,
     pub directories: Vec<(PathBuf, Arc<DataDir>)>,
     pub restored: Arc<Restored>,
+    pub passphrase: Arc<UserPassphrase>,
 }
 
 impl Options {

@@ -170,7 +170,7 @@ mod tests {
             let path = folder.path().join(name);
             std::fs::write(&path, bytes).unwrap();
             let (label, home) = (name.into(), Home::Here(Bytes::of_file(&path)));
-            let keyring = crate::source::repository::Keyring::new(None);
+            let keyring = std::sync::Arc::default();
             File { name: crate::source::name::Name::parse(name).unwrap(), label, home, keyring }.head(64 << 10)
         };
         // The block's header has a code for the size, and a checksum.

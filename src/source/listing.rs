@@ -35,7 +35,7 @@ impl Listing {
     pub fn make(request: &Request<'_>) -> Result<Self, SourceError> {
         let command = request.restore_command.map(|_| "what --restore-command gives".to_owned());
         let places: Vec<_> = request.places.iter().map(|place| place.display().to_string()).chain(command).collect();
-        let (spool, keyring) = (Spool::new(request.temp_dir), Keyring::new(request.passphrase_file));
+        let (spool, keyring) = (Spool::new(request.temp_dir), Keyring::new(request));
         let (segments, histories, strangers, mut seen) = Default::default();
         let mut listing = Self { segments, histories, strangers, spool, keyring, places: places.join(", ") };
         for path in request.places {

@@ -53,7 +53,7 @@ pub(crate) use live::{Ending, Hub, Live};
 use name::{Name, SegmentId};
 pub(crate) use place::is_bucket;
 pub(crate) use recovery::{RecoveryStart, State};
-pub(crate) use repository::{Listed, Several, Shelf, open_directory};
+pub(crate) use repository::{Listed, Several, Shelf, UserPassphrase, open_directory};
 pub(crate) use restore::Restored;
 use segment::Cluster;
 pub(crate) use server::Call;
@@ -97,6 +97,7 @@ pub(crate) struct Request<'a> {
     pub from: Option<Lsn>,
     pub stanza: Option<&'a str>,
     pub passphrase_file: Option<&'a Path>,
+    pub passphrase: &'a Arc<UserPassphrase>,
     /// The caller will ask again, so a request to a bucket that fails is not repeated.
     #[cfg_attr(not(feature = "s3"), expect(dead_code))]
     pub is_hurried: bool,

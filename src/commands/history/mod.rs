@@ -35,12 +35,13 @@ impl Decoder {
         if options.tables.is_empty() {
             return Err(Error::Usage("name the table with --table, and its rows with --where".into()));
         }
-        let (mut report, (recorder, all)) = self.with_backup_if_needed(|decoder| {
+        let (report, (shapes, all)) = self.with_backup_if_needed(|decoder| {
             let (recorder, mut all) = (Recorder::new(decoder.session(), history.json), Spool::new(&options));
-            Ok((decoder.spool_with_old_rows(recorder.format(), &mut all)?.0, (recorder, all)))
+            let (mut report, _) = decoder.spool_with_old_rows(recorder.format(), &mut all)?;
+            let shapes = recorder.finish();
+            report.losses.extend(shapes.iter().flat_map(|shape| shape.losses()));
+            Ok((report, (shapes, all)))
         })?;
-        let shapes = recorder.finish();
-        report.losses.extend(shapes.iter().flat_map(|shape| shape.losses()));
 
         let mut printer = Printer::new(history.json, BufWriter::new(out));
         let marked = lineage::mark_ancestors(all, &shapes, &options)?;

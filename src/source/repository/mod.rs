@@ -11,6 +11,7 @@ mod wal_g;
 use std::path::PathBuf;
 
 pub(super) use pgbackrest::Keyring;
+pub(crate) use pgbackrest::UserPassphrase;
 pub(crate) use shelf::{Listed, Several, Shelf, open_directory};
 
 use super::place::{Entries, Entry, Place};

@@ -1,6 +1,7 @@
 //! Repositories that the real pgBackRest wrote.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -124,6 +125,11 @@ fn the_passphrase_comes_from_the_variable_or_a_file_and_a_wrong_one_is_named() {
     for text in ["word", "word\r\n", "word\n\n\n"] {
         assert_eq!(with_file(text).arg("--table=still").text(), "note\nas it was on the first day");
     }
+    // As with `<(vault read ...)`, it can be read only once.
+    let (pipe, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(b"word\n").unwrap();
+    drop(writer);
+    moment.assert_from(export().args(["--passphrase-file", "/dev/stdin"]).stdin(pipe), label);
     assert_refused(&mut export(), &["is encrypted", PASSPHRASE]);
     assert!(!assert_refused(export().env(PASSPHRASE, "sesame"), &["passphrase"]).contains("sesame"));
     assert_refused(&mut with_file("sesame\n"), &["passphrase"]);
@@ -259,6 +265,21 @@ fn other_commands_take_the_catalog_and_the_rows_of_a_truncated_table_from_the_re
     moment.assert_from(moment.export(&tool.root).args(["-d", &database.conninfo()]), &label);
     database.query(&run("undo", moment.lsn));
     assert_eq!(observed(&database), moment.tables);
+}
+
+#[test]
+fn history_takes_an_old_row_that_the_wal_lacks_from_the_repository() {
+    let (database, tool, label) = stanza(&scratch("pgbackrest"), "app");
+    let row = database.query("TABLE t");
+    database.query("ALTER SYSTEM SET full_page_writes = off; SELECT pg_reload_conf()");
+    database.query("CHECKPOINT; CHECKPOINT");
+    let from = database.cluster.flushed_lsn().to_string();
+    database.query("DELETE FROM t");
+    database.cluster.archive_all();
+    let mut history = walrow();
+    history.arg("history").arg(&tool.root).args(["-d", &database.conninfo(), "--table=t", "--from", &from]);
+    let (printed, said) = history.exits(0);
+    assert!(String::from_utf8(printed).unwrap().contains(&row) && said.contains(&label), "{said}");
 }
 
 #[test]

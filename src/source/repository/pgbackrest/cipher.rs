@@ -3,11 +3,12 @@
 use std::io::{self, BufRead, Cursor, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::cipher::{AES_256, DecryptionContext, StreamingDecryptingKey, UnboundCipherKey};
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
+use crate::base::lock;
 use crate::source::SourceError;
 
 pub(super) const MAGIC: &[u8; 8] = b"Salted__";
@@ -16,19 +17,29 @@ const BLOCK_LEN: usize = 16;
 #[derive(Clone)]
 pub(in crate::source) struct Passphrase(pub(super) Arc<[u8]>);
 
-impl Passphrase {
-    /// From the file, or else from pgBackRest's own variable.
-    pub(super) fn of_user(file: Option<&Path>) -> Result<Option<Self>, SourceError> {
-        let Some(path) = file else {
-            return Ok(std::env::var_os("PGBACKREST_REPO1_CIPHER_PASS").map(|text| Self(text.into_vec().into())));
-        };
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut bytes));
-        read.map_err(|source| SourceError::Io { path: path.to_owned(), source })?;
-        // pgBackRest trims the value in its own configuration too.
-        Ok(Some(Self(bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes).trim_ascii().into())))
-    }
+/// The passphrase that the user gave. Its file is read once, since it may be a pipe.
+#[derive(Default)]
+pub(crate) struct UserPassphrase(Mutex<Option<Passphrase>>);
 
+impl UserPassphrase {
+    /// From the file, or else from pgBackRest's own variable.
+    pub(super) fn get(&self, file: Option<&Path>) -> Result<Option<Passphrase>, SourceError> {
+        let Some(path) = file else {
+            return Ok(std::env::var_os("PGBACKREST_REPO1_CIPHER_PASS").map(|text| Passphrase(text.into_vec().into())));
+        };
+        let mut known = lock(&self.0);
+        if known.is_none() {
+            let mut bytes = Vec::new();
+            let read = std::fs::File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut bytes));
+            read.map_err(|source| SourceError::Io { path: path.to_owned(), source })?;
+            // pgBackRest trims the value in its own configuration too.
+            *known = Some(Passphrase(bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes).trim_ascii().into()));
+        }
+        Ok(known.clone())
+    }
+}
+
+impl Passphrase {
     /// What `is_raw` starts with its salt, and has no magic before that.
     pub fn decrypt<R: BufRead>(&self, mut input: R, is_raw: bool) -> io::Result<Decrypted<R>> {
         let (mut magic, mut salt) = (*MAGIC, [0; 8]);

@@ -12,10 +12,11 @@ mod cipher;
 mod files;
 mod info;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 pub(in crate::source) use cipher::Passphrase;
+pub(crate) use cipher::UserPassphrase;
 use files::Manifest;
 use info::Info;
 use serde::Deserialize;
@@ -64,12 +65,12 @@ fn history(info: &Info) -> Result<Vec<(u32, Cluster)>, SourceError> {
 }
 
 pub(super) fn clusters(archive: &Place, request: &Request<'_>) -> Result<Vec<u64>, SourceError> {
-    let info = Info::read(&archive.join("archive.info"), || Passphrase::of_user(request.passphrase_file))?;
+    let info = Info::read(&archive.join("archive.info"), || request.passphrase.get(request.passphrase_file))?;
     Ok(info.as_ref().map(history).transpose()?.into_iter().flatten().map(|(_, it)| it.db_system_id).collect())
 }
 
 fn backup_info(stanza: &Place, request: &Request<'_>) -> Result<Option<Info>, SourceError> {
-    Info::read(&stanza.join("backup.info"), || Passphrase::of_user(request.passphrase_file))
+    Info::read(&stanza.join("backup.info"), || request.passphrase.get(request.passphrase_file))
 }
 
 pub(super) fn backups(archive: &Place, request: &Request<'_>) -> Result<Vec<Listed>, SourceError> {
@@ -119,15 +120,18 @@ pub(super) fn layer(place: &Place, request: &Request<'_>, spool: &Arc<Spool>) ->
 }
 
 /// The passphrases of archives, each looked for when its first encrypted file turns up.
+#[derive(Default)]
 pub(in crate::source) struct Keyring {
     passphrase_file: Option<PathBuf>,
+    of_user: Arc<UserPassphrase>,
     /// By the folder that may hold an `archive.info`.
     known: Mutex<Map<PathBuf, Option<Passphrase>>>,
 }
 
 impl Keyring {
-    pub fn new(passphrase_file: Option<&Path>) -> Arc<Self> {
-        Arc::new(Self { passphrase_file: passphrase_file.map(PathBuf::from), known: Mutex::default() })
+    pub fn new(request: &Request<'_>) -> Arc<Self> {
+        let passphrase_file = request.passphrase_file.map(PathBuf::from);
+        Arc::new(Self { passphrase_file, of_user: Arc::clone(request.passphrase), known: Mutex::default() })
     }
 
     /// For a segment or a history file; `None` if it is not in pgBackRest's archive.
@@ -142,7 +146,7 @@ impl Keyring {
         if known.contains_key(&folder.path()) {
             return Ok(None);
         }
-        let info = Info::read(&folder.join("archive.info"), || Passphrase::of_user(self.passphrase_file.as_deref()))?;
+        let info = Info::read(&folder.join("archive.info"), || self.of_user.get(self.passphrase_file.as_deref()))?;
         Ok(known.entry(folder.path()).or_insert(info.map(|info| info.passphrase()).transpose()?.flatten()).clone())
     }
 }
