@@ -50,8 +50,8 @@ pub use base::{Choice, Lsn, Major, Oid, SpillError, Timeline, Timestamp, Xid};
 pub use catalog::{CatalogError, Column, Relation};
 pub use commands::{
     Decoder, Export, ExportOptions, Follower, Grouping, Hex, HistoryOptions, InspectOptions, Inspection, LogOptions,
-    Operation, PageName, Server, SlotInfo, Slots, Status, UndoOptions, VerifyOptions, inspect, save_catalog, split,
-    verify,
+    Operation, PageName, Server, SlotInfo, Slots, SnapshotRequest, Status, UndoOptions, VerifyOptions, inspect,
+    save_catalog, split, verify,
 };
 pub use expr::Condition;
 pub use format::{ExportFormat, FormatName, FormatOptions, OptionError};
@@ -63,7 +63,8 @@ pub use rows::{
     Truncate, Value,
 };
 pub use run::{
-    Bound, Error, Loss, Notice, Observer, Options, Phase, Report, Shortcut, ShortcutCounts, Stats, TablePattern, WalEnd,
+    Bound, ColumnPattern, Error, Loss, Notice, Observer, Options, Phase, Report, Rewrites, Shortcut, ShortcutCounts,
+    Stats, TablePattern, WalEnd,
 };
 pub use sink::{Sink, SinkUrl};
 pub use source::SourceError;

@@ -12,6 +12,8 @@ use crate::base::{Lsn, Malformed, Oid, Xid};
 pub(crate) enum Touched {
     Relation(Oid),
     Schema(Oid),
+    /// An enum's labels, or any type's name.
+    Type(Oid),
     /// The table was given this file in its tablespace.
     File {
         table: Oid,
@@ -25,7 +27,7 @@ pub(super) enum Edit {
         /// `None` if it was deleted.
         row: Option<Row>,
         is_of_table: bool,
-        /// It is a schema that was altered, or a relation that has a new file.
+        /// It is a schema or a type that was altered, or a relation that has a new file.
         is_moved: bool,
     },
     /// It takes effect at once, whatever becomes of its transaction.
@@ -47,7 +49,7 @@ impl Edit {
                     (Row::Class(old), Row::Class(new)) => {
                         old.relfilenode != new.relfilenode && old.reltablespace == new.reltablespace
                     }
-                    _ => new.kind() == Kind::Namespace,
+                    _ => matches!(new.kind(), Kind::Namespace | Kind::Type),
                 };
                 (written, Some(new), is_moved)
             }
@@ -58,7 +60,7 @@ impl Edit {
         };
         let is_table = |class: &Class| b"rpm".contains(&class.relkind) && b"pu".contains(&class.relpersistence);
         let is_of_table = match (written.key().group, &row) {
-            (Group(Kind::Attribute | Kind::Index, _), _) => true,
+            (Group(Kind::Attribute | Kind::Index | Kind::Inherits, _), _) => true,
             (_, Some(Row::Class(class))) => is_table(class),
             _ => written.unread.class()?.as_ref().is_some_and(is_table),
         };
@@ -68,10 +70,13 @@ impl Edit {
     #[inline]
     pub fn note_touched(&self, lsn: Lsn, touched: &mut Vec<(Lsn, Touched)>) {
         let (oid, is_of_table) = match *self {
-            Self::Row { key: Key { group: Group(_, oid), .. }, ref row, is_of_table, is_moved } => {
+            Self::Row { key: Key { group: Group(kind, oid), .. }, ref row, is_of_table, is_moved } => {
                 match row {
                     Some(Row::Class(class)) if is_moved => {
                         touched.push((lsn, Touched::File { table: oid, file: class.relfilenode }))
+                    }
+                    _ if kind == Kind::Enum || is_moved && kind == Kind::Type => {
+                        touched.push((lsn, Touched::Type(oid)))
                     }
                     _ if is_moved => touched.push((lsn, Touched::Schema(oid))),
                     _ => {}

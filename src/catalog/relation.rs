@@ -30,6 +30,10 @@ pub struct Relation {
     pub(crate) needs_lookup: bool,
     /// Whether it is shown with REPLICA IDENTITY FULL, whatever the catalog says.
     pub(crate) is_identity_assumed: bool,
+    /// Whether a column has been left out of `columns`, or masked.
+    pub(crate) hides_columns: bool,
+    /// The followed tables that it is a partition of or inherits from, for a consumer that makes tables.
+    pub(crate) parents: Vec<Relation>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -48,6 +52,9 @@ pub struct Column {
     pub(crate) is_identity: bool,
     /// Whether `--where` reads it.
     pub(crate) is_tested: bool,
+    /// Whether its values are shown as hashes, or among a table's stored columns, not at all.
+    pub(crate) is_masked: bool,
+    pub(crate) is_excluded: bool,
 }
 
 impl Column {
@@ -96,7 +103,8 @@ impl Relation {
             };
             let missing = missing_value(attribute)?;
             let attribute = attribute.clone();
-            columns.push(Column { attribute, data_type, missing, is_identity: false, is_tested: false });
+            let (is_identity, is_tested, is_masked, is_excluded) = Default::default();
+            columns.push(Column { attribute, data_type, missing, is_identity, is_tested, is_masked, is_excluded });
         }
 
         let indexes = view.members::<Index>(class.oid);
@@ -118,8 +126,19 @@ impl Relation {
         let schema =
             view.schema_name(class.relnamespace).ok_or(Malformed("the catalog lacks the table's schema"))?.clone();
         let needs_lookup = columns.iter().any(|column| column.data_type.needs_lookup());
-        let (class, is_identity_assumed) = (class.clone(), false);
-        Ok(Self { class, schema, columns, layout, primary_key, identity_key, needs_lookup, is_identity_assumed })
+        let (class, (is_identity_assumed, hides_columns, parents)) = (class.clone(), Default::default());
+        Ok(Self {
+            class,
+            schema,
+            columns,
+            layout,
+            primary_key,
+            identity_key,
+            needs_lookup,
+            is_identity_assumed,
+            hides_columns,
+            parents,
+        })
     }
 
     /// Its OID, which a rename or a rewrite does not change.
@@ -145,6 +164,16 @@ impl Relation {
     /// The indexes into [`Self::columns`] of the replica identity's index, or else of the primary key.
     pub fn key(&self) -> &[usize] {
         if self.identity_key.is_empty() { &self.primary_key } else { &self.identity_key }
+    }
+
+    /// The index into [`Self::columns`] of the one with that name.
+    pub(crate) fn column_named(&self, name: &[u8]) -> Option<usize> {
+        self.columns.iter().position(|column| column.name() == name)
+    }
+
+    /// The column with that `attnum`.
+    pub(crate) fn column_numbered(&self, number: i16) -> Option<&Column> {
+        self.columns.binary_search_by_key(&number, |column| column.attribute.attnum).ok().map(|at| &self.columns[at])
     }
 
     /// Shows the table as if it had REPLICA IDENTITY FULL.
@@ -174,6 +203,19 @@ impl<'a> View<'a> {
     /// Whether a table's primary key may have duplicates in the middle of a transaction.
     pub fn has_deferrable_key(&self, table: Oid) -> bool {
         self.members::<Index>(table).iter().any(|index| index.indisprimary && !index.indimmediate)
+    }
+
+    /// The tables that one is a partition of, or inherits from.
+    pub fn direct_parents(&self, table: Oid) -> Vec<&'a Class> {
+        self.members::<Inherits>(table).into_iter().filter_map(|link| self.get(link.inhparent)).collect()
+    }
+
+    /// The partitions below a table, at any depth, oldest first. This looks at every table.
+    pub fn descendants(&self, table: Oid) -> Vec<&'a Class> {
+        let is_below = |class: &&'a Class| self.ancestors_until_detached(class).iter().any(|it| it.oid == table);
+        let mut found: Vec<_> = self.all::<Class>().filter(|class| class.relispartition).filter(is_below).collect();
+        found.sort_by_key(|class| class.oid);
+        found
     }
 
     /// The partitioned tables above a partition, nearest first.

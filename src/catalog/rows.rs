@@ -115,7 +115,7 @@ catalogs! {
     Class = "pg_class" 1259, (oid;) {
         oid: Oid, relname: Name, relnamespace: Oid, relfilenode: Oid, reltablespace: Oid, reltoastrelid: Oid,
         relpersistence: u8, relkind: u8, relreplident: u8, relispartition: bool, relrewrite: Oid, relrowsecurity: bool,
-        relam: Oid,
+        relam: Oid, relpartbound: Var,
     }
     Attribute = "pg_attribute" 1249, (attrelid; attnum) {
         attrelid: Oid, attname: Name, atttypid: Oid, attlen: i16, attnum: i16, atttypmod: i32, attalign: u8,
@@ -172,6 +172,9 @@ catalogs! {
     }
     Opclass = "pg_opclass" 2616, (oid;) { oid: Oid, opcname: Name, opcnamespace: Oid, opcintype: Oid, opcdefault: bool }
     AccessMethod = "pg_am" 2601, (oid;) { oid: Oid, amname: Name }
+    PartitionedTable = "pg_partitioned_table" 3350, (partrelid;) {
+        partrelid: Oid, partstrat: u8, partattrs: Vec<i16>, partclass: Vec<Oid>, partcollation: Vec<Oid>, partexprs: Var,
+    }
 }
 
 impl Kind {

@@ -131,6 +131,13 @@ impl<'a> View<'a> {
             .max_by_key(|class| class.reltablespace)
     }
 
+    /// An enum's labels, in their order.
+    pub fn sorted_labels(&self, enum_type: Oid) -> Vec<&'a Enum> {
+        let mut labels = self.members::<Enum>(enum_type);
+        labels.sort_by(|a, b| a.enumsortorder.get().total_cmp(&b.enumsortorder.get()));
+        labels
+    }
+
     pub fn owner_of_toast(&self, toast: Oid) -> Option<&'a Class> {
         self.find(Kind::Class, Alias::Toast(toast)).filter_map(Class::of).find(|class| class.reltoastrelid == toast)
     }

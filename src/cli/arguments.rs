@@ -1,17 +1,18 @@
 //! The arguments that commands share, and how they become the library's options.
 
+use std::fmt::Display;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use walrow::{
-    Bound, Choice, Condition, ConnInfo, Error, FormatName, FormatOptions, Framing, Lsn, Options, Shortcut,
-    TablePattern, Timeline, Xid,
+    Bound, Choice, ColumnPattern, Condition, ConnInfo, Error, FormatName, FormatOptions, Framing, Lsn, Options,
+    Rewrites, Shortcut, TablePattern, Timeline, Xid,
 };
 
-use super::size;
+use super::{size, text_file};
 
 pub fn choice<T: Choice + FromStr<Err = String> + Send + Sync>() -> impl TypedValueParser<Value = T> {
     choice_of(T::ALL)
@@ -43,9 +44,9 @@ pub struct Input {
     /// A base backup or repository, for the old rows that the WAL lacks (repeatable, for increments)
     #[arg(long, value_name = "DIR")]
     backup: Vec<PathBuf>,
-    /// The database, if -d does not name it or --pgdata has several
+    /// The database, if -d does not name it or --pgdata has several (repeatable for follow)
     #[arg(long, value_name = "NAME")]
-    database: Option<String>,
+    pub database: Vec<String>,
     #[command(flatten)]
     access: Access,
     /// The timeline whose history to follow [default: the newest]
@@ -68,7 +69,10 @@ impl Input {
         options.catalog = self.catalog;
         options.pgdata = self.pgdata;
         apply_backups(self.backup, &mut options);
-        options.database = self.database;
+        if self.database.len() > 1 {
+            return Err(Error::Usage("--database is given more than once, and only follow takes several".into()));
+        }
+        options.database = self.database.into_iter().next();
         options.timeline = self.timeline.map(Timeline);
         options.assume_catalog = self.assume_catalog;
         options.jobs = self.jobs;
@@ -287,6 +291,24 @@ pub struct Shape {
     /// Whole old rows from page images, as under REPLICA IDENTITY FULL
     #[arg(long)]
     old_rows: bool,
+    /// What comes of DDL that gives a table other rows
+    #[arg(long, value_parser = choice::<Rewrites>(), ignore_case = true, default_value_t)]
+    rewrites: Rewrites,
+    /// Give the out-of-line values that an update left alone, from the WAL, a backup or the server
+    #[arg(long)]
+    fill_unchanged: bool,
+    /// Name a partition's rows after its root
+    #[arg(long)]
+    via_root: bool,
+    /// Leave out this column, as [[SCHEMA.]TABLE.]COLUMN; * and ? are wildcards (repeatable)
+    #[arg(long, value_name = "PATTERN")]
+    exclude_column: Vec<ColumnPattern>,
+    /// Show this column as a keyed hash (repeatable)
+    #[arg(long, value_name = "PATTERN")]
+    mask_column: Vec<ColumnPattern>,
+    /// A file whose first line is the key for that [default: a random key, which follow keeps in its state]
+    #[arg(long, value_name = "FILE", requires = "mask_column")]
+    mask_key_file: Option<PathBuf>,
     /// Decode prepared transactions at PREPARE, as a two-phase slot does
     #[arg(long)]
     two_phase: bool,
@@ -303,10 +325,26 @@ impl Shape {
         apply_settings(&self.set, options)?;
         (options.old_rows, options.stream_threshold) = (self.old_rows, self.stream_threshold);
         (options.two_phase, options.two_phase_at) = (self.two_phase || self.two_phase_at.is_some(), self.two_phase_at);
+        (options.rewrites, options.fill_unchanged, options.via_root) =
+            (self.rewrites, self.fill_unchanged, self.via_root);
+        (options.excluded_columns, options.masked_columns) = (self.exclude_column, self.mask_column);
+        options.mask_key = self.mask_key_file.as_deref().map(mask_key).transpose()?;
         let mut format = self.option.iter().fold(FormatOptions::new(self.format), |format, option| format.with(option));
         format.framing = self.framing;
         Ok(format)
     }
+}
+
+/// The first line that is not blank, without the spaces around it.
+fn mask_key(path: &Path) -> Result<Vec<u8>, Error> {
+    let refuse = |why: &dyn Display| {
+        Error::Usage(format!(
+            "--mask-key-file {}: {why}; give a text file with a long random key on its first line",
+            path.display()
+        ))
+    };
+    let text = text_file::read(path).map_err(|error| refuse(&error))?;
+    text.lines().map(str::trim).find(|line| !line.is_empty()).map(Vec::from).ok_or_else(|| refuse(&"it is empty"))
 }
 
 pub fn apply_settings(settings: &[String], options: &mut Options) -> Result<(), Error> {

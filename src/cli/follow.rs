@@ -4,12 +4,13 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Args;
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
-use walrow::{Bound, Error, Follower, Notice, Observer, SinkUrl, TablePattern};
+use walrow::{Bound, Error, Follower, Notice, Observer, SinkUrl, TablePattern, Xid};
 
 use super::{Input, Outcome, Resources, Shape, conclude, size};
 
@@ -21,12 +22,21 @@ pub struct Follow {
     /// The folder in which the position is kept
     #[arg(long, value_name = "DIR")]
     state: PathBuf,
-    /// Where the changes go: stdout, file:DIR or kafka://HOST:PORT
+    /// A TOML file whose keys are the names of these options; the command line outranks it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the changes go: stdout, file:DIR, kafka://HOST:PORT or postgresql://HOST/DATABASE
     #[arg(long, value_name = "URL", default_value = "stdout")]
     sink: String,
     /// The size from which file:DIR begins a new file
     #[arg(long, value_name = "SIZE", default_value = "64MB", value_parser = size::parse)]
     rotate_size: usize,
+    /// The age from which it does, such as 5min
+    #[arg(long, value_name = "INTERVAL", value_parser = size::interval)]
+    rotate_every: Option<Duration>,
+    /// Keep this transaction's rows from a postgresql:// sink, in a file in the state folder (repeatable)
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    skip_xid: Vec<u64>,
     /// A physical slot that makes the server keep the WAL that is needed; made if it is missing
     #[arg(long, value_name = "NAME")]
     slot: Option<String>,
@@ -39,7 +49,7 @@ pub struct Follow {
     /// Go on though the format, the filters or the kind of sink differ from the last run's
     #[arg(long)]
     reconfigure: bool,
-    /// On the first run, deliver the existing rows before the changes
+    /// Deliver the existing rows: on the first run, and of the tables that --reconfigure adds
     #[arg(long, help_heading = "Selection")]
     snapshot: bool,
     /// On the first run, start with the transactions that commit at or after this LSN or time [default: now]
@@ -51,6 +61,9 @@ pub struct Follow {
     /// Only this table, with its partitions; * and ? are wildcards (repeatable)
     #[arg(long, value_name = "PATTERN", help_heading = "Selection")]
     table: Vec<TablePattern>,
+    /// Not this table, nor its partitions (repeatable)
+    #[arg(long, value_name = "PATTERN", help_heading = "Selection")]
+    exclude_table: Vec<TablePattern>,
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
@@ -60,10 +73,12 @@ pub struct Follow {
 }
 
 impl Follow {
-    pub fn run(self) -> Outcome {
+    pub fn run(mut self) -> Outcome {
         // Not left to clap, which would repeat the value, password and all, in its message.
         let sink: SinkUrl = self.sink.parse()?;
+        let databases = std::mem::take(&mut self.input.database);
         let mut options = self.input.options()?;
+        options.excluded_tables = self.exclude_table;
         (options.from, options.to, options.tables) = (self.from, self.to, self.table);
         options.observer = Some(Arc::new(Log));
         self.resources.apply(&mut options);
@@ -73,6 +88,8 @@ impl Follow {
         (follower.format, follower.slot, follower.metrics) = (format, self.slot, self.metrics);
         (follower.rotate_size, follower.reconfigure) = (self.rotate_size as u64, self.reconfigure);
         (follower.snapshot, follower.take_slot) = (self.snapshot, self.take_slot);
+        (follower.databases, follower.rotate_every) = (databases, self.rotate_every);
+        follower.skipped_xids = self.skip_xid.into_iter().map(|xid| Xid(xid as u32)).collect();
         for signal in [SIGTERM, SIGINT] {
             // A second signal does not wait for the transaction that is being written.
             flag::register_conditional_default(signal, Arc::clone(&follower.stop)).map_err(Error::Thread)?;
@@ -100,6 +117,7 @@ impl Observer for Log {
             Notice::Snapshot { lsn, is_redo, .. } => {
                 log(if *is_redo { "warn" } else { "info" }, "snapshot", &[("lsn", lsn)], notice)
             }
+            Notice::Copied(table) => log("info", "copied", &[("table", table)], notice),
             Notice::Metrics(address) => log("info", "metrics", &[("address", address)], notice),
             Notice::Listens(address) => log("info", "listening", &[("address", address)], notice),
             Notice::Serves(_) => log("info", "client", &[], notice),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Args};
 use walrow::{Grouping, Hex, InspectOptions, Inspection, PageName};
 
-use super::{Destination, Input, Outcome, Resources, Selection, Watch, choice};
+use super::{Destination, Input, Outcome, Resources, Selection, Watch, choice, size};
 
 /// Show WAL records with their fields and rows, or WAL volume by table
 #[derive(Args)]
@@ -39,7 +39,7 @@ pub struct Inspect {
     #[arg(default_missing_value = "kind,table,images", value_parser = choice::<Grouping>(), ignore_case = true)]
     summary: Option<Vec<Grouping>>,
     /// With --summary, also a bar for each interval of this length, such as 1min, with its largest tables
-    #[arg(long, value_name = "INTERVAL", value_parser = interval)]
+    #[arg(long, value_name = "INTERVAL", value_parser = size::interval)]
     every: Option<Duration>,
     /// With --summary, only the N largest lines, with bars [default in an interval: 3]
     #[arg(long, value_name = "N")]
@@ -60,13 +60,6 @@ pub struct Inspect {
     json: bool,
     #[command(flatten)]
     resources: Resources,
-}
-
-fn interval(text: &str) -> Result<Duration, String> {
-    let span = text.trim().to_ascii_lowercase().parse::<jiff::Span>().ok();
-    let length = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
-    let length = length.and_then(|length| Duration::try_from(length).ok()).filter(|length| length.as_millis() > 0);
-    length.ok_or_else(|| "write a length of time with its unit, such as 30s, 1min, 2h or 1d".into())
 }
 
 impl Inspect {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod catalog;
+mod config;
 mod decode;
 mod destination;
 mod export;
@@ -13,9 +14,11 @@ mod log;
 mod serve;
 mod size;
 mod slot;
+mod snapshot;
 mod split;
 mod status;
 mod terminal;
+mod text_file;
 mod undo;
 mod verify;
 
@@ -58,6 +61,7 @@ enum Command {
     #[command(subcommand)]
     Slot(slot::SlotCommand),
     Follow(follow::Follow),
+    Snapshot(snapshot::Snapshot),
     Status(status::Status),
     Completions(help::Completions),
     Man(help::Man),
@@ -79,8 +83,8 @@ fn conclude(report: Report, resources: &Resources) -> Outcome {
     Ok(report.losses)
 }
 
-pub fn main() -> i32 {
-    let outcome = match Cli::parse().command {
+fn run() -> Outcome {
+    match Cli::parse_from(config::arguments(Cli::command)?).command {
         Command::Decode(decode) => decode.run(),
         Command::Log(log) => log.run(),
         Command::Undo(undo) => undo.run(),
@@ -93,11 +97,15 @@ pub fn main() -> i32 {
         Command::Serve(serve) => serve.run(),
         Command::Slot(slot) => slot.run(),
         Command::Follow(follow) => follow.run(),
+        Command::Snapshot(snapshot) => snapshot.run(),
         Command::Status(status) => status.run(),
         Command::Completions(completions) => completions.run(Cli::command()),
         Command::Man(man) => man.run(Cli::command()),
-    };
-    match outcome {
+    }
+}
+
+pub fn main() -> i32 {
+    match run() {
         Ok(losses) if losses.is_empty() => 0,
         Ok(losses) => {
             losses.iter().for_each(|loss| say("incomplete", loss));

@@ -1,5 +1,7 @@
 //! Sizes as people write them. As in PostgreSQL, a kilobyte is 1024 bytes however it is spelt.
 
+use std::time::Duration;
+
 pub fn parse(text: &str) -> Result<usize, String> {
     let text = text.trim().to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(|char: char| char.is_ascii_alphabetic()).unwrap_or(text.len()));
@@ -19,6 +21,13 @@ pub fn parse(text: &str) -> Result<usize, String> {
         (Ok(number), Some(shift)) if number >= 0.0 => Ok((number * (1u64 << shift) as f64) as usize),
         _ => Err("write a size such as 64MB, 512k or 1.5GiB".into()),
     }
+}
+
+pub fn interval(text: &str) -> Result<Duration, String> {
+    let span = text.trim().to_ascii_lowercase().parse::<jiff::Span>().ok();
+    let length = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok());
+    let length = length.and_then(|length| Duration::try_from(length).ok()).filter(|length| length.as_millis() > 0);
+    length.ok_or_else(|| "write a length of time with its unit, such as 30s, 1min, 2h or 1d".into())
 }
 
 #[cfg(test)]

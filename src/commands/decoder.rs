@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::backups::{self, Need};
 use crate::base::{Pool, with_deep_stack};
 use crate::decode::{Consumer, Counter, Job, Pipeline, Tally, Visitor, decode_range};
-use crate::format::FormatOptions;
+use crate::format::{FormatMaker, FormatOptions};
 use crate::output::{Destination, Format, Printer, Request};
 use crate::plan::{self, Plan, Present, Purpose, damage};
 use crate::rows::{Event, Transaction};
 use crate::run::inputs::{self, Inputs, LateRows};
-use crate::run::{Error, Options, Report, Shortcut};
+use crate::run::{Error, Notice, Options, Report, Shortcut, hiding};
 use crate::source::Source;
 use crate::types::Session;
 
@@ -69,7 +69,7 @@ impl Decoder {
         let pool = Pool::new(self.options.threads());
         self.run(
             &pool,
-            Request { messages: true, schema_changes: true, ..Request::default() },
+            Request { messages: true, schema_changes: true, is_shaped: true, ..Request::default() },
             &mut Visitor::new(&mut visit),
         )
     }
@@ -96,6 +96,15 @@ impl Decoder {
         consumer: &mut (dyn Consumer + Send),
     ) -> Result<Report, Error> {
         let Self { mut options, inputs: Inputs { mut source, mut seed, session }, mut late_rows } = self;
+        if !request.is_shaped {
+            options.refuse_shaping("this command")?;
+        }
+        if !options.masked_columns.is_empty() && options.mask_key.is_none() {
+            const WARNING: &str =
+                "no --mask-key-file was given, so the hashes are of a random key, and match no other run's";
+            options.notify(&Notice::Warning(WARNING.into()));
+            options.mask_key = Some(hiding::random_key());
+        }
         options.two_phase |= request.two_phase;
         let purpose = if request.from_first_checkpoint { Purpose::Recover } else { Purpose::Decode };
         let mut stream = |plan, source: &mut Source, seed, options: &Options| {

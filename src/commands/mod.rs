@@ -17,7 +17,7 @@ mod verify;
 
 pub use decoder::{Decoder, save_catalog};
 pub use export::{Export, ExportOptions};
-pub use follow::{Follower, Status};
+pub use follow::{Follower, SnapshotRequest, Status};
 pub use history::HistoryOptions;
 pub use inspect::{Grouping, Hex, InspectOptions, Inspection, PageName, inspect};
 pub use log::LogOptions;

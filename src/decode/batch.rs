@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::base::{Lsn, Map, Xid};
 use crate::catalog::{ObjectChange, SharedStore};
 use crate::output::{Output, Request};
-use crate::rows::{Event, Message, SchemaChange, Shortfall, Table, ToastValue, Transaction, Truncate};
+use crate::rows::{Event, Message, SchemaChange, SequenceValue, Shortfall, Table, ToastValue, Transaction, Truncate};
 use crate::run::{Error, Options, Shortcut};
 use crate::types::Session;
 use crate::wal::Invalidation;
@@ -38,6 +38,7 @@ pub(crate) enum Step {
     Schema(Box<SchemaChange>),
     Object(Box<ObjectChange>),
     Invalidate(Invalidation),
+    Sequence(Box<SequenceValue>),
 }
 
 /// Consecutive rows of one table and subtransaction.
@@ -115,7 +116,7 @@ impl Step {
             }
             Self::Truncate(truncate) => Some(Event::Truncate(truncate)),
             Self::Schema(change) => Some(Event::Schema(change)),
-            Self::Transaction | Self::Rows(_) | Self::Object(_) | Self::Invalidate(_) => None,
+            Self::Transaction | Self::Rows(_) | Self::Object(_) | Self::Invalidate(_) | Self::Sequence(_) => None,
         }
     }
 }
@@ -136,7 +137,8 @@ impl Batch {
 
     pub fn clear(&mut self) {
         // Few steps own anything, and a call for each would cost more than this.
-        let owns = |step: &Step| matches!(step, Step::Truncate(_) | Step::Schema(_) | Step::Object(_));
+        let owns =
+            |step: &Step| matches!(step, Step::Truncate(_) | Step::Schema(_) | Step::Object(_) | Step::Sequence(_));
         self.steps.drain(..).for_each(|step| if owns(&step) { drop(step) } else { std::mem::forget(step) });
         self.transactions.clear();
         self.tables.clear();

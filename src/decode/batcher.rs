@@ -12,7 +12,7 @@ use super::tables::Key;
 use crate::base::{Lsn, Oid};
 use crate::output::Warnings;
 use crate::reorder::RowEntry;
-use crate::rows::{Event, Shortfall, Table, ToastValue, Transaction};
+use crate::rows::{Event, SequenceValue, Shortfall, Table, ToastValue, Transaction};
 use crate::run::observer::tell_warnings;
 use crate::run::{Error, Options, Shortcut, ShortcutCounts};
 use crate::tuple::ToastChunk;
@@ -23,6 +23,8 @@ use crate::wal::Invalidation;
 pub(super) enum Place {
     Table(usize),
     Toast,
+    Rewrite(Oid),
+    RewriteToast,
     Skipped,
 }
 
@@ -126,11 +128,20 @@ impl<'a> Batcher<'a> {
     }
 
     pub fn invalidate(&mut self, invalidations: impl Iterator<Item = Invalidation>) {
+        self.add_unbound(invalidations.map(Step::Invalidate));
+    }
+
+    pub fn sequence(&mut self, value: SequenceValue) {
+        self.add_unbound([Step::Sequence(Box::new(value))]);
+    }
+
+    /// For steps that need no transaction.
+    fn add_unbound(&mut self, steps: impl IntoIterator<Item = Step>) {
         if self.batch.transactions.is_empty() {
             self.batch.transactions.push(Transaction::default());
             self.batch.steps.push(Step::Transaction);
         }
-        self.batch.steps.extend(invalidations.map(Step::Invalidate));
+        self.batch.steps.extend(steps);
     }
 
     /// Its index in the batch.

@@ -9,6 +9,7 @@ use super::omissions::Omissions;
 use super::rules::Rules;
 use super::runs::{Run, Step, Steps};
 use super::scope::{Scope, State};
+use super::sequences::Sequences;
 use super::transactions::Transactions;
 use crate::base::{Lsn, Map, Oid, Timestamp, Xid};
 use crate::catalog::{CatalogError, Touched};
@@ -17,7 +18,7 @@ use crate::rows::Transaction;
 use crate::run::{Error, Loss, Notice, Shortcut, ShortcutCounts};
 use crate::wal::{
     Body, Content, Failure, Feed, LogicalMessage, OriginId, Outcome, Record, Records, Rmgr, RunningXacts,
-    StorageChange, Verdict, WalLevel,
+    StorageChange, Verdict, WalLevel, sequence_value,
 };
 
 /// What a live run wants to know of the records so far.
@@ -42,6 +43,7 @@ pub(super) struct Dispatcher<'a> {
     pub transactions: Transactions<'a>,
     omissions: Omissions,
     pub notes: Notes,
+    pub sequences: Sequences,
     pub landmarks: Landmarks,
     /// The redo points from the restart point on.
     pub redo_points: VecDeque<Lsn>,
@@ -53,13 +55,14 @@ pub(super) struct Dispatcher<'a> {
 
 impl<'a> Dispatcher<'a> {
     pub fn new(transactions: Transactions<'a>, state: &State) -> Self {
-        let (notes, landmarks, shortcuts, gids, touched) = Default::default();
+        let (notes, sequences, landmarks, shortcuts, gids, touched) = Default::default();
         let (scope, omissions) = (transactions.scope.clone(), Omissions::new(state.level));
         Self {
             scope,
             transactions,
             omissions,
             notes,
+            sequences,
             landmarks,
             redo_points: [state.position].into(),
             shortcuts,
@@ -170,10 +173,11 @@ impl<'a> Dispatcher<'a> {
         for (lsn, touched) in self.touched.drain(..) {
             let Some(txn) = txn.filter(|&txn| self.transactions.admits(txn, lsn, origin)) else { continue };
             let kind = match touched {
-                Touched::Relation(table) if request.schema_changes || request.vanished_rows => {
+                Touched::Relation(table) if request.tracks_schema || request.vanished_rows => {
                     MarkerKind::TableTouched(table)
                 }
-                Touched::Schema(schema) if request.schema_changes => MarkerKind::SchemaTouched(schema),
+                Touched::Schema(schema) if request.tracks_schema => MarkerKind::SchemaTouched(schema),
+                Touched::Type(oid) if request.tracks_schema && request.is_shaped => MarkerKind::TypeTouched(oid),
                 Touched::File { table, file } if !is_logical || request.vanished_rows => {
                     MarkerKind::FileAssigned { table, number: file, is_logical }
                 }
@@ -229,6 +233,10 @@ impl<'a> Dispatcher<'a> {
             {
                 let kind = MarkerKind::FileEmptied { tablespace: file.tablespace, number: file.number, is_logical };
                 self.transactions.mark(txn, lsn, xid, kind)?;
+            }
+            (Content::Other, _) if rules.wants_sequences && record.rmgr() == Rmgr::SEQ => {
+                self.sequences
+                    .note(sequence_value(body).map_err(|what| feed.malformed(lsn, what))?, self.scope.database);
             }
             // Locks show where a TRUNCATE begins and ends, and what it names.
             (Content::Other, Some(txn)) if !is_logical && lsn >= self.scope.first_change => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::batch::{Consumer, Reading};
 use super::batcher::Batcher;
+use super::describe::Describer;
 use super::dispatch::{Dispatcher, Landmarks};
 use super::eager::EagerReplay;
 use super::earlier::Earlier;
@@ -14,17 +15,17 @@ use super::replay::Replay;
 use super::rules::{Interest, Rules};
 use super::runs::Steps;
 use super::scope::{Scope, State};
+use super::server_values::ServerValues;
 use super::stored::Stored;
 use super::tables::Tables;
 use super::transactions::Transactions;
-use crate::base::{Lsn, Oid, Pool, Set, Xid};
+use crate::base::{Lsn, Oid, Pool, Set, Xid, lock};
 use crate::catalog::rows::Class;
 use crate::catalog::{Catalog, Seed, View};
 use crate::output::Request;
 use crate::plan::{Focus, Foresight, Plan};
 use crate::reorder::ReorderBuffer;
-use crate::run::filter::TableFilter;
-use crate::run::{Error, Loss, Options, Shortcut, Stats};
+use crate::run::{Error, Loss, Options, Rewrites, Shortcut, Stats};
 use crate::storage::{FileFilter, Found, PageStore};
 use crate::types::Session;
 use crate::wal::{Extent, Feed, Locator, Piece, Reader, Records};
@@ -58,6 +59,8 @@ pub(crate) struct Driver<'a> {
     queue: VecDeque<(Records, Digest)>,
     /// and whether more comes after that.
     has_more: Result<bool, Error>,
+    /// No record from here on is taken.
+    fence: Lsn,
 }
 
 impl<'a> Driver<'a> {
@@ -71,31 +74,31 @@ impl<'a> Driver<'a> {
         request.condition = options.row_condition(Some(&seed), &session);
         let Plan { from, read_from, first_change, whole_from, level, incomplete, losses, foresight, .. } = plan;
         let Foresight { journal, known_commits, shortcuts } = foresight;
-        let scope = Scope { options, request, major: *major, database: *database, from, first_change };
+        request.tracks_schema =
+            request.schema_changes || request.is_shaped && (options.shapes_rows() || options.ledger.is_some());
+        let marks_tids = options.ledger.as_ref().is_some_and(|ledger| !lock(ledger).copies.is_empty());
+        // What is streamed may yet be taken back, and the ledger could not follow that.
+        request.streaming &= !marks_tids && !(options.rewrites == Rewrites::Rows && options.can_snapshot());
+        let scope = Scope { options, request, major: *major, database: *database, from, first_change, marks_tids };
         let Request { streaming, vanished_rows, large_objects, .. } = scope.request;
-        let (has_gap, filter) = (seed.has_gap(), TableFilter::of(options, &seed, &session));
+        let (has_gap, describer) = (seed.has_gap(), Describer::new(options, &scope.request, &seed, &session));
+        let stored = Stored::new(&scope, earlier, options.fill_unchanged.then(|| ServerValues::new(&scope, &seed)));
         // Rows that are left out still count toward the size of a streamed block.
         let left_out =
-            (filter.is_active() && !streaming && options.takes(Shortcut::LeftOutRows)).then(LeftOut::default);
+            (describer.filter.is_active() && !streaming && options.takes(Shortcut::LeftOutRows)).then(LeftOut::default);
         let large_object_files = if large_objects { seed.files_of(&Class::LARGE_OBJECTS) } else { Vec::new() };
         let catalog = Catalog::with_journal(seed, first_change, journal);
         let pages = PageStore::new(scope.major, scope.database, pool, options.memory / 2, &options.temp_dir);
         let (store, state) = (catalog.store().clone(), State { position: read_from, level, catalog, pages });
 
-        let tables = Tables::new(&scope, store.clone(), Arc::clone(&session), filter);
+        let tables = Tables::new(&scope, store.clone(), describer);
         let reading = Reading::new(session, store, options, &scope.request);
         let transactions = Transactions {
             scope: scope.clone(),
             buffer: ReorderBuffer::new(options.memory, options.temp_dir.clone()),
-            replay: Replay::new(
-                &scope,
-                tables,
-                Batcher::new(&scope, reading, consumer),
-                Stored::new(&scope, earlier),
-                has_gap,
-            ),
+            replay: Replay::new(&scope, tables, Batcher::new(&scope, reading, consumer), stored, has_gap),
             // A table is read only once every other writer of it has ended.
-            eager: if streaming || has_gap || vanished_rows {
+            eager: if streaming || has_gap || vanished_rows || options.fill_unchanged {
                 EagerReplay::default()
             } else {
                 EagerReplay::new(known_commits)
@@ -121,6 +124,7 @@ impl<'a> Driver<'a> {
             left_out,
             queue: VecDeque::new(),
             has_more: Ok(true),
+            fence: Lsn::MAX,
         }
     }
 
@@ -132,7 +136,7 @@ impl<'a> Driver<'a> {
         Reader::processing(feed, self.pool, from, until, Arc::clone(&self.intake))
     }
 
-    /// Takes records up to about `goal`, or just past a checkpoint. If it returns true, the next call has to be with the
+    /// Takes records up to about `goal`, just past a checkpoint, or exactly to the fence. If it returns true, the next call has to be with the
     /// same reader; false means that the reader has no more.
     ///
     /// `check` is shown records before they are taken. It may drop some, and says whether any that follow are wanted.
@@ -148,7 +152,12 @@ impl<'a> Driver<'a> {
             while matches!(self.has_more, Ok(true)) && self.has_room() {
                 self.has_more = self.read(reader, &mut check);
             }
+            self.split_at_fence();
             let Some((first, _)) = self.queue.front() else { return std::mem::replace(&mut self.has_more, Ok(true)) };
+            if first.span().start >= self.fence {
+                self.state.position = self.state.position.max(self.fence);
+                break;
+            }
             match first.summary() {
                 // The rules have changed since it was chosen.
                 Some(summary) if !self.rules.can_do_with(summary) => {
@@ -164,6 +173,24 @@ impl<'a> Driver<'a> {
             }
         }
         Ok(true)
+    }
+
+    fn split_at_fence(&mut self) {
+        let crosses = |records: &Records| (1..records.len()).contains(&records.count_before(self.fence));
+        if self.fence < Lsn::MAX
+            && let Some(at) = self.queue.iter().position(|(records, _)| crosses(records))
+        {
+            let (records, digest) = &mut self.queue[at];
+            let before = records.split_front(records.count_before(self.fence));
+            *digest = Digest::default();
+            self.queue.insert(at, (before, Digest::default()));
+        }
+    }
+
+    /// To be called after a pause, in which the ledger may have changed. No record from `fence` on will be taken.
+    pub fn resume(&mut self, fence: Lsn) {
+        self.fence = fence;
+        self.dispatcher.transactions.replay.read_ledger();
     }
 
     fn read(
@@ -190,8 +217,8 @@ impl<'a> Driver<'a> {
     fn take_window(&mut self, feed: &dyn Feed) -> Result<(), Error> {
         let (memory, major) = (self.scope.options.memory, self.scope.major);
         let (mut window, mut room) = (Vec::new(), (memory / REDO_MEMORY).max(64));
-        while let Some((records, digest)) = self.queue.front_mut().filter(|(it, _)| room > 0 && it.summary().is_none())
-        {
+        let is_next = |records: &Records| records.summary().is_none() && records.span().start < self.fence;
+        while let Some((records, digest)) = self.queue.front_mut().filter(|(it, _)| room > 0 && is_next(it)) {
             let mut candidates = records.iter().take(if digest.is_in_one_window { 0 } else { room });
             let last = candidates.position(|record| PageStore::ends_window(record, major));
             drop(candidates);
@@ -284,7 +311,12 @@ impl<'a> Driver<'a> {
 
     /// Passes on all output so far.
     pub fn drain(&mut self) -> Result<(), Error> {
-        self.dispatcher.transactions.replay.batcher.drain()
+        let Dispatcher { transactions: Transactions { buffer, replay, .. }, sequences, .. } = &mut self.dispatcher;
+        if self.state.position >= self.scope.from {
+            let store = self.state.catalog.store().read();
+            sequences.give(&View::new(&store, Xid::INVALID, Lsn::MAX), buffer.oldest().is_some(), &mut replay.batcher);
+        }
+        replay.batcher.drain()
     }
 
     /// Ends the output, after `result`, with the last whole transaction if it can.
@@ -337,7 +369,8 @@ impl<'a> Driver<'a> {
 
     /// Has these tables match `--table` whatever they are called, in place of those that match in the seed.
     pub fn select(&mut self, tables: &[Oid]) {
-        self.dispatcher.transactions.replay.tables.filter.now = tables.into();
+        let ledger = self.scope.options.ledger.clone().unwrap_or_default();
+        self.dispatcher.transactions.replay.tables.describer.filter.pin(tables, &lock(&ledger));
     }
 
     pub fn is_partly_streamed(&self) -> bool {

@@ -241,6 +241,7 @@ impl Maker<'_> {
                 Content::Other if record.may_hold_foreign_rows() || shows_all && record.rmgr() == Rmgr::STANDBY => {
                     return Ok(false);
                 }
+                Content::Other if rules.wants_sequences && record.rmgr() == Rmgr::SEQ => return Ok(false),
                 Content::Other => {}
                 Content::NewCid if rules.is_logical => {}
                 Content::Storage(StorageChange::Create(_)) if lsn < rules.journaled_until && !shows_all => {}

@@ -161,10 +161,10 @@ impl PastTables {
     ) -> Result<(u64, Vec<Loss>), Error> {
         let (lsn, session, store) = (self.state.position, Arc::clone(&self.session), self.store());
         let (major, database) = (session.major(), session.database);
-        let scope = Scope { options, request, major, database, from: lsn, first_change: lsn };
+        let scope = Scope { options, request, major, database, from: lsn, first_change: lsn, marks_tids: false };
         let reading = Reading::new(session, store, options, &scope.request);
         let (mut batcher, mut stored) =
-            (Batcher::new(&scope, reading, consumer), Stored::new(&scope, Earlier::Unavailable));
+            (Batcher::new(&scope, reading, consumer), Stored::new(&scope, Earlier::Unavailable, None));
         let (file, toast_file) = self.files_of(&table.relation);
         let whole = Vanished { table: Arc::new(table), lsn, toast_lsn: lsn, xid: Xid::INVALID };
         batcher.begin(Transaction::default());

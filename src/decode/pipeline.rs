@@ -96,7 +96,7 @@ impl<'a, D: Destination + ?Sized> Pipeline<'a, D> {
                     if let Some(begin) = self.boundary.begin(transaction) {
                         printer.event(transaction, begin).map_err(|error| failed(transaction, error))?;
                     }
-                    let (table, bytes) = (&batch.tables[rows.table], &printed[waiting.end..end]);
+                    let (table, bytes) = (batch.tables[rows.table].shown(), &printed[waiting.end..end]);
                     let rows = EncodedRows { table, xid: rows.xid, lsn: rows.lsn, bytes };
                     if waiting.is_empty() || !printer.writer.follows_freely(transaction, &rows) {
                         printer.rows(&printed[waiting]).map_err(Error::Output)?;
@@ -105,6 +105,7 @@ impl<'a, D: Destination + ?Sized> Pipeline<'a, D> {
                     }
                     waiting.end = end;
                 }
+                Step::Sequence(value) => printer.writer.sequence(value),
                 Step::Invalidate(invalidation) => printer.writer.invalidate(*invalidation),
                 _ => {
                     printer.rows(&printed[waiting.clone()]).map_err(Error::Output)?;

@@ -1,12 +1,13 @@
 //! A range is a run of the driver that ends. It also has what a live run lacks: a backup, and the WAL before it.
 
+use super::describe::Describer;
 use super::driver::{Driver, Job, may_be_toast};
 use super::earlier::Earlier;
 use super::notes::{Notes, database_name};
 use super::past::redo;
 use super::tables::never_selected;
 use crate::base::{Lsn, Xid, drop_elsewhere};
-use crate::catalog::{Seed, View};
+use crate::catalog::{Seed, SharedStore, View};
 use crate::plan::{Focus, Plan};
 use crate::run::observer::Progress;
 use crate::run::report::Fate;
@@ -38,7 +39,16 @@ pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, se
     let journal = plan.foresight.journal.as_ref().filter(|_| may_skip);
     let mut skipped = journal.map(|journal| never_selected(&seed, journal, options, &job.session)).unwrap_or_default();
 
+    let latest = options.hides_columns().then(|| SharedStore::new(seed.clone(), Lsn::MAX));
     let mut driver = Driver::with_earlier(job, plan, seed, earlier);
+    if let Some(latest) = latest {
+        // A column is hidden by the name that it has now, too.
+        let Describer { hiding, session, .. } = &driver.dispatcher.transactions.replay.tables.describer;
+        let (first, latest) = (driver.state.catalog.store().read(), latest.read());
+        let views = [&first, &latest].map(|store| View::new(store, Xid::INVALID, Lsn::MAX));
+        views.iter().for_each(|view| hiding.learn(view, session));
+        hiding.check(&views[1], session)?.into_iter().for_each(|warning| driver.scope.request.warnings.add(warning));
+    }
     driver.state.pages.start_with(backup, first_new);
     skipped.extend(
         moved.iter().flat_map(|moved| driver.dispatcher.transactions.replay.tables.left_out(moved, first_change)),
@@ -74,7 +84,8 @@ pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, se
 
 fn report(mut driver: Driver<'_>, end: Lsn) -> Result<Report, Error> {
     let tables = &driver.dispatcher.transactions.replay.tables;
-    tables.filter.check_matched(&View::new(&tables.store.read(), Xid::INVALID, end), &tables.session)?;
+    let Describer { filter, session, .. } = &tables.describer;
+    filter.check_matched(&View::new(&tables.store.read(), Xid::INVALID, end), session)?;
     driver.dispatcher.warn_of_access_methods(end);
     let (stats, losses) = (driver.stats(end), driver.losses());
     let Driver { scope, state, mut dispatcher, .. } = driver;

@@ -10,6 +10,7 @@ use super::batch::Step;
 use super::batcher::{Batcher, Place};
 use super::definitions::{Definitions, Finding};
 use super::plain_entries::copy_plain_entries;
+use super::rewrites::{Keeper, Means};
 use super::scope::{Scope, State};
 use super::stored::Stored;
 use super::tables::{Key, Tables, Target};
@@ -17,9 +18,9 @@ use crate::base::{Lsn, Oid, Xid};
 use crate::catalog::{CatalogError, Moment};
 use crate::reorder::{Entry, Flags, Marker, MarkerKind, RowEntry, RowKind};
 use crate::rows::{Table, Transaction, Truncate, external_values};
-use crate::run::{Error, Loss, Shortcut};
+use crate::run::{Error, Loss, Rewrites, Shortcut};
 use crate::tuple::{ToastChunk, Tuple};
-use crate::wal::{Invalidations, Locator};
+use crate::wal::{Invalidations, Locator, Tid};
 
 pub(super) struct Replay<'a> {
     scope: Scope<'a>,
@@ -27,6 +28,11 @@ pub(super) struct Replay<'a> {
     pub batcher: Batcher<'a>,
     stored: Stored,
     definitions: Definitions,
+    keeper: Keeper<'a>,
+    /// Those of the next row, if they are marked.
+    tids: [Tid; 2],
+    /// The transient heaps that have had a row, each with its transaction.
+    rewrites: Vec<(Oid, Xid)>,
     /// Whether WAL is missing between the range and the catalog, so that some tables are in doubt.
     pub has_gap: bool,
     takes_plain_entries: bool,
@@ -53,8 +59,11 @@ impl<'a> Replay<'a> {
             batcher,
             stored,
             definitions: Definitions::new(&scope.request),
+            keeper: Keeper::new(scope),
+            tids: Default::default(),
+            rewrites: Vec::new(),
             has_gap: has_gap && !scope.options.assume_catalog,
-            takes_plain_entries: scope.options.takes(Shortcut::PlainEntries),
+            takes_plain_entries: scope.options.takes(Shortcut::PlainEntries) && !scope.options.fill_unchanged,
             xid: Xid::INVALID,
             lsn: Lsn(0),
             moment: None,
@@ -62,6 +71,10 @@ impl<'a> Replay<'a> {
             awaited: Vec::new(),
             unknown_files: BTreeMap::new(),
         }
+    }
+
+    pub fn read_ledger(&mut self) {
+        self.keeper.read_ledger();
     }
 
     /// What follows belongs to `transaction`.
@@ -118,6 +131,8 @@ impl<'a> Replay<'a> {
             Target::Table { table, is_doubtful: true } if self.has_gap => return Err(doubtful(row.lsn, table)),
             Target::Table { table, .. } => Place::Table(self.batcher.table(table)),
             Target::Toast => Place::Toast,
+            &Target::Rewrite(table) => Place::Rewrite(table),
+            Target::RewriteToast => Place::RewriteToast,
             Target::Skipped => Place::Skipped,
             Target::Unknown => return self.unknown_file(row.lsn, row.file, state).map(|()| Place::Skipped),
         };
@@ -157,6 +172,7 @@ impl<'a> Replay<'a> {
             if let Some(moment) = &self.moment
                 && self.takes_plain_entries
                 && self.held.is_empty()
+                && !self.keeper.is_copying
                 && !self.definitions.is_pending()
             {
                 let last =
@@ -165,6 +181,7 @@ impl<'a> Replay<'a> {
             }
             match Entry::read(&mut entries) {
                 Some(Entry::Row(row)) => self.row_entry(&row, state)?,
+                Some(Entry::Marker(Marker { kind: MarkerKind::Tids(tids), .. })) => self.tids = tids,
                 Some(Entry::Marker(marker)) => self.marker(&marker, state)?,
                 None => break,
             }
@@ -180,8 +197,17 @@ impl<'a> Replay<'a> {
             self.settle(false, state)?;
             return self.row_entry(row, state);
         }
+        let place = match place {
+            Place::Rewrite(table) => self.rewrite(row, table, state)?,
+            Place::Table(table) if self.keeper.is_copying || self.definitions.is_pending() => {
+                self.admit(row, table, state)?
+            }
+            _ => place,
+        };
         match place {
             Place::Toast => return self.chunk(row),
+            Place::RewriteToast => return self.rewritten_chunk(row),
+            Place::Skipped => return self.row(row, place, state),
             _ if row.kind == RowKind::SpeculativeInsert => {}
             Place::Table(table) if row.kind == RowKind::Delete && row.has_stored_values() => {
                 let relation = &self.batcher.batch.tables[table].relation;
@@ -193,6 +219,48 @@ impl<'a> Replay<'a> {
         }
         row.write(&mut self.held);
         Ok(())
+    }
+
+    /// Gives what has to come before a row, and then says where the row goes.
+    #[inline(never)]
+    fn admit(&mut self, row: &RowEntry<'_>, table: usize, state: &mut State) -> Result<Place, Error> {
+        // Vanished rows may end the batch.
+        let own = Arc::clone(&self.batcher.batch.tables[table]);
+        if self.definitions.is_pending() {
+            self.flush_definitions(row.lsn, state)?;
+        }
+        let means = Means { tables: &mut self.tables, batcher: &mut self.batcher, xid: self.xid };
+        let passes = !self.keeper.is_copying || self.keeper.passes(own.relation.oid(), row, self.tids, means)?;
+        Ok(if passes { Place::Table(self.batcher.table(&own)) } else { Place::Skipped })
+    }
+
+    /// The same for a row that ALTER TABLE or REFRESH copies into the next heap of `table`.
+    #[inline(never)]
+    fn rewrite(&mut self, row: &RowEntry<'_>, table: Oid, state: &mut State) -> Result<Place, Error> {
+        let is_first = !self.rewrites.contains(&(row.file.number, self.xid));
+        if is_first {
+            self.rewrites.push((row.file.number, self.xid));
+            let findings = self.definitions.rewrite(table, (row.lsn, row.xid), self.xid, &mut self.tables)?;
+            self.give(findings, row.lsn, state)?;
+        }
+        let table = (self.scope.options.rewrites == Rewrites::Rows)
+            .then(|| self.tables.table(Key::Unfiltered(table), self.xid, row.lsn));
+        let table = table.transpose()?.flatten().filter(|table| self.keeper.passes_rewrite(table));
+        table.iter().filter(|_| is_first).for_each(|table| self.keeper.begin_rewrite(table, row, &mut self.batcher));
+        let place = table.map_or(Place::Skipped, |table| Place::Table(self.batcher.table(&table)));
+        let key = Key::File { tablespace: row.file.tablespace, number: row.file.number };
+        self.batcher.places.iter_mut().filter(|(known, _)| *known == key).for_each(|(_, known)| *known = place);
+        Ok(place)
+    }
+
+    /// VACUUM FULL copies values too, and no row ever comes for them.
+    fn rewritten_chunk(&mut self, row: &RowEntry<'_>) -> Result<(), Error> {
+        const MAX_COLUMNS: usize = 1600;
+        if self.batcher.batch.toast_values.len() - self.batcher.toast_start > MAX_COLUMNS {
+            self.batcher.end_values();
+            self.batcher.cut_if_due()?;
+        }
+        self.chunk(row)
     }
 
     /// Whether it deletes a chunk of the held row.
@@ -232,15 +300,8 @@ impl<'a> Replay<'a> {
             {
                 self.batcher.lose_row(row.lsn, table)?;
             }
-            Place::Table(mut table) => {
-                if self.definitions.is_pending() {
-                    // Vanished rows may end the batch.
-                    let own = Arc::clone(&self.batcher.batch.tables[table]);
-                    self.flush_definitions(row.lsn, state)?;
-                    table = self.batcher.table(&own);
-                }
-                self.stored.add_row(&mut self.batcher, state, row, table, (self.xid, row.lsn))?;
-            }
+            Place::Table(table) => self.stored.add_row(&mut self.batcher, state, row, table, (self.xid, row.lsn))?,
+            _ if self.definitions.is_pending() => self.definitions.pass_over(row.file.number),
             _ => {}
         }
         if !row.flags.has(Flags::MID_BATCH) {
@@ -272,13 +333,11 @@ impl<'a> Replay<'a> {
                     }
                 }
                 if !tables.is_empty() {
-                    self.batcher.step(Step::Truncate(Box::new(Truncate {
+                    self.give(
+                        vec![Finding::Truncate(Truncate { lsn, xid, cascade, restart_identity, tables })],
                         lsn,
-                        xid,
-                        cascade,
-                        restart_identity,
-                        tables,
-                    })));
+                        state,
+                    )?;
                 }
             }
             MarkerKind::Message { end, prefix, content } => {
@@ -288,7 +347,7 @@ impl<'a> Replay<'a> {
             MarkerKind::Invalidations(messages) => self.invalidate(messages),
             _ => {
                 let findings = self.definitions.note(marker, self.xid, &mut self.tables)?;
-                self.give(findings, state)?;
+                self.give(findings, lsn, state)?;
             }
         }
         self.batcher.cut_if_due()
@@ -296,17 +355,23 @@ impl<'a> Replay<'a> {
 
     fn flush_definitions(&mut self, lsn: Lsn, state: &mut State) -> Result<(), Error> {
         let findings = self.definitions.flush(self.xid, lsn, &mut self.tables)?;
-        self.give(findings, state)
+        self.give(findings, lsn, state)
     }
 
-    fn give(&mut self, findings: Vec<Finding>, state: &mut State) -> Result<(), Error> {
+    /// `lsn` is where they were found.
+    fn give(&mut self, findings: Vec<Finding>, lsn: Lsn, state: &mut State) -> Result<(), Error> {
+        let (Self { keeper, tables, batcher, stored, xid, .. }, mut last) = (self, None);
         for finding in findings {
             match finding {
-                Finding::Step(step) => self.batcher.step(step),
-                Finding::Vanished(vanished) => self.stored.vanish(&mut self.batcher, state, self.xid, &vanished)?,
+                Finding::Truncate(truncate) => keeper.truncate(truncate, Means { tables, batcher, xid: *xid })?,
+                Finding::Vanished(vanished) => stored.vanish(batcher, state, *xid, &vanished)?,
+                Finding::Redefined(redefined) => {
+                    last = redefined.changes.last().map(|change| (Lsn(change.lsn.0 + 1), change.xid));
+                    keeper.redefine(*redefined, batcher);
+                }
             }
         }
-        Ok(())
+        last.map_or(Ok(()), |at| keeper.settle(at, lsn, Means { tables, batcher, xid: *xid }))
     }
 
     /// To be called after a transaction's or a block's last entry.
@@ -318,6 +383,10 @@ impl<'a> Replay<'a> {
         self.batcher.end_values();
         if self.definitions.is_pending() {
             self.flush_definitions(Lsn(self.lsn.0 + 1), state)?;
+        }
+        // A streamed transaction's rewrite may go on in its next block.
+        if !self.rewrites.is_empty() && self.batcher.batch.transactions.last().is_some_and(|it| !it.is_streamed) {
+            self.rewrites.retain(|(_, xid)| *xid != self.xid);
         }
         if self.scope.request.object_changes && !state.catalog.is_settled() {
             self.give_object_changes();
@@ -339,6 +408,11 @@ impl<'a> Replay<'a> {
     pub fn losses(&mut self) -> impl Iterator<Item = Loss> {
         let unknown =
             std::mem::take(&mut self.unknown_files).into_iter().map(|(file, rows)| Loss::UnknownFile { file, rows });
-        self.batcher.shortfalls.take().chain(self.stored.losses.drain(..)).chain(unknown)
+        self.batcher
+            .shortfalls
+            .take()
+            .chain(self.stored.losses.drain(..))
+            .chain(self.keeper.losses.drain(..))
+            .chain(unknown)
     }
 }

@@ -83,7 +83,7 @@ impl<'a> RowReader<'a> {
                 .cells
                 .read(&entry, table, toast, &context)
                 .map_err(|error| Error::in_table(entry.lsn, &table.relation, error))?;
-            each(table, &change, &mut work.output)?;
+            each(table.shown(), &change, &mut work.output)?;
             for &shortfall in &self.cells.shortfalls {
                 if batch.reading.is_strict {
                     drop(store);

@@ -45,6 +45,8 @@ pub(super) struct Rules {
     pub old_rows: bool,
     pub counts_only: bool,
     pub wants_invalidations: bool,
+    pub wants_sequences: bool,
+    pub marks_tids: bool,
     /// Whether writes to the catalogs give markers, which have to keep their place among the rows.
     pub marks_definitions: bool,
     pub first_change: Lsn,
@@ -69,11 +71,13 @@ impl Rules {
             old_rows: scope.needs_old_tuples(),
             counts_only: request.counts_only,
             wants_invalidations: request.invalidations,
+            wants_sequences: request.is_replica,
+            marks_tids: scope.marks_tids,
             marks_definitions: scope.marks_definitions(state.level),
             first_change: scope.first_change,
             journaled_until: state.catalog.journaled_until(),
             takes_runs: options.takes(Shortcut::Runs),
-            takes_plain_records: options.takes(Shortcut::PlainRecords),
+            takes_plain_records: options.takes(Shortcut::PlainRecords) && !scope.marks_tids,
             left_out: None,
         }
     }

@@ -17,24 +17,32 @@ pub(super) struct Scope<'a> {
     pub from: Lsn,
     /// No change that will be printed is earlier.
     pub first_change: Lsn,
+    /// Whether each row comes with its place in the file, as it has to while a table is partly copied.
+    pub marks_tids: bool,
 }
 
 impl Scope<'_> {
     /// Whether an update or a delete needs its whole old tuple, though it may not show it.
     pub fn needs_old_tuples(&self) -> bool {
-        self.options.old_rows || self.options.condition.is_some() || self.request.compares_tuples
+        self.options.old_rows
+            || self.options.condition.is_some()
+            || self.request.compares_tuples
+            || self.request.is_replica
     }
 
     /// Whether rows have to come from remembered pages.
     pub fn needs_pages(&self, level: WalLevel) -> bool {
-        let is_asked = self.needs_old_tuples() || self.request.vanished_rows || self.options.backup.is_some();
+        let is_asked = self.needs_old_tuples()
+            || self.request.vanished_rows
+            || self.options.backup.is_some()
+            || self.options.fill_unchanged;
         !self.request.counts_only && (is_asked || level != WalLevel::Logical)
     }
 
     /// Whether writes to the catalogs give markers.
     #[inline]
     pub fn marks_definitions(&self, level: WalLevel) -> bool {
-        self.request.schema_changes || self.request.vanished_rows || level != WalLevel::Logical
+        self.request.tracks_schema || self.request.vanished_rows || level != WalLevel::Logical
     }
 }
 

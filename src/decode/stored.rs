@@ -5,18 +5,22 @@ use super::batcher::Batcher;
 use super::definitions::Vanished;
 use super::earlier::Earlier;
 use super::scope::{Scope, State};
+use super::server_values::ServerValues;
 use super::tables::file_of;
 use crate::base::{Lsn, Oid, Xid};
-use crate::catalog::View;
+use crate::catalog::{Class, View};
 use crate::reorder::{Flags, RowEntry, RowKind};
 use crate::rows::{ToastValue, external_values, shown_values};
 use crate::run::{Error, Loss};
 use crate::storage::{Scan, TidSet};
+use crate::tuple::{ToastPointer, Tuple};
 use crate::wal::Locator;
 
 pub(super) struct Stored {
     only_changed_values: bool,
     earlier: Earlier,
+    /// Set if the values that an update left alone are wanted for its new row.
+    server: Option<ServerValues>,
     pub losses: Vec<Loss>,
 }
 
@@ -26,8 +30,8 @@ fn file(relation: Oid, (xid, lsn): (Xid, Lsn), state: &State) -> Option<Locator>
 }
 
 impl Stored {
-    pub fn new(scope: &Scope<'_>, earlier: Earlier) -> Self {
-        Self { only_changed_values: scope.request.only_changed_values, earlier, losses: Vec::new() }
+    pub fn new(scope: &Scope<'_>, earlier: Earlier, server: Option<ServerValues>) -> Self {
+        Self { only_changed_values: scope.request.only_changed_values, earlier, server, losses: Vec::new() }
     }
 
     /// Adds a row with the values that it points to. `viewer` is its transaction, at a moment when the TOAST table was
@@ -41,6 +45,12 @@ impl Stored {
         table: usize,
         viewer: (Xid, Lsn),
     ) -> Result<(), Error> {
+        if self.server.is_some() && row.kind == RowKind::Update && Tuple(row.new).has_external() {
+            let relation = &batcher.batch.tables[table].relation;
+            let wanted = shown_values(relation, row.new, |column| !column.is_excluded);
+            let wanted = wanted.map_err(|error| Error::in_table(row.lsn, relation, error))?;
+            self.fetch(batcher, state, (table, viewer), wanted, false)?;
+        }
         if row.has_stored_values() {
             self.fetch_values(batcher, state, row, table, viewer)?;
         }
@@ -57,20 +67,34 @@ impl Stored {
         table: usize,
         viewer: (Xid, Lsn),
     ) -> Result<(), Error> {
-        let Batch { tables, toast_values, toast_bytes, .. } = &mut batcher.batch;
-        let (relation, lsn) = (&tables[table].relation, viewer.1);
+        let relation = &batcher.batch.tables[table].relation;
         let failed = |error| Error::in_table(row.lsn, relation, error);
-        let mut wanted = shown_values(relation, row.old, |it| it.is_identity || it.is_tested).map_err(failed)?;
+        let mut wanted =
+            shown_values(relation, row.old, |it| it.is_identity && !it.is_excluded || it.is_tested).map_err(failed)?;
         if self.only_changed_values && row.kind == RowKind::Update {
             let untouched = external_values(relation, row.new).map_err(failed)?;
             let tested = shown_values(relation, row.old, |column| column.is_tested).map_err(failed)?;
             wanted.retain(|pointer| !untouched.contains(pointer) || tested.contains(pointer));
         }
+        self.fetch(batcher, state, (table, viewer), wanted, true)
+    }
+
+    /// Adds those of the `wanted` values that can be found, and that the next row does not have yet.
+    fn fetch(
+        &mut self,
+        batcher: &mut Batcher<'_>,
+        state: &mut State,
+        (table, viewer @ (xid, lsn)): (usize, (Xid, Lsn)),
+        mut wanted: Vec<ToastPointer>,
+        is_for_old_row: bool,
+    ) -> Result<(), Error> {
+        let Batch { tables, toast_values, toast_bytes, .. } = &mut batcher.batch;
+        let toast = tables[table].relation.class.reltoastrelid;
         let at_hand = &toast_values[batcher.toast_start..];
         wanted.retain(|pointer| {
             !at_hand.iter().any(|value| (value.id, value.bytes.len()) == (pointer.value, pointer.stored_size))
         });
-        let Some(file) = wanted.first().and_then(|_| file(relation.class.reltoastrelid, viewer, state)) else {
+        let Some(file) = wanted.first().and_then(|_| file(toast, viewer, state)) else {
             return Ok(());
         };
         for pointer in wanted {
@@ -78,8 +102,16 @@ impl Stored {
             if state.pages.value(wanted, state.position, self.earlier.pages(), toast_bytes)?
                 || self.earlier.read(lsn, state)?
                     && state.pages.value(wanted, state.position, self.earlier.pages(), toast_bytes)?
+                || self.server.as_mut().is_some_and(|server| {
+                    let class = View::new(&state.catalog.store().read(), xid, lsn).get::<Class>(toast).cloned();
+                    class.is_some_and(|class| server.value(&class, pointer, toast_bytes))
+                })
             {
-                toast_values.push(ToastValue { id: pointer.value, bytes: start..toast_bytes.len(), is_fetched: true });
+                toast_values.push(ToastValue {
+                    id: pointer.value,
+                    bytes: start..toast_bytes.len(),
+                    is_fetched: is_for_old_row,
+                });
             }
         }
         Ok(())

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use super::describe::Describer;
 use super::scope::Scope;
 use crate::base::{Lsn, Oid, Set, Xid};
 use crate::catalog::rows::{Class, Database};
-use crate::catalog::{Cache, Journal, Moment, Relation, Seed, SharedStore, View};
-use crate::output::Request;
+use crate::catalog::{Cache, Journal, Moment, Seed, SharedStore, View};
 use crate::rows::Table;
 use crate::run::filter::TableFilter;
-use crate::run::{Error, Options};
+use crate::run::{Error, Options, Rewrites};
 use crate::types::Session;
 use crate::wal::Locator;
 
@@ -23,6 +23,10 @@ pub(super) enum Target {
         is_doubtful: bool,
     },
     Toast,
+    /// The heap into which that table is being rewritten.
+    Rewrite(Oid),
+    /// The TOAST table of such a heap, if its rows are wanted.
+    RewriteToast,
     Skipped,
     Unknown,
 }
@@ -34,24 +38,24 @@ pub(super) enum Key {
         number: Oid,
     },
     Oid(Oid),
-    /// The same, whatever the filter says.
+    /// The same, whatever the filter says, and though it is not logged.
     Unfiltered(Oid),
+    /// That again, only to be compared: the format is not asked.
+    Outline(Oid),
 }
 
 pub(super) struct Tables {
     pub store: SharedStore,
-    pub session: Arc<Session>,
-    pub filter: TableFilter,
+    pub describer: Describer,
     pub database: Oid,
-    request: Request,
-    old_rows: bool,
+    gives_rewrites: bool,
     cache: Cache<Key, Target>,
 }
 
 impl Tables {
-    pub fn new(scope: &Scope<'_>, store: SharedStore, session: Arc<Session>, filter: TableFilter) -> Self {
-        let (database, request, old_rows) = (scope.database, scope.request.clone(), scope.options.old_rows);
-        Self { store, session, filter, database, request, old_rows, cache: Cache::default() }
+    pub fn new(scope: &Scope<'_>, store: SharedStore, describer: Describer) -> Self {
+        let gives_rewrites = scope.options.rewrites == Rewrites::Rows;
+        Self { store, describer, database: scope.database, gives_rewrites, cache: Cache::default() }
     }
 
     pub fn clear(&mut self) {
@@ -63,7 +67,7 @@ impl Tables {
     }
 
     pub fn selects<'a>(&self, class: &'a Class, view: &View<'a>) -> bool {
-        self.filter.selects(class, view, &self.session)
+        self.describer.selects(class, view)
     }
 
     /// The files of the tables that the filter leaves out at `lsn` and ever after, given those that will be `moved`.
@@ -82,38 +86,48 @@ impl Tables {
         relations.filter_map(|oid| file_of(oid, self.database, &view)).collect()
     }
 
+    /// As the transaction `xid` saw it at `lsn`; `None` unless it is a table to print.
+    pub fn table(&mut self, key: Key, xid: Xid, lsn: Lsn) -> Result<Option<Arc<Table>>, Error> {
+        let moment = self.store.moment(xid, lsn);
+        Ok(if let Target::Table { table, .. } = self.get(key, &moment, lsn)? { Some(Arc::clone(table)) } else { None })
+    }
+
     /// `lsn` is that of the change, for messages.
     #[inline]
     pub fn get(&mut self, key: Key, moment: &Moment, lsn: Lsn) -> Result<&Target, Error> {
-        let Self { store, session, filter, request, database, old_rows, cache } = self;
+        let Self { store, describer, database, gives_rewrites, cache } = self;
+        let (request, is_any) = (&describer.request, matches!(key, Key::Unfiltered(_) | Key::Outline(_)));
         let target = cache.get(key, store, moment, |view| {
             let is_printed = |class| {
-                is_logged(class)
-                    && (class.relrewrite == Oid::INVALID || request.rewrites)
-                    && (matches!(key, Key::Unfiltered(_)) || filter.selects(class, view, session))
+                is_any
+                    || is_logged(class)
+                        && (class.relrewrite == Oid::INVALID || request.rewrites)
+                        && describer.selects(class, view)
                     || Class::LARGE_OBJECTS.contains(&class.oid) && request.large_objects
+            };
+            let is_rewrite = |class: &Class| {
+                (request.is_shaped && request.tracks_schema && is_logged(class) && class.relrewrite != Oid::INVALID)
+                    && view.get::<Class>(class.relrewrite).is_some_and(|owner| describer.selects(owner, view))
             };
             let class = match key {
                 Key::File { tablespace, number } => view.class_in(Locator { tablespace, database: *database, number }),
-                Key::Oid(oid) | Key::Unfiltered(oid) => view.get::<Class>(oid),
+                Key::Oid(oid) | Key::Unfiltered(oid) | Key::Outline(oid) => view.get::<Class>(oid),
             };
             match class {
                 None => Ok(Target::Unknown),
-                Some(class) if class.relkind == b't' => Ok(if view.owner_of_toast(class.oid).is_none_or(is_printed) {
-                    Target::Toast
-                } else {
-                    Target::Skipped
+                Some(class) if class.relkind == b't' => Ok(match view.owner_of_toast(class.oid) {
+                    Some(owner) if *gives_rewrites && is_rewrite(owner) => Target::RewriteToast,
+                    owner if owner.is_none_or(is_printed) => Target::Toast,
+                    _ => Target::Skipped,
                 }),
-                Some(class) if is_printed(class) => {
-                    let build = || {
-                        let relation = Relation::new(class, view, session)?;
-                        // Only the layout and the names have to be sure: publications are assumed.
-                        let is_doubtful = view.met_doubt();
-                        let table = Arc::new(request.table(relation, *old_rows, view)?);
-                        Ok::<_, crate::rows::PrintError>(Target::Table { table, is_doubtful })
-                    };
-                    build().map_err(|error| Error::in_table(lsn, &class.relname, error))
+                Some(class) if is_rewrite(class) && (*gives_rewrites || !request.rewrites) => {
+                    Ok(Target::Rewrite(class.relrewrite))
                 }
+                Some(class) if is_printed(class) => match describer.table(class, view, !matches!(key, Key::Outline(_)))
+                {
+                    Ok((table, is_doubtful)) => Ok(Target::Table { table: Arc::new(table), is_doubtful }),
+                    Err(error) => Err(Error::in_table(lsn, &class.relname, error)),
+                },
                 Some(_) => Ok(Target::Skipped),
             }
         })?;

@@ -42,8 +42,7 @@ impl Inference {
     }
 
     pub fn empty(&mut self, table: Arc<Table>, lsn: Lsn, xid: Xid) {
-        let first = || Truncate { lsn, xid, cascade: false, restart_identity: false, tables: Vec::new() };
-        self.pending.get_or_insert_with(first).tables.push(table);
+        self.pending.get_or_insert_with(|| Truncate::of(Vec::new(), lsn, xid)).tables.push(table);
     }
 
     /// ALTER SEQUENCE gives a new file too, but under a weaker lock, which is not logged.

@@ -23,9 +23,11 @@ pub(super) fn write_entries<'a, 'f: 'a>(
     let (lsn, xid, is_logical) = (record.lsn, record.xid(), rules.is_logical && !rules.holds_large_objects(file));
     let row = |kind| RowEntry::new(kind, lsn, xid, file);
     let marker = |kind| Marker { lsn, xid, database: file.database, kind };
-    let write = |row: RowEntry<'_>, out: &mut Vec<u8>| match rules.counts_only {
-        true => RowEntry { new: &[], old: &[], ..row }.write(out),
-        false => row.write(out),
+    let write = |row: RowEntry<'_>, tids: [Tid; 2], out: &mut Vec<u8>| {
+        if rules.marks_tids {
+            marker(MarkerKind::Tids(tids)).write(out);
+        }
+        if rules.counts_only { RowEntry { new: &[], old: &[], ..row }.write(out) } else { row.write(out) }
     };
     // Empty if it cannot be rebuilt.
     let mut new =
@@ -36,7 +38,7 @@ pub(super) fn write_entries<'a, 'f: 'a>(
         Operation::Insert(insert) if is_logical && !insert.flags.is_logical() => return Ok(()),
         Operation::Insert(insert) => {
             let kind = if insert.flags.is_speculative() { RowKind::SpeculativeInsert } else { RowKind::Insert };
-            write(RowEntry { new: new(insert.tuple, tid), ..row(kind) }, out);
+            write(RowEntry { new: new(insert.tuple, tid), ..row(kind) }, [tid; 2], out);
             run.is_mid_row = Some(insert.flags.is_speculative() || insert.flags.is_toast());
             return Ok(());
         }
@@ -45,8 +47,8 @@ pub(super) fn write_entries<'a, 'f: 'a>(
             for (tuple, index) in insert.tuples().zip(0u32..) {
                 let ((offset, tuple), is_last) =
                     (tuple?, insert.flags.is_last_in_multi() && index + 1 == u32::from(insert.count));
-                let (flags, new) = (Flags::NONE.with(Flags::MID_BATCH, !is_last), new(tuple, Tid { offset, ..tid }));
-                write(RowEntry { flags, index, new, ..row(RowKind::Insert) }, out);
+                let (flags, tid) = (Flags::NONE.with(Flags::MID_BATCH, !is_last), Tid { offset, ..tid });
+                write(RowEntry { flags, index, new: new(tuple, tid), ..row(RowKind::Insert) }, [tid; 2], out);
             }
             run.is_mid_row = Some(!insert.flags.is_last_in_multi());
             return Ok(());
@@ -89,7 +91,7 @@ pub(super) fn write_entries<'a, 'f: 'a>(
             (stored.unwrap_or(row.old), row.flags.with(source, true).with(Flags::PHYSICAL, !is_logical));
         run.has_stored_values |= row.has_stored_values();
     }
-    write(row, out);
+    write(row, [old_tid, tid], out);
     Ok(())
 }
 

@@ -102,6 +102,12 @@ impl<'a> Writer<'a> {
         self.expression(node, false).map(|()| std::mem::take(&mut self.out))
     }
 
+    /// A constant, with no cast.
+    pub fn literal(&mut self, node: &Node<'_>) -> Result<Vec<u8>, Refusal> {
+        self.out.clear();
+        self.bare_constant(node).map(|_| std::mem::take(&mut self.out))
+    }
+
     fn put(&mut self, text: &str) {
         self.out.extend_from_slice(text.as_bytes());
     }

@@ -6,6 +6,7 @@ mod deparse;
 mod json;
 mod label;
 mod options;
+mod partition;
 mod pgoutput;
 pub(crate) mod sql;
 mod table;
@@ -22,15 +23,25 @@ use sql::syntax::put;
 pub use table::ExportFormat;
 pub(crate) use table::TableEncoder;
 
-use crate::output::Format;
+use crate::output::{Format, Layout};
 use crate::rows::PrintError;
 use crate::types::{Session, SettingError};
 
 /// What [`Writer::before_rows`](crate::output::Writer::before_rows) returns.
 pub(crate) type RowsLeft<'a> = Result<&'a [u8], PrintError>;
 
-impl FormatOptions {
-    pub(crate) fn build(&self, session: &Arc<Session>) -> Result<Format, OptionError> {
+/// What gives a run its format: the user's options, or a sink that has one of its own.
+pub(crate) trait FormatMaker: Send + Sync {
+    /// The session that the values are printed under, given the one that the user's settings make.
+    fn session(&self, asked: &Arc<Session>) -> Result<Arc<Session>, SettingError>;
+
+    fn build(&self, session: &Arc<Session>) -> Result<Format, OptionError>;
+
+    fn layout(&self) -> Layout;
+}
+
+impl FormatMaker for FormatOptions {
+    fn build(&self, session: &Arc<Session>) -> Result<Format, OptionError> {
         let build = match self.name {
             FormatName::Json => json::build,
             FormatName::Pgoutput => pgoutput::build,
@@ -42,8 +53,11 @@ impl FormatOptions {
         build(self, Arc::clone(session))
     }
 
-    /// The session that the format's values are printed under, given the one that the user's settings make.
-    pub(crate) fn session(&self, asked: &Arc<Session>) -> Result<Arc<Session>, SettingError> {
+    fn layout(&self) -> Layout {
+        Layout { framing: self.framing, is_routed: self.is_routed }
+    }
+
+    fn session(&self, asked: &Arc<Session>) -> Result<Arc<Session>, SettingError> {
         let is_fixed = matches!(self.name, FormatName::Sql | FormatName::Debezium);
         Ok(if is_fixed { Arc::new(asked.portable()?) } else { Arc::clone(asked) })
     }

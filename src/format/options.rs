@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::base::choice;
-use crate::output::{Framing, Layout};
+use crate::output::Framing;
 use crate::types::boolean;
 
 choice! {
@@ -38,6 +38,8 @@ pub struct FormatOptions {
     pub framing: Framing,
     /// Whether messages carry a topic, a key and a position.
     pub(crate) is_routed: bool,
+    /// Whether `json` names the database, since several are followed.
+    pub(crate) names_database: bool,
 }
 
 impl FormatOptions {
@@ -53,10 +55,6 @@ impl FormatOptions {
             option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value.to_owned())));
         self.options.push((name.to_owned(), value));
         self
-    }
-
-    pub(crate) fn layout(&self) -> Layout {
-        Layout { framing: self.framing, is_routed: self.is_routed }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = PluginOption<'_>> {

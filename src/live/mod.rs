@@ -7,6 +7,7 @@
 //!
 //! Invariant: a run from the slot state of a position neither repeats nor misses a transaction.
 
+mod archive;
 mod continuity;
 mod first;
 mod outlet;
@@ -18,7 +19,6 @@ mod supply;
 
 use std::cell::RefCell;
 
-pub(crate) use first::Start;
 use outlet::Outlet;
 pub(crate) use pause::{Past, Pause, Recipient};
 pub(crate) use physical_slot::{PhysicalSlot, is_slot_name};
@@ -27,7 +27,7 @@ use run::{End, Following};
 use crate::base::{Lsn, Pool, with_deep_stack};
 use crate::catalog::Seed;
 use crate::decode::{Driver, Job, Pipeline};
-use crate::format::FormatOptions;
+use crate::format::FormatMaker;
 use crate::output::{self, Format, Printer};
 use crate::plan::{Foresight, Plan};
 use crate::run::{Error, Options, inputs};
@@ -40,9 +40,9 @@ use crate::wal::Geometry;
 #[derive(Clone, Copy)]
 pub(crate) struct LiveDecoder<'a> {
     pub options: &'a Options,
-    pub format: &'a FormatOptions,
-    /// All that have the same one share their streams.
-    pub hub: &'a Hub,
+    pub format: &'a dyn FormatMaker,
+    /// All that have the same one share their streams. With none, there is only the archive.
+    pub hub: Option<&'a Hub>,
 }
 
 impl LiveDecoder<'_> {
@@ -123,6 +123,6 @@ fn open_archive(request: Request<'_>) -> Result<Option<Source>, SourceError> {
     }
 }
 
-fn seed_of(slot_state: &SlotState) -> Result<Seed, Error> {
+pub(crate) fn seed_of(slot_state: &SlotState) -> Result<Seed, Error> {
     Ok(Seed::from_bytes(&slot_state.restart.catalog, "the saved state".into())?)
 }

@@ -37,8 +37,10 @@ pub(crate) struct Pause<'a> {
     pub stats: Stats,
     /// What the output has come to lack since the last pause.
     pub losses: Vec<Loss>,
-    pub(super) is_partly_streamed: bool,
-    pub(super) writer: &'a dyn Writer,
+    /// The recipient may set it, to have a pause exactly there. It must not be before `position`.
+    pub fence: Lsn,
+    pub is_partly_streamed: bool,
+    pub writer: &'a mut dyn Writer,
     pub(super) delivered: &'a VecDeque<Delivered>,
     pub(super) past: &'a mut Past,
 }
@@ -93,6 +95,11 @@ impl Pause<'_> {
     pub fn exact_state(&mut self) -> Option<SlotState> {
         (!self.is_partly_streamed)
             .then(|| SlotState { format_memory: self.writer.memory(), ..self.state_at(self.position) })
+    }
+
+    /// The last transaction that was written.
+    pub fn last_delivered(&self) -> Option<Delivered> {
+        self.delivered.back().copied()
     }
 
     pub fn timeline(&self) -> Timeline {

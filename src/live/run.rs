@@ -164,7 +164,7 @@ impl<'a, 'o, 'r> Following<'a, 'o, 'r> {
             )?;
         }
         let Outlet { pipeline, delivered } = &mut *self.outlet.borrow_mut();
-        pipeline.printer.destination.pause(&mut Pause {
+        let mut pause = Pause {
             position,
             server_end: self.server_end,
             is_caught_up: std::mem::take(&mut self.is_caught_up),
@@ -174,10 +174,14 @@ impl<'a, 'o, 'r> Following<'a, 'o, 'r> {
             stats,
             losses: self.driver.losses(),
             is_partly_streamed: self.driver.is_partly_streamed(),
-            writer: &*pipeline.printer.writer,
+            fence: Lsn::MAX,
+            writer: &mut *pipeline.printer.writer,
             delivered,
             past: &mut self.past,
-        })
+        };
+        let verdict = pipeline.printer.destination.pause(&mut pause);
+        self.driver.resume(pause.fence);
+        verdict
     }
 
     pub fn check_cluster(&mut self, geometry: Geometry, holder: &str) -> Result<(), Error> {

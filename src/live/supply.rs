@@ -5,18 +5,16 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::LiveDecoder;
 use super::run::{End, Exit, Following};
-use super::{LiveDecoder, open_archive};
 use crate::base::{Lsn, Timestamp};
 use crate::pgwire::ConnectionError;
 use crate::run::{Error, Notice};
-use crate::source::{Ending, History, Landmark, Live, Request, SourceError};
-use crate::wal::{Feed, WalError};
+use crate::source::{Ending, History, Hub, Live, SourceError};
+use crate::wal::WalError;
 
 const FIRST_DELAY: Duration = Duration::from_millis(50);
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
-/// So much of the archive is read at a time, which bounds the room that its unpacked segments take.
-const ARCHIVE_STRIDE: u64 = 1 << 30;
 /// How long after a commit's time its record may be flushed.
 const COMMIT_DELAY_MICROS: i64 = 1_000_000;
 
@@ -45,10 +43,11 @@ impl Following<'_, '_, '_> {
             return Err(self.finish());
         }
         self.pause()?;
+        let Some(hub) = decoder.hub else { return self.poll_archive(decoder) };
         let mut delay = Duration::ZERO;
         loop {
             let before = self.read;
-            let setback = self.read_server(decoder)?;
+            let setback = self.read_server(decoder, hub)?;
             self.server_end = None;
             self.continuity.excuse(self.read);
             let cause = match setback {
@@ -75,23 +74,29 @@ impl Following<'_, '_, '_> {
             let least = if cause.is_some() { FIRST_DELAY } else { Duration::ZERO };
             delay = if self.read > before { least } else { (2 * delay).clamp(FIRST_DELAY, LONGEST_DELAY) };
             cause.into_iter().for_each(|cause| decoder.options.notify(&Notice::Retries { cause, delay }));
-            let deadline = Instant::now() + delay;
-            self.pause()?;
-            while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-                std::thread::sleep(left.min(self.patience));
-                self.pause()?;
-            }
+            self.wait(delay)?;
         }
     }
 
-    fn read_server(&mut self, decoder: &LiveDecoder<'_>) -> Result<Setback, Exit> {
-        let shared = decoder.hub.find(self.read).filter(|live| live.history().timeline >= self.history().timeline);
+    /// With at least one pause.
+    pub fn wait(&mut self, delay: Duration) -> Result<(), Exit> {
+        let deadline = Instant::now() + delay;
+        self.pause()?;
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            std::thread::sleep(left.min(self.patience));
+            self.pause()?;
+        }
+        Ok(())
+    }
+
+    fn read_server(&mut self, decoder: &LiveDecoder<'_>, hub: &Hub) -> Result<Setback, Exit> {
+        let shared = hub.find(self.read).filter(|live| live.history().timeline >= self.history().timeline);
         if let Some(live) = shared {
             self.check_cluster(live.identity.geometry, &live.label)?;
             self.adopt(live.history())?;
             return self.read_stream(decoder, &live, self.read);
         }
-        let call = match decoder.hub.call() {
+        let call = match hub.call() {
             Err(SourceError::Connection(error)) if !is_lasting(&error) => return Ok(Setback::Away(error.to_string())),
             call => call.map_err(Error::from)?,
         };
@@ -106,7 +111,7 @@ impl Following<'_, '_, '_> {
         }
         let last = self.driver.landmarks().last_outcome.clone();
         let from = self.continuity.summon(last, call.identity.geometry.segment_start(self.read)).unwrap_or(self.read);
-        match decoder.hub.stream(call, from) {
+        match hub.stream(call, from) {
             Ok(live) => self.read_stream(decoder, &live, from),
             Err(error) => Ok(setback(error.into(), &history)),
         }
@@ -145,52 +150,11 @@ impl Following<'_, '_, '_> {
                 self.is_caught_up = is_caught_up && is_announced;
                 self.pause()?;
                 let is_better = |other: Arc<Live>| !Arc::ptr_eq(&other, live) && other.history() == live.history();
-                if decoder.hub.find(self.read).is_some_and(is_better) {
+                if decoder.hub.and_then(|hub| hub.find(self.read)).is_some_and(is_better) {
                     return Ok(Setback::Moved);
                 }
             }
         }
-    }
-
-    /// With the server's history, it reads only what lies on that.
-    fn read_archive(&mut self, decoder: &LiveDecoder<'_>, server: Option<&History>) -> Result<(), Exit> {
-        // While the server is away, waiting for the archive would keep the run from noticing its return.
-        let (timeline, is_hurried) = (server.map(|history| history.timeline), server.is_none());
-        let landmark = Landmark::new(self.geometry, self.history().timeline, self.read);
-        let request = Request { timeline, is_hurried, ..decoder.archive(landmark) };
-        let Some(mut source) = open_archive(request).map_err(WalError::from)? else { return Ok(()) };
-        let geometry = source.geometry();
-        self.check_cluster(geometry, "the archive")?;
-        let own = geometry.segment_start(self.read);
-        if source.segment_from(own) != Some(own) {
-            return Ok(());
-        }
-        // Only a server says which timeline is the cluster's: a trial restore leaves its own in the archive too.
-        let fork = self.history().fork(source.history()).unwrap_or_default();
-        let limit = Lsn(own.0.saturating_add(ARCHIVE_STRIDE)).min(fork).min(self.until);
-        if limit <= self.read {
-            return Ok(());
-        }
-        let before = self.read;
-        let mut reader = self.driver.reader(&mut source, self.read, limit);
-        let taken = self.take(&mut reader, limit);
-        if self.read > before {
-            decoder.options.notify(&Notice::ReadArchive(before, self.read));
-        }
-        match taken {
-            // The server may have what comes next.
-            Err(Exit::Unread(_)) if self.read > before => Ok(()),
-            taken => taken,
-        }
-    }
-
-    fn missing(&self, decoder: &LiveDecoder<'_>) -> Error {
-        let geometry = self.geometry;
-        let segment = geometry.segment_name(self.history().timeline_of_segment(geometry, self.read), self.read);
-        let places = decoder.options.wal.iter().map(|place| format!(", nor is it in {}", place.display()));
-        let command = decoder.options.restore_command.as_ref().map(|_| ", nor does --restore-command give it".into());
-        let places = places.chain(command).collect();
-        Error::Removed { segment, lsn: self.read, places }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::buffer::{Output, Printed};
 use super::request::{Describe, Request};
 use crate::base::{Lsn, Xid};
-use crate::rows::{Event, PrintError, RowChange, Table, Transaction};
+use crate::rows::{Event, PrintError, RowChange, SequenceValue, Table, Transaction};
 use crate::wal::Invalidation;
 
 pub(crate) struct Format {
@@ -16,7 +16,7 @@ pub(crate) struct Format {
 
 impl Format {
     pub fn new<E: Encoder + 'static>(request: Request, encoder: Arc<E>, writer: impl Writer + 'static) -> Self {
-        let request = Request { describe: Some(Arc::clone(&encoder) as _), ..request };
+        let request = Request { describe: Some(Arc::clone(&encoder) as _), is_shaped: true, ..request };
         Self { request, encoder, writer: Box::new(writer) }
     }
 }
@@ -55,6 +55,11 @@ pub(crate) trait Writer: Send {
 
     /// Any event but a row.
     fn event(&mut self, transaction: &Transaction, event: Event<'_>, out: &mut Output) -> Printed;
+
+    /// A snapshot is about to give a table's rows, if it has any. Unless it `is_first`, the table has been truncated.
+    fn open_table(&mut self, _transaction: &Transaction, _table: &Table, _is_first: bool) {}
+
+    fn sequence(&mut self, _value: &SequenceValue) {}
 
     fn invalidate(&mut self, _invalidation: Invalidation) {}
 

@@ -20,6 +20,13 @@ pub(crate) struct Request {
     pub messages: bool,
     pub schema_changes: bool,
     pub invalidations: bool,
+    /// It shows rows to a user, so the options that shape them apply, and DDL that changes rows is looked for.
+    pub is_shaped: bool,
+    /// It repeats DDL in another database. So it takes each table's parents and the sequences, whole old rows where there
+    /// is no key, and needs no rows anew for a change that it can make there itself.
+    pub is_replica: bool,
+    /// Set by the driver: whether schema changes are worked out, for the consumer or for what follows from them.
+    pub tracks_schema: bool,
     /// The rows that ALTER TABLE copies into a new heap.
     pub rewrites: bool,
     /// The rows of a table that is truncated or dropped, as deletes just before that event, or else a loss.
@@ -100,6 +107,7 @@ impl Request {
             None => Box::new(()),
         };
         let has_unknown_type = relation.columns.iter().any(|column| column.data_type.unknown_type().is_some());
-        Ok(Table { relation, prepared, has_unknown_type, reports_missing_values: self.reports_missing_values, test })
+        let reports_missing_values = self.reports_missing_values;
+        Ok(Table { relation, prepared, has_unknown_type, reports_missing_values, test, projection: None })
     }
 }

@@ -42,7 +42,46 @@ impl Connection {
 
     /// Runs one or more statements, and returns the rows of all of them in order.
     pub fn query(&mut self, sql: &str) -> Result<Vec<Row>, ConnectionError> {
+        self.script(sql.as_bytes())
+    }
+
+    /// The same for statements in the session's own encoding.
+    pub fn script(&mut self, sql: &[u8]) -> Result<Vec<Row>, ConnectionError> {
         self.explained(|this| this.send_query(sql).and_then(|()| this.rows()))
+    }
+
+    /// Runs one statement, and returns how many rows it changed.
+    pub fn change(&mut self, sql: &[u8], parameters: &[Parameter<'_>]) -> Result<u64, ConnectionError> {
+        let mut count = 0;
+        let note = |tag, body: &[u8]| {
+            if tag == b'C' {
+                let last = Cursor::new(body).c_string()?.rsplit(|&byte| byte == b' ').next();
+                count = last.and_then(|word| str::from_utf8(word).ok()?.parse().ok()).unwrap_or(0);
+            }
+            Ok(())
+        };
+        self.explained(|this| {
+            this.send_extended(sql, parameters, &[]).map_err(Fault::from).and_then(|()| this.until_ready(note))
+        })?;
+        Ok(count)
+    }
+
+    /// Runs a `COPY ... FROM STDIN`. `more` appends some of its data at each call, until it appends none.
+    pub fn copy_in(&mut self, sql: &[u8], mut more: impl FnMut(&mut Vec<u8>)) -> Result<(), ConnectionError> {
+        self.explained(|this| {
+            // A server that has refused the statement, or a row, passes over the data.
+            this.send_query(sql)?;
+            let mut data = Vec::new();
+            loop {
+                more(&mut data);
+                this.wire.send(if data.is_empty() { b'c' } else { b'd' }, &[&data])?;
+                this.wire.flush()?;
+                if data.is_empty() {
+                    return this.await_ready(true, |_, _| Ok(()));
+                }
+                data.clear();
+            }
+        })
     }
 
     /// The first value in the answer that is not NULL.
@@ -104,8 +143,8 @@ impl Connection {
         work(self).map_err(|fault| self.peer.explain(fault))
     }
 
-    pub(super) fn send_query(&mut self, sql: &str) -> Result<(), Fault> {
-        self.wire.send(b'Q', &[without_nul(sql.as_bytes())?, b"\0"])?;
+    pub(super) fn send_query(&mut self, sql: impl AsRef<[u8]>) -> Result<(), Fault> {
+        self.wire.send(b'Q', &[without_nul(sql.as_ref())?, b"\0"])?;
         Ok(self.wire.flush()?)
     }
 
@@ -141,7 +180,15 @@ impl Connection {
     }
 
     /// Hands each message to `visit`, but for those that concern the session itself.
-    pub(super) fn until_ready(&mut self, mut visit: impl FnMut(u8, &[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
+    pub(super) fn until_ready(&mut self, visit: impl FnMut(u8, &[u8]) -> Result<(), Fault>) -> Result<(), Fault> {
+        self.await_ready(false, visit)
+    }
+
+    fn await_ready(
+        &mut self,
+        has_sent_data: bool,
+        mut visit: impl FnMut(u8, &[u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
         let mut reported = None;
         loop {
             match self.wire.receive() {
@@ -153,7 +200,7 @@ impl Connection {
                     self.parameters.insert(text()?, text()?);
                 }
                 // The server now waits for data that we will never send.
-                Ok((tag @ (b'G' | b'W'), _)) => return Err(Fault::unexpected(tag)),
+                Ok((tag @ (b'G' | b'W'), _)) if !has_sent_data => return Err(Fault::unexpected(tag)),
                 Ok((tag, body)) => visit(tag, body)?,
                 // After a FATAL the server hangs up, and its words say more than the broken socket.
                 Err(error) => return Err(reported.unwrap_or(Fault::Io(error))),

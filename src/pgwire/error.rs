@@ -54,6 +54,17 @@ impl ConnectionError {
         }
     }
 
+    /// Whether the same may well succeed later: the server is away or busy, or has given way to another session.
+    pub(crate) fn is_passing(&self) -> bool {
+        match self {
+            Self::Unreachable { .. } | Self::Lost { .. } => true,
+            Self::Several(errors) => errors.iter().any(Self::is_passing),
+            _ => self
+                .sqlstate()
+                .is_some_and(|code| ["08", "40", "57P", "53300", "55P03"].iter().any(|it| code.starts_with(it))),
+        }
+    }
+
     pub(super) fn settings(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self::Settings { cause: cause.into(), remedy: remedy.into() }
     }

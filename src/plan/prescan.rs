@@ -193,7 +193,7 @@ impl Prescan {
         // Across a gap, the rows that may be too new are in doubt anyway.
         let may_lack_commit = seed.may_see_unflushed && gap.is_none() && !scanner.has_seen_all_end();
         if let Purpose::Follow(level) = purpose {
-            scanner.level.get_or_insert(level);
+            scanner.level = scanner.level.or(level);
             scanner.expect_open();
         }
         let Scanner {

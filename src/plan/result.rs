@@ -16,7 +16,7 @@ pub(crate) enum Purpose {
     /// To save the catalog with every change from `from` on.
     History,
     /// To decode past the end of the WAL at hand, from a server that now runs at this level.
-    Follow(WalLevel),
+    Follow(Option<WalLevel>),
     /// To show every record from `from` on, whatever becomes of its transaction.
     Inspect,
 }

@@ -2,7 +2,7 @@
 
 use crate::base::{Cursor, Lsn, Oid, Out, VecWriter, Xid};
 use crate::tuple::Tuple;
-use crate::wal::{Invalidations, Locator};
+use crate::wal::{Invalidations, Locator, Tid};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Entry<'a> {
@@ -94,6 +94,9 @@ pub(crate) enum MarkerKind<'a> {
     /// The table's definition may have changed.
     TableTouched(Oid),
     SchemaTouched(Oid),
+    TypeTouched(Oid),
+    /// Where the next row's old and new tuples are.
+    Tids([Tid; 2]),
     /// The table was given a new file. If the log is not logical, a TRUNCATE shows only as this
     FileAssigned {
         table: Oid,
@@ -213,6 +216,7 @@ impl<'a> Marker<'a> {
     pub fn write(&self, out: &mut Vec<u8>) {
         use MarkerKind::*;
         let (&Self { lsn, xid, database, kind }, none, empty) = (self, Oid::INVALID, &[][..]);
+        let offsets;
         let (tag, [tablespace, number], flags, payload) = match kind {
             Confirm => (4, [none; 2], 0, [empty; 2]),
             SuperDelete => (5, [none; 2], 0, [empty; 2]),
@@ -226,6 +230,11 @@ impl<'a> Marker<'a> {
             FileAssigned { table, number, is_logical } => (11, [table, number], is_logical.into(), [empty; 2]),
             FileEmptied { tablespace, number, is_logical } => (12, [tablespace, number], is_logical.into(), [empty; 2]),
             Locked(oid) => (13, [none, oid], 0, [empty; 2]),
+            TypeTouched(oid) => (14, [none, oid], 0, [empty; 2]),
+            Tids(tids) => {
+                offsets = tids.map(|tid| tid.offset.to_le_bytes());
+                (15, tids.map(|tid| Oid(tid.block)), 0, [&offsets[0][..], &offsets[1]])
+            }
         };
         let (file, extra) = (Locator { tablespace, database, number }, payload[0].len() as u32);
         Header { lsn, xid, file, extra, tag, flags }.write(payload, out);
@@ -246,6 +255,11 @@ impl<'a> Marker<'a> {
             11 => MarkerKind::FileAssigned { table: tablespace, number, is_logical },
             12 => MarkerKind::FileEmptied { tablespace, number, is_logical },
             13 => MarkerKind::Locked(number),
+            14 => MarkerKind::TypeTouched(number),
+            15 => {
+                let tid = |Oid(block), offset| Some(Tid { block, offset: Cursor::new(offset).u16().ok()? });
+                MarkerKind::Tids([tid(tablespace, first)?, tid(number, second)?])
+            }
             _ => return None,
         };
         *bytes = rest;

@@ -61,7 +61,9 @@ pub(crate) struct Cells<'a> {
     pub scratch: Vec<u8>,
     /// Whether even the usual tuple is read in the general way.
     pub is_general: bool,
-    /// Whether an old row from a page is shown whole, whatever the replica identity.
+    spare: (Vec<Cell<'a>>, Vec<u8>),
+    /// Whether rows are given as they are stored: with no projection, and an old one from a page whole, whatever the
+    /// replica identity.
     pub shows_whole_old: bool,
     /// The out-of-line values of the new row that are not in the log.
     untouched: Vec<Oid>,
@@ -189,7 +191,7 @@ impl<'a> Cells<'a> {
     ) -> Option<RowChange<'b>> {
         let (relation, &RowEntry { lsn, index, xid, .. }) = (&table.relation, entry);
         let action = match entry.kind {
-            _ if self.is_general => return None,
+            _ if self.is_general || table.projection.is_some() => return None,
             RowKind::Insert => Action::Insert,
             RowKind::Update if entry.old.is_empty() && !entry.flags.has(Flags::OLD_LOST) => Action::Update,
             RowKind::Delete if entry.flags == Flags::OLD_FROM_PAGE && relation.has_full_identity() => Action::Delete,
@@ -231,6 +233,12 @@ impl<'a> Cells<'a> {
             self.fill(side, entry, relation, toast)?;
         }
         let has_new = action != Action::Delete;
+        let is_projected = table.projection.is_some() && !self.shows_whole_old;
+        if is_projected {
+            self.project(table, [has_new, old.is_some()], context)?;
+        }
+        let table = if is_projected { table.shown() } else { table };
+        let relation = &table.relation;
         if table.has_unknown_type {
             self.note_unknown_types(relation, has_new, old.is_some());
         }
@@ -252,6 +260,21 @@ impl<'a> Cells<'a> {
             is_old_lost,
             is_moved,
         })
+    }
+
+    /// Makes the new and the old row, as far as they are `present`, those of [`Table::shown`].
+    pub fn project(&mut self, table: &Table, present: [bool; 2], context: &Context<'_>) -> Result<(), Malformed> {
+        let Some(projection) = &table.projection else { return Ok(()) };
+        let mut lacks_value = false;
+        for (cells, is_old) in [(&mut self.new, false), (&mut self.old, true)] {
+            if present[usize::from(is_old)] {
+                projection.apply((cells, &mut self.scratch), &mut self.spare, &table.relation.columns, context)?;
+                lacks_value |=
+                    cells.iter().any(|it| matches!((it, is_old), (Cell::Unknown, _) | (Cell::Unchanged, true)));
+            }
+        }
+        self.shortfalls.retain(|shortfall| lacks_value || *shortfall != Shortfall::Value);
+        Ok(())
     }
 
     #[cold]

@@ -149,6 +149,11 @@ pub struct Truncate {
 }
 
 impl Truncate {
+    /// One that no statement asked for.
+    pub(crate) fn of(tables: Vec<Arc<Table>>, lsn: Lsn, xid: Xid) -> Self {
+        Self { lsn, xid, cascade: false, restart_identity: false, tables }
+    }
+
     /// The tables, with those that CASCADE reached.
     pub fn relations(&self) -> impl Iterator<Item = &Relation> {
         self.tables.iter().map(|table| &table.relation)
@@ -175,7 +180,7 @@ pub struct Message<'a> {
 pub enum SchemaChangeKind {
     /// It is new.
     Created,
-    /// Its columns, its key or its replica identity changed.
+    /// Its columns, their defaults or labels, its key, its replica identity or its parent changed, or it was rewritten.
     Altered,
     /// Its name or its schema changed.
     Renamed,
@@ -194,8 +199,23 @@ pub struct SchemaChange {
     pub index: u32,
     /// The subtransaction of that record.
     pub xid: Xid,
+    /// Whether the rows that a consumer has of the table no longer hold, in a way that the change does not spell out.
+    pub rewritten: bool,
+    /// Whether a truncate and the table's rows follow.
+    pub rows_follow: bool,
+    /// Whether the table was there before, but its changes were not followed.
+    pub(crate) is_entering: bool,
+    /// Whether it is still there, but its changes are no longer followed.
+    pub(crate) is_leaving: bool,
     pub(crate) before: Option<Arc<Table>>,
     pub(crate) after: Option<Arc<Table>>,
+}
+
+/// How far a sequence has come, at least.
+pub(crate) struct SequenceValue {
+    pub schema: Vec<u8>,
+    pub name: Vec<u8>,
+    pub last_value: i64,
 }
 
 impl SchemaChange {

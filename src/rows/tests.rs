@@ -11,7 +11,14 @@ use crate::types::Context;
 impl Table {
     /// For no format.
     pub fn unprepared(relation: Relation) -> Self {
-        Self { relation, prepared: Box::new(()), has_unknown_type: false, reports_missing_values: false, test: None }
+        Self {
+            relation,
+            prepared: Box::new(()),
+            has_unknown_type: false,
+            reports_missing_values: false,
+            test: None,
+            projection: None,
+        }
     }
 }
 

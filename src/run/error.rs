@@ -61,6 +61,31 @@ pub enum Error {
     Snapshot { what: String, source: crate::pgwire::ConnectionError },
 
     #[error(
+        "LSN {lsn}: DDL has overtaken the snapshot\n\
+         cause: a type of its columns was altered while its rows were read\n\
+         remedy: rerun, and it is taken again"
+    )]
+    #[non_exhaustive]
+    Overtaken { lsn: Lsn },
+
+    /// The database that `follow` writes to cannot be reached or used.
+    #[error("the target database cannot be used\n{source}")]
+    #[non_exhaustive]
+    Target { source: crate::pgwire::ConnectionError },
+
+    /// That database does not take a row or some DDL. Nothing of its transaction has been applied.
+    #[error("LSN {lsn}: the target refuses {what}\ncause: {cause}\nremedy: {remedy}")]
+    #[non_exhaustive]
+    Refused {
+        lsn: Lsn,
+        what: String,
+        cause: String,
+        remedy: String,
+        /// Whether it may go better once the transactions before it have been committed on their own.
+        is_worth_retrying: bool,
+    },
+
+    #[error(
         "without a backup, {what}\n\
          remedy: name a base backup from before the moment with --backup{}",
         other_remedy.map(|remedy| format!(", or {remedy}")).unwrap_or_default()
@@ -182,6 +207,14 @@ impl Error {
     /// Whether the options are at fault, rather than the WAL, the catalog or the machine.
     pub fn is_usage(&self) -> bool {
         matches!(self, Self::Usage(_) | Self::Option(_) | Self::Setting(_))
+    }
+
+    /// A sink's own error, if it has passed one off as an I/O error.
+    pub(crate) fn unwrapped(self) -> Self {
+        match self {
+            Self::Output(error) => error.downcast().unwrap_or_else(Self::Output),
+            other => other,
+        }
     }
 
     pub(crate) fn state(path: &Path, problem: &'static str, cause: impl ToString, remedy: &'static str) -> Self {

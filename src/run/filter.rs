@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use derive_more::Display;
 
+use super::ledger::Ledger;
 use super::{Error, Options};
 use crate::base::{Map, Oid};
 use crate::catalog::{Class, Namespace, Seed, View};
@@ -31,33 +32,71 @@ pub struct TablePattern {
     table: Vec<Token>,
 }
 
+/// The names between the dots; `None` if one is empty, or a quote is not closed.
+fn parse_names(text: &str) -> Option<Vec<Vec<Token>>> {
+    let (mut names, mut name, mut is_quoted) = (Vec::new(), Vec::new(), false);
+    let mut chars = text.trim().chars().peekable();
+    while let Some(char) = chars.next() {
+        match char {
+            '"' if is_quoted && chars.next_if_eq(&'"').is_some() => name.push(Token::Char('"')),
+            '"' => is_quoted = !is_quoted,
+            _ if is_quoted => name.push(Token::Char(char)),
+            '.' => names.push(std::mem::take(&mut name)),
+            '*' => name.push(Token::Any),
+            '?' => name.push(Token::One),
+            _ => name.push(Token::Char(char.to_ascii_lowercase())),
+        }
+    }
+    names.push(name);
+    (!is_quoted && !names.iter().any(Vec::is_empty)).then_some(names)
+}
+
+const UNFINISHED: &str = "a name is empty or a quote is not closed";
+
 impl FromStr for TablePattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (mut schema, mut table, mut is_quoted) = (None, Vec::new(), false);
-        let mut chars = text.trim().chars().peekable();
-        while let Some(char) = chars.next() {
-            match char {
-                '"' if is_quoted && chars.next_if_eq(&'"').is_some() => table.push(Token::Char('"')),
-                '"' => is_quoted = !is_quoted,
-                _ if is_quoted => table.push(Token::Char(char)),
-                '.' if schema.is_some() => return Err("it has more than one dot; write TABLE or SCHEMA.TABLE".into()),
-                '.' => schema = Some(std::mem::take(&mut table)),
-                '*' => table.push(Token::Any),
-                '?' => table.push(Token::One),
-                _ => table.push(Token::Char(char.to_ascii_lowercase())),
-            }
-        }
-        let schema = schema.unwrap_or_else(|| vec![Token::Any]);
-        if is_quoted || schema.is_empty() || table.is_empty() {
-            return Err("a name is empty or a quote is not closed; write TABLE or SCHEMA.TABLE".into());
-        }
-        Ok(Self { text: text.to_owned(), schema, table })
+        let names = parse_names(text).ok_or(UNFINISHED);
+        let pattern = names.and_then(|names| Self::of(text, names).ok_or("it has more than one dot"));
+        pattern.map_err(|problem| format!("{problem}; write TABLE or SCHEMA.TABLE"))
+    }
+}
+
+/// A column's name after a [`TablePattern`] and a dot: `users.email` or `sales.*.card_*`. With no table, it matches in
+/// every one.
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
+#[display("{table}")]
+pub struct ColumnPattern {
+    /// Its text is that of the whole.
+    pub(crate) table: TablePattern,
+    column: Vec<Token>,
+}
+
+impl FromStr for ColumnPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let pattern = parse_names(text).ok_or(UNFINISHED).and_then(|mut names| {
+            let column = names.pop().unwrap_or_default();
+            Ok(Self { table: TablePattern::of(text.trim(), names).ok_or("it has more than two dots")?, column })
+        });
+        pattern.map_err(|problem| format!("{problem}; write COLUMN, TABLE.COLUMN or SCHEMA.TABLE.COLUMN"))
+    }
+}
+
+impl ColumnPattern {
+    pub(crate) fn names(&self, column: &[u8], session: &Session) -> bool {
+        matches(&self.column, &String::from_utf8_lossy(&session.utf8_or_raw(column)))
     }
 }
 
 impl TablePattern {
+    fn of(text: &str, mut names: Vec<Vec<Token>>) -> Option<Self> {
+        let [table, schema] = [(); 2].map(|()| names.pop().unwrap_or_else(|| vec![Token::Any]));
+        names.is_empty().then(|| Self { text: text.to_owned(), schema, table })
+    }
+
     /// Whether it matches the name that a table has in `view`.
     pub(crate) fn names(&self, class: &Class, view: &View<'_>, session: &Session) -> bool {
         let is_match = |pattern, name: &[u8]| matches(pattern, &String::from_utf8_lossy(&session.utf8_or_raw(name)));
@@ -116,9 +155,14 @@ impl TableFilter {
         Self { excluded: excluded.map(Box::new), ..Self::new(&options.tables, seed, session) }
     }
 
-    pub fn new(patterns: &[TablePattern], seed: &Seed, session: &Session) -> Self {
+    /// One that knows a table only by the name that it has when it is asked about.
+    pub fn by_name(patterns: &[TablePattern]) -> Self {
         let patterns = patterns.iter().map(|pattern| (pattern.clone(), Cell::new(false))).collect();
-        let mut filter = Self { patterns, now: Vec::new(), excluded: None };
+        Self { patterns, now: Vec::new(), excluded: None }
+    }
+
+    pub fn new(patterns: &[TablePattern], seed: &Seed, session: &Session) -> Self {
+        let mut filter = Self::by_name(patterns);
         if filter.is_active() {
             let schemas: Map<_, _> = seed.rows::<Namespace>().map(|schema| (schema.oid, &schema.nspname)).collect();
             let matches = |class: &&Class| {
@@ -128,6 +172,19 @@ impl TableFilter {
             filter.now.sort_unstable();
         }
         filter
+    }
+
+    /// For a run that goes on from another: has these tables match whatever they are called, in place of those that
+    /// match in the seed.
+    pub fn pin(&mut self, selected: &[Oid], ledger: &Ledger) {
+        self.now = selected.iter().chain(&ledger.added).copied().collect();
+        self.now.sort_unstable();
+        self.excluded.iter_mut().for_each(|excluded| excluded.now = ledger.excluded.iter().copied().collect());
+    }
+
+    /// Has it select every table that is not excluded.
+    pub fn take_all(&mut self) {
+        self.patterns.clear();
     }
 
     pub fn is_active(&self) -> bool {

@@ -70,6 +70,9 @@ pub enum Notice {
         /// Whether the sink may still hold rows of an earlier attempt.
         is_redo: bool,
     },
+    /// The consumer has all rows of this table.
+    #[display("the snapshot of {_0} is complete")]
+    Copied(String),
     /// No timeline was given, and the newest leaves this earlier one at this LSN, within the range.
     #[display("timeline {_0} is left at LSN {_1} for a newer one; --diverged shows what it committed after that")]
     LeavesTimeline(Timeline, Lsn),
@@ -131,7 +134,7 @@ pub enum Notice {
 fn snapshot_text(lsn: Lsn, is_redo: bool) -> String {
     const REDO: &str = "a truncate of each table comes first, and voids the rows that were sent before";
     match is_redo {
-        true => format!("redoing an interrupted snapshot at LSN {lsn}: {REDO}"),
+        true => format!("reading the rows that exist at LSN {lsn} anew: {REDO}"),
         false => format!("reading the rows that exist at LSN {lsn}"),
     }
 }

@@ -2,17 +2,30 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use smart_default::SmartDefault;
 
-use super::{Bound, Error, Notice, Observer, Shortcut, TablePattern};
-use crate::base::{Lsn, Timeline, Xid};
+use super::ledger::Ledger;
+use super::{Bound, ColumnPattern, Error, Notice, Observer, Shortcut, TablePattern};
+use crate::base::{Lsn, Timeline, Xid, choice};
 use crate::catalog::Seed;
 use crate::expr::{Condition, RowCondition};
 use crate::pgwire::ConnInfo;
 use crate::source::{DataDir, Restored, UserPassphrase};
 use crate::types::{Printers, Session, Settings};
+
+choice! {
+    /// What comes of DDL that gives a table other rows, such as `ALTER TYPE ... USING` or ATTACH PARTITION.
+    #[derive(Default)]
+    pub enum Rewrites {
+        /// A schema event that says so, or else a warning
+        #[default]
+        Report = "report",
+        /// That, then a truncate and the table's rows
+        Rows = "rows",
+    }
+}
 
 /// Everything but the output format. Start from [`Options::default`] and set what you need.
 #[derive(Clone, SmartDefault)]
@@ -50,12 +63,27 @@ pub struct Options {
     pub tables: Vec<TablePattern>,
     /// If not empty, only these transactions.
     pub xids: Vec<Xid>,
-    /// Not these tables, named as [`Self::tables`] are. This and the next two are not for a run without end.
+    /// Not these tables, named as [`Self::tables`] are.
     pub excluded_tables: Vec<TablePattern>,
-    /// Not these transactions.
+    /// Not these transactions. This and the next are not for a run without end.
     pub excluded_xids: Vec<Xid>,
     /// Only the changes whose old or new row meets this.
     pub condition: Option<Condition>,
+    /// Columns to leave out, also once they are renamed. This and the next five are for [`Decoder`](crate::Decoder)'s
+    /// `write` and `for_each`, and for a [`Follower`](crate::Follower).
+    pub excluded_columns: Vec<ColumnPattern>,
+    /// Columns to show as text: the HMAC-SHA-256 of each value's text, in hex.
+    pub masked_columns: Vec<ColumnPattern>,
+    /// The key for that. By default a random one, which a follower keeps in its state folder.
+    pub mask_key: Option<Vec<u8>>,
+    /// Names a partition's rows after its root.
+    pub via_root: bool,
+    /// Gives the out-of-line values that an update left alone, where the WAL, `backup` or `server` has them.
+    pub fill_unchanged: bool,
+    /// What comes of DDL that gives a table other rows.
+    pub rewrites: Rewrites,
+    /// A follower's.
+    pub(crate) ledger: Option<Arc<Mutex<Ledger>>>,
     /// The settings that shape values.
     pub settings: Settings,
     /// Printers for types that walrow does not know.
@@ -144,8 +172,28 @@ impl Options {
     pub(crate) fn refuse_exclusions(&self, command: &str) -> Result<(), Error> {
         match self.condition.is_some() || !self.excluded_tables.is_empty() || !self.excluded_xids.is_empty() {
             true => Err(Error::Usage(format!("{command} takes no --where, --exclude-table or --exclude-xid"))),
-            false => Ok(()),
+            false => self.refuse_shaping(command),
         }
+    }
+
+    pub(crate) fn hides_columns(&self) -> bool {
+        !self.excluded_columns.is_empty() || !self.masked_columns.is_empty()
+    }
+
+    /// Whether rows are shown otherwise than the log has them.
+    pub(crate) fn shapes_rows(&self) -> bool {
+        self.hides_columns() || self.via_root || self.fill_unchanged || self.rewrites == Rewrites::Rows
+    }
+
+    /// For a command that would pass over the options that do.
+    pub(crate) fn refuse_shaping(&self, command: &str) -> Result<(), Error> {
+        const ALL: &str = "--exclude-column, --mask-column, --via-root, --fill-unchanged or --rewrites";
+        if self.shapes_rows() { Err(Error::Usage(format!("{command} takes no {ALL}"))) } else { Ok(()) }
+    }
+
+    /// Whether a table's rows can be had from the server when the log lacks them.
+    pub(crate) fn can_snapshot(&self) -> bool {
+        self.ledger.is_some() && self.server.is_some() && !self.two_phase
     }
 
     pub(crate) fn notify(&self, notice: &Notice) {

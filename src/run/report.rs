@@ -71,14 +71,7 @@ impl fmt::Display for WalEnd {
 impl Report {
     /// Adds the report of a later range.
     pub(crate) fn append(&mut self, later: Self, is_first: bool) {
-        let (before, after) = (self.stats, later.stats);
-        self.stats = Stats {
-            wal_bytes: before.wal_bytes + after.wal_bytes,
-            rows: before.rows + after.rows,
-            buffer: before.buffer.plus(after.buffer),
-            shortcuts: before.shortcuts.plus(after.shortcuts),
-            ..after
-        };
+        self.stats = self.stats.plus(later.stats);
         (self.from, self.to) = (if is_first { later.from } else { self.from }, later.to);
         self.losses.extend(later.losses);
         self.elsewhere.extend(later.elsewhere);
@@ -107,6 +100,19 @@ pub struct Stats {
     pub restart_lsn: Lsn,
     /// What saved work.
     pub shortcuts: ShortcutCounts,
+}
+
+impl Stats {
+    /// With the work of a later run added.
+    pub(crate) fn plus(self, later: Self) -> Self {
+        Self {
+            wal_bytes: self.wal_bytes + later.wal_bytes,
+            rows: self.rows + later.rows,
+            buffer: self.buffer.plus(later.buffer),
+            shortcuts: self.shortcuts.plus(later.shortcuts),
+            ..later
+        }
+    }
 }
 
 const NO_IMAGE: &str = "their pages have no image in the WAL at hand; supply the WAL from the checkpoint before, or a \

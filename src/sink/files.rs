@@ -10,8 +10,9 @@ use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
-use super::{Opening, Sink};
+use super::{AnySink, Opening, Progress};
 use crate::base::{Cursor, Malformed};
 use crate::format::FormatName;
 use crate::run::Error;
@@ -39,9 +40,12 @@ pub(super) struct Files {
     folder: PathBuf,
     format: FormatName,
     rotate_size: u64,
+    rotate_every: Option<Duration>,
+    /// When the last file got its first byte.
+    begun: SystemTime,
     /// The end of what has been written.
     at: Mark,
-    /// The last file, unless that has no bytes yet.
+    /// The last file, unless that has not been made yet.
     file: Option<(File, PathBuf)>,
     is_synced: bool,
 }
@@ -102,7 +106,9 @@ impl Files {
         };
         let file = last.map_or(Ok(None), cut_back).map_err(failed)?;
         let (format, rotate_size) = (opening.format.name, opening.rotate_size.max(1));
-        Ok(Self { folder: folder.to_owned(), format, rotate_size, at, file, is_synced: true })
+        let begun = file.as_ref().and_then(|(file, _)| file.metadata().and_then(|it| it.created()).ok());
+        let (rotate_every, begun) = (opening.rotate_every, begun.unwrap_or_else(SystemTime::now));
+        Ok(Self { folder: folder.to_owned(), format, rotate_size, rotate_every, begun, at, file, is_synced: true })
     }
 
     fn create(&self) -> io::Result<(File, PathBuf)> {
@@ -122,6 +128,9 @@ impl Write for Files {
             Some(open) => open,
             None => self.file.insert(self.create()?),
         };
+        if self.at.len == 0 {
+            self.begun = SystemTime::now();
+        }
         let len = file.write(bytes).map_err(naming(path))?;
         (self.at.len, self.is_synced) = (self.at.len + len as u64, false);
         Ok(len)
@@ -132,8 +141,8 @@ impl Write for Files {
     }
 }
 
-impl Sink for Files {
-    fn commit(&mut self) -> io::Result<Vec<u8>> {
+impl AnySink for Files {
+    fn commit(&mut self, _: &Progress) -> io::Result<Vec<u8>> {
         if let Some((file, path)) = self.file.as_ref().filter(|_| !self.is_synced) {
             file.sync_data().map_err(naming(path))?;
         }
@@ -149,7 +158,16 @@ impl Sink for Files {
     }
 
     fn is_due(&self) -> bool {
-        self.at.len >= self.rotate_size
+        let is_old = |every| self.at.len > 0 && self.begun.elapsed().is_ok_and(|age| age >= every);
+        self.at.len >= self.rotate_size || self.rotate_every.is_some_and(is_old)
+    }
+
+    /// A file is final only once a later one is there, and a consumer that goes by time cannot wait for the next change.
+    fn confirm(&mut self) -> io::Result<()> {
+        if self.rotate_every.is_some() && self.file.is_none() && self.at.number > 1 {
+            self.file = Some(self.create()?);
+        }
+        Ok(())
     }
 }
 
@@ -162,8 +180,20 @@ mod tests {
     const LAST: &str = "000000000007-3fa85f64.json";
 
     fn open(folder: &Path, mark: &[u8]) -> Result<Files, Error> {
-        let (format, waiting) = Default::default();
-        Files::open(folder, &Opening { mark: Some(mark), format: &format, rotate_size: 100, waiting })
+        let ((format, options), (rotate_every, skipped_xids, waiting)) = (&Default::default(), Default::default());
+        Files::open(
+            folder,
+            &Opening {
+                mark: Some(mark),
+                format,
+                options,
+                state: folder,
+                rotate_size: 100,
+                rotate_every,
+                skipped_xids,
+                waiting,
+            },
+        )
     }
 
     #[test]

@@ -6,19 +6,23 @@
 mod files;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod postgresql;
 mod stdout;
 mod url;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use url::SinkUrl;
 
-use crate::format::FormatOptions;
+use crate::base::{Lsn, Xid};
+use crate::format::{FormatMaker, FormatOptions};
 use crate::output::Destination;
-use crate::run::{Notice, Observer};
+use crate::run::{Notice, Observer, Options};
+use crate::state::Delivered;
 
 /// How often a wait for the consumer is reported, and how long one may last once the run is to stop.
 const REMINDER: Duration = Duration::from_secs(5);
@@ -45,7 +49,12 @@ pub trait Sink: Write + Send {
 
 /// A [`Sink`], or one of walrow's own that takes messages rather than bytes.
 pub(crate) trait AnySink: Destination {
-    fn commit(&mut self) -> io::Result<Vec<u8>>;
+    fn commit(&mut self, progress: &Progress) -> io::Result<Vec<u8>>;
+
+    /// The state has the mark of the last commit.
+    fn confirm(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 
     fn is_continuous(&self) -> bool {
         false
@@ -54,10 +63,33 @@ pub(crate) trait AnySink: Destination {
     fn is_due(&self) -> bool {
         false
     }
+
+    /// The format that it takes, if not the user's.
+    fn format(&self) -> Option<Arc<dyn FormatMaker>> {
+        None
+    }
+
+    /// If it keeps the progress itself, that of its last commit before it was opened. That may be past the state.
+    fn progress(&self) -> Option<&Progress> {
+        None
+    }
+
+    /// Whether it keeps the progress itself, and has changes that nobody sees until it commits.
+    fn is_holding_back(&self) -> bool {
+        false
+    }
+}
+
+/// What a consumer has, once a commit is done.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Progress {
+    pub position: Lsn,
+    pub last: Option<Delivered>,
+    pub ledger: Vec<u8>,
 }
 
 impl<S: Sink> AnySink for S {
-    fn commit(&mut self) -> io::Result<Vec<u8>> {
+    fn commit(&mut self, _: &Progress) -> io::Result<Vec<u8>> {
         Sink::commit(self)
     }
 
@@ -93,6 +125,10 @@ pub(crate) struct Opening<'a> {
     /// From its last commit that reached the state; `None` on the first run.
     pub mark: Option<&'a [u8]>,
     pub format: &'a FormatOptions,
+    pub options: &'a Options,
+    pub state: &'a Path,
     pub rotate_size: u64,
+    pub rotate_every: Option<Duration>,
+    pub skipped_xids: &'a [Xid],
     pub waiting: Waiting,
 }

@@ -6,15 +6,37 @@ use std::fs::{File, FileType};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionread};
 
 use super::{Opening, REMINDER, Sink, Waiting};
+use crate::base::lock;
 
 /// How often a pipe is looked at, and how long its reader is given to leave after it has emptied it, as `head` does.
 const GLANCE: Duration = Duration::from_millis(5);
+
+/// Whether a [`Turn`] is being had.
+static IS_TAKEN: (Mutex<bool>, Condvar) = (Mutex::new(false), Condvar::new());
+
+/// The right to write, from a first byte to the next flush, so that the transactions of several databases do not mix.
+struct Turn;
+
+impl Turn {
+    fn take() -> Self {
+        *IS_TAKEN.1.wait_while(lock(&IS_TAKEN.0), |is_taken| *is_taken).unwrap_or_else(PoisonError::into_inner) = true;
+        Self
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *lock(&IS_TAKEN.0) = false;
+        IS_TAKEN.1.notify_one();
+    }
+}
 
 /// Unbuffered: the decoder writes whole batches.
 pub(super) struct Stdout {
@@ -22,6 +44,7 @@ pub(super) struct Stdout {
     kind: FileType,
     /// Whether nothing was written since the last commit.
     is_committed: bool,
+    turn: Option<Turn>,
     waiting: Waiting,
 }
 
@@ -33,7 +56,13 @@ fn reader_left() -> io::Error {
 impl Stdout {
     pub fn open(opening: &Opening<'_>) -> io::Result<Self> {
         let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-        Ok(Self { kind: file.metadata()?.file_type(), file, is_committed: true, waiting: opening.waiting.clone() })
+        Ok(Self {
+            kind: file.metadata()?.file_type(),
+            file,
+            is_committed: true,
+            turn: None,
+            waiting: opening.waiting.clone(),
+        })
     }
 
     /// Fails if the reader has left, or leaves within `time`.
@@ -68,11 +97,13 @@ impl Stdout {
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.is_committed &= bytes.is_empty();
+        self.turn.get_or_insert_with(Turn::take);
         let has_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
         self.file.write(bytes).map_err(|error| if has_left(&error) { reader_left() } else { error })
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        self.turn = None;
         Ok(())
     }
 }

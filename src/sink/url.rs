@@ -9,10 +9,12 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 
 use super::files::Files;
+use super::postgresql::Replica;
 use super::stdout::Stdout;
 use super::{AnySink, Opening};
 use crate::format::{FormatName, FormatOptions};
 use crate::output::Framing;
+use crate::pgwire::ConnInfo;
 use crate::run::Error;
 
 /// One of the built-in sinks. It is parsed from:
@@ -20,8 +22,9 @@ use crate::run::Error;
 /// - `stdout` or `-`, the default: every transaction at least once.
 /// - `file:DIR`, or `file://DIR` with a URL's percent-encoding: every transaction exactly once, in rotated files.
 /// - `kafka://HOST:PORT`: a topic a table. It needs the Cargo feature `kafka`.
+/// - `postgresql://HOST/DATABASE`, as libpq takes it: a replica of the tables, with every transaction exactly once.
 ///
-/// Neither `Debug` nor an error repeats a Kafka URL, since that may hold a password.
+/// Neither `Debug` nor an error repeats a URL, since that may hold a password.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct SinkUrl(Target);
 
@@ -32,6 +35,7 @@ enum Target {
     Files(PathBuf),
     /// What follows `kafka://`.
     Kafka(String),
+    Postgresql(ConnInfo),
 }
 
 impl SinkUrl {
@@ -51,7 +55,40 @@ impl SinkUrl {
             Target::Stdout => "stdout",
             Target::Files(_) => "file",
             Target::Kafka(_) => "kafka",
+            Target::Postgresql(_) => "postgresql",
         }
+    }
+
+    pub(crate) fn is_replica(&self) -> bool {
+        matches!(self.0, Target::Postgresql(_))
+    }
+
+    /// The sink and the format for one of several databases. `label` is its name as a file or a topic may have it.
+    pub(crate) fn for_database(
+        &self,
+        (name, label): (&str, &str),
+        format: &FormatOptions,
+    ) -> Result<(Self, FormatOptions), Error> {
+        let mut format = FormatOptions { names_database: true, ..format.clone() };
+        let target = match &self.0 {
+            Target::Stdout if !matches!(format.name, FormatName::Json | FormatName::Debezium) => {
+                return Err(Error::Usage(format!(
+                    "format {} does not say which database a change is of; for several, use -f json or --sink file:DIR",
+                    format.name
+                )));
+            }
+            Target::Files(folder) => Target::Files(folder.join(label)),
+            Target::Kafka(_) => {
+                let given =
+                    format.options.iter().rfind(|(name, _)| name == "topic.prefix").and_then(|(_, it)| it.as_deref());
+                let prefix = format!("topic.prefix={}.{label}", given.unwrap_or("walrow"));
+                format = format.with(&prefix);
+                self.0.clone()
+            }
+            Target::Postgresql(server) => Target::Postgresql(server.with_database(Some(name))),
+            Target::Stdout => Target::Stdout,
+        };
+        Ok((Self(target), format))
     }
 
     /// The format as this sink takes it.
@@ -63,6 +100,9 @@ impl SinkUrl {
             (Target::Kafka(_), name) => Err(Error::Usage(format!(
                 "format {name} has no topics and keys; for Kafka, use -f json or -f debezium"
             ))),
+            (Target::Postgresql(_), name) if name != FormatName::default() || !format.options.is_empty() => {
+                Err(Error::Usage("a postgresql:// sink takes rows, and no --format or --option".into()))
+            }
             _ => Ok(format.clone()),
         }
     }
@@ -71,6 +111,7 @@ impl SinkUrl {
         Ok(match &self.0 {
             Target::Stdout => Box::new(Stdout::open(opening).map_err(Error::Output)?),
             Target::Files(folder) => Box::new(Files::open(folder, opening)?),
+            Target::Postgresql(server) => Box::new(Replica::open(server, opening)?),
             #[cfg(feature = "kafka")]
             Target::Kafka(url) => Box::new(super::kafka::Kafka::open(url, opening)?),
             #[cfg(not(feature = "kafka"))]
@@ -93,7 +134,12 @@ impl FromStr for SinkUrl {
                 Ok(Self::files(OsString::from_vec(percent_decode_str(path).collect())))
             }
             ("kafka", Some(url)) => Ok(Self(Target::Kafka(url.into()))),
-            _ => Err(Error::Usage("--sink: there is no such sink; write stdout, file:DIR or kafka://HOST:PORT".into())),
+            ("postgresql" | "postgres", Some(_)) => {
+                text.parse().map(|server| Self(Target::Postgresql(server))).map_err(|error| Error::Usage(format!("--sink: {error}")))
+            }
+            _ => Err(Error::Usage(
+                "--sink: there is no such sink; write stdout, file:DIR, kafka://HOST:PORT or postgresql://HOST/DATABASE".into(),
+            )),
         }
     }
 }

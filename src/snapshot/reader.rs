@@ -7,6 +7,7 @@
 use std::ops::ControlFlow;
 
 use super::Query;
+use crate::base::Oid;
 use crate::catalog::Relation;
 use crate::pgwire::{ConnInfo, Connection, ConnectionError};
 use crate::run::Error;
@@ -15,7 +16,7 @@ use crate::types::{Session, escape};
 /// With `row_security` off, a policy that would hide rows is an error instead.
 const SETTINGS: &str = "
     SET row_security = off; SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;
-    SET search_path = pg_catalog; SET client_encoding = SQL_ASCII;
+    SET jit = off; SET max_parallel_workers_per_gather = 0; SET search_path = pg_catalog; SET client_encoding = SQL_ASCII;
     SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'";
 
 pub(super) fn unreadable(table: &Relation, source: ConnectionError) -> Error {
@@ -82,5 +83,15 @@ fn definitions_query(tables: &[(&Relation, &Query)]) -> String {
                 ARRAY(SELECT (attname, atttypid) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)
          FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = ANY ('{{{}}}') ORDER BY 1",
         oids.join(",")
+    )
+}
+
+/// It has a row for each label of these types, and one for the fields of each of these relations.
+pub(super) fn types_query(oids: impl Iterator<Item = Oid>) -> String {
+    let oids = Vec::from_iter(oids.filter(|&oid| oid >= Oid::FIRST_NORMAL).map(|oid| oid.to_string())).join(",");
+    format!(
+        "SELECT oid, enumlabel::pg_catalog.text FROM pg_catalog.pg_enum WHERE enumtypid = ANY ('{{{oids}}}') UNION ALL
+         SELECT attrelid, pg_catalog.array_agg(attnum ORDER BY attnum)::pg_catalog.text FROM pg_catalog.pg_attribute
+         WHERE attrelid = ANY ('{{{oids}}}') AND attnum > 0 AND NOT attisdropped GROUP BY 1"
     )
 }

@@ -77,6 +77,7 @@ pub(crate) fn is_read_alike((then, before): (&Column, &View<'_>), (now, after): 
 }
 
 impl Query {
+    /// For a table's columns, and each row's `ctid` last.
     pub fn new(relation: &mut Relation, view: &View<'_>, session: &Session, wants_binary: bool) -> Self {
         let mut query = Self { sql: b"SELECT ".to_vec(), binary: Vec::new(), forms: Vec::new() };
         for column in &mut relation.columns {
@@ -87,6 +88,7 @@ impl Query {
             };
             query.ask(column, (name, &send), form);
         }
+        query.item(b"ctid", true);
         query.from(relation, session)
     }
 
@@ -118,7 +120,7 @@ impl Query {
     fn ask(&mut self, column: &mut Column, (name, send): (Vec<u8>, &[u8]), form: Form) {
         let item = match send {
             // The log has no value for a virtual column either.
-            _ if column.is_virtual() => b"NULL".to_vec(),
+            _ if column.is_virtual() || column.is_excluded => b"NULL".to_vec(),
             b"xml_send" => [&name[..], b"::pg_catalog.text"].concat(),
             _ => name,
         };

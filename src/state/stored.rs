@@ -34,6 +34,15 @@ impl Stored {
         folder: &Path,
         parse: impl FnOnce(Cursor<'_>) -> Result<T, Malformed>,
     ) -> Result<Option<T>, Error> {
+        self.load_any(folder, |_, fields| parse(fields))
+    }
+
+    /// The same for a file that has had several format versions, of which `parse` is told the one at hand.
+    pub fn load_any<T>(
+        &self,
+        folder: &Path,
+        parse: impl FnOnce(u32, Cursor<'_>) -> Result<T, Malformed>,
+    ) -> Result<Option<T>, Error> {
         let path = folder.join(self.name);
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -41,11 +50,11 @@ impl Stored {
         };
         let damaged = |what| Error::state(&path, self.problem, what, self.remedy);
         let (version, fields) = self.unseal(&bytes).map_err(damaged)?;
-        if version != self.version {
+        if !(1..=self.version).contains(&version) {
             let cause = format!("it has format version {version}, and this walrow reads version {}", self.version);
             return Err(Error::state(&path, self.problem, cause, "use the walrow that wrote it, or a later one"));
         }
-        parse(fields).map(Some).map_err(damaged)
+        parse(version, fields).map(Some).map_err(damaged)
     }
 
     fn magic(&self) -> Vec<u8> {

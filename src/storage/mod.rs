@@ -18,6 +18,7 @@ mod spill;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tid_set;
 mod values;
 mod visibility;
 
@@ -27,8 +28,9 @@ pub(crate) use error::StorageError;
 pub(crate) use found::{Found, FoundTuples};
 pub(crate) use page::Page;
 pub(crate) use redo::Pages;
-pub(crate) use rewind::{Place, Rewind, TidSet};
+pub(crate) use rewind::{Place, Rewind};
 pub(crate) use scan::Scan;
 pub(crate) use shard::FileFilter;
 pub(crate) use store::PageStore;
+pub(crate) use tid_set::TidSet;
 pub(crate) use visibility::{CommitLog, Judge, Verdicts};

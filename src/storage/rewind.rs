@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use smallvec::SmallVec;
 
 use super::values::Assembly;
-use super::{Found, StorageError};
+use super::{Found, StorageError, TidSet};
 use crate::base::{Cursor, Major, Malformed, Map, Oid, SpillError, XidSet};
 use crate::tuple::{ToastChunk, ToastPointer, Tuple};
 use crate::wal::{BLOCK_SIZE, Content, Heap, Locator, Operation, Records, Tid};
@@ -25,39 +25,6 @@ const EXTENT: usize = 64 << 10;
 pub(crate) struct Place {
     extent: u32,
     start: u32,
-}
-
-/// A bit for each tuple.
-#[derive(Default)]
-pub(crate) struct TidSet {
-    words: Map<(u32, u16), u64>,
-    len: u64,
-}
-
-impl TidSet {
-    fn place(Tid { block, offset }: Tid) -> ((u32, u16), u64) {
-        ((block, offset / 64), 1 << (offset % 64))
-    }
-
-    pub fn len(&self) -> u64 {
-        self.len
-    }
-
-    #[inline]
-    pub fn contains(&self, tid: Tid) -> bool {
-        let (word, bit) = Self::place(tid);
-        self.len > 0 && self.words.get(&word).is_some_and(|bits| bits & bit != 0)
-    }
-
-    /// Returns whether it was in the set.
-    fn set(&mut self, tid: Tid, is_in: bool) -> bool {
-        let (was_in, (word, bit)) = (self.contains(tid), Self::place(tid));
-        if was_in != is_in {
-            *self.words.entry(word).or_default() ^= bit;
-            self.len = if is_in { self.len + 1 } else { self.len - 1 };
-        }
-        was_in
-    }
 }
 
 #[derive(Default)]

@@ -22,6 +22,7 @@ mod record;
 mod records;
 #[cfg(test)]
 pub(crate) mod samples;
+mod sequence;
 mod summary;
 mod tally;
 #[cfg(test)]
@@ -42,6 +43,7 @@ pub(crate) use processor::{ChunkProcessor, RecordFilter, Skim};
 pub(crate) use reader::Reader;
 pub(crate) use record::{Content, Record, Rmgr};
 pub(crate) use records::{Piece, Records};
+pub(crate) use sequence::sequence_value;
 pub(crate) use summary::{KeptFiles, Summaries, Summary};
 pub(crate) use tally::{Count, Tally, Written};
 pub(crate) use xact::{Invalidation, Invalidations, Outcome, Verdict, Xids};

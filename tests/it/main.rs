@@ -35,6 +35,7 @@ mod omissions;
 mod pgoutput;
 mod places;
 mod ranges;
+mod replica;
 mod repositories;
 mod sample;
 mod seeds;

@@ -77,6 +77,7 @@ impl Export {
     }
 
     fn prepare(mut options: Options, export: &ExportOptions) -> Result<Self, Error> {
+        options.refuse_shaping("export")?;
         if export.into.is_some() && export.format != ExportFormat::Sql {
             return Err(Error::Usage("--into names the table that a script makes; give -f sql too".into()));
         } else if !options.xids.is_empty() || !options.excluded_xids.is_empty() {

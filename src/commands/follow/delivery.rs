@@ -4,56 +4,98 @@
 
 use std::io;
 use std::ops::ControlFlow;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::{Board, Follower, Gauges, State, TICK};
-use crate::base::Timestamp;
-use crate::live::{Pause, PhysicalSlot, Recipient};
+use super::copying::Copying;
+use super::{Course, Gauges, State, TICK};
+use crate::base::{Lsn, Timestamp, lock};
+use crate::format::FormatMaker;
+use crate::live::{Pause, Recipient};
 use crate::output::{Destination, Messages};
-use crate::run::{Error, Loss, Notice, Report};
-use crate::sink::AnySink;
-use crate::state::Folder;
+use crate::run::{Error, Loss, Notice, Options, Report, Stats};
+use crate::sink::{AnySink, Progress};
+use crate::snapshot::Round;
+use crate::state::{Delivered, SlotState};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// The report keeps so many losses. The observer hears of them all, but of equal ones only once a save.
 const MAX_LOSSES: usize = 100;
 
+/// What a run keeps from one attempt to the next.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub report: Report,
+    /// Whether a state has been saved, so that the options are known to work.
+    pub has_begun: bool,
+    /// What the first start could not give.
+    pub unannounced: Vec<Loss>,
+    /// Where the sink has to commit, since it refused the next transaction together with earlier ones.
+    pub halt: Option<Lsn>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Stop,
+    /// Decoding has to begin again from the state, since the ledger asks for more or less of it.
+    Restart,
+}
+
 pub(super) struct Delivery<'a> {
-    follower: &'a Follower,
-    folder: &'a Folder,
-    sink: Box<dyn AnySink>,
-    state: State,
-    slot: Option<PhysicalSlot<'a>>,
-    board: &'a Board,
+    pub course: &'a Course<'a>,
+    pub format: &'a dyn FormatMaker,
+    pub sink: Box<dyn AnySink>,
+    pub state: State,
+    pub copying: Copying<'a>,
+    pub ending: Option<Ending>,
+    tally: &'a mut Tally,
     gauges: Gauges,
+    /// The counters and the streams of the decoders before this one.
+    earlier: (Stats, u64),
     next_save: Instant,
     told: Vec<Loss>,
-    pub report: Report,
 }
 
 impl<'a> Delivery<'a> {
     pub fn new(
-        follower: &'a Follower,
-        folder: &'a Folder,
-        sink: Box<dyn AnySink>,
-        state: State,
-        slot: Option<PhysicalSlot<'a>>,
-        board: &'a Board,
+        course: &'a Course<'a>,
+        format: &'a dyn FormatMaker,
+        (state, sink): (State, Box<dyn AnySink>),
+        round: Option<Round<'a>>,
+        tally: &'a mut Tally,
     ) -> Self {
-        let gauges = Gauges { server_end: state.server_end, current_at: state.current_at, ..board.read() };
-        let report = Report { from: state.slot_state.position, to: state.slot_state.position, ..Report::default() };
-        Self { follower, folder, sink, state, slot, board, gauges, next_save: Instant::now(), told: Vec::new(), report }
+        let gauges =
+            Gauges { server_end: state.server_end, current_at: state.current_at, ..course.shared.board.read() };
+        let (copying, next_save, (ending, earlier, told)) = (Copying::new(round), Instant::now(), Default::default());
+        Self { course, format, sink, state, copying, ending, tally, gauges, earlier, next_save, told }
     }
 
-    pub fn lose(&mut self, loss: Loss) {
+    /// Says where the run starts, unless an earlier attempt has.
+    pub fn announce(&mut self, position: Lsn) {
+        if !std::mem::replace(&mut self.tally.has_begun, true) {
+            (self.tally.report.from, self.tally.report.to) = (position, position);
+            self.course.options.notify(&Notice::Follows(position));
+            std::mem::take(&mut self.tally.unannounced).into_iter().for_each(|loss| self.lose(loss));
+        }
+    }
+
+    /// What the next decoder starts with. It does not end at `--to` while a table is copied in part.
+    pub fn next_leg(&mut self) -> (Options, SlotState) {
+        let is_copying = !lock(&self.course.ledger).copies.is_empty();
+        (self.ending, self.earlier) = (None, (self.gauges.stats, self.gauges.connections));
+        self.copying.has_tids = is_copying;
+        let options = &self.course.options;
+        (Options { to: options.to.filter(|_| !is_copying), ..options.clone() }, self.state.slot_state.clone())
+    }
+
+    fn lose(&mut self, loss: Loss) {
+        let losses = &mut self.tally.report.losses;
         self.gauges.losses += 1;
-        let is_new = !self.report.losses.contains(&loss);
+        let is_new = !losses.contains(&loss);
         if is_new || !matches!(loss, Loss::UnknownType { .. }) && !self.told.contains(&loss) {
-            self.follower.options.notify(&Notice::Lost(loss.clone()));
+            self.course.options.notify(&Notice::Lost(loss.clone()));
             self.told.extend((self.told.len() < MAX_LOSSES).then(|| loss.clone()));
         }
-        self.report.losses.extend((is_new && self.report.losses.len() < MAX_LOSSES).then_some(loss));
+        losses.extend((is_new && losses.len() < MAX_LOSSES).then_some(loss));
     }
 
     fn measure(&mut self, pause: &Pause<'_>) {
@@ -66,25 +108,40 @@ impl<'a> Delivery<'a> {
         if gauges.stats.oldest_open != pause.stats.oldest_open {
             gauges.oldest_since = now;
         }
-        (gauges.is_streaming, gauges.connections) = (pause.server_end.is_some(), pause.connections);
-        (gauges.timeline, gauges.position, gauges.stats) = (pause.timeline(), pause.position, pause.stats);
-        (self.report.to, self.report.stats) = (pause.position, pause.stats);
+        (gauges.is_streaming, gauges.connections) = (pause.server_end.is_some(), self.earlier.1 + pause.connections);
+        (gauges.timeline, gauges.position, gauges.stats) =
+            (pause.timeline(), pause.position, self.earlier.0.plus(pause.stats));
+        (self.tally.report.to, self.tally.report.stats) = (pause.position, gauges.stats);
     }
 
-    fn save(&mut self, pause: &mut Pause<'_>) -> Result<(), Error> {
-        let began = Instant::now();
+    /// Takes the state to the pause. False if that cannot be done there.
+    pub fn move_state(&mut self, pause: &mut Pause<'_>) -> bool {
         let slot_state =
             if self.sink.is_continuous() { pause.exact_state() } else { Some(pause.state_at(pause.position)) };
-        let Some(slot_state) = slot_state else { return Ok(()) };
-        self.state.mark = self.sink.commit().map_err(Error::Output)?;
-        (self.state.slot_state, self.state.saved_at) = (slot_state, Timestamp::now());
+        slot_state.map(|slot_state| self.state.slot_state = slot_state).is_some()
+    }
+
+    fn commit(&mut self, position: Lsn, last: Option<Delivered>) -> Result<Vec<u8>, Error> {
+        let ledger = lock(&self.course.ledger).to_bytes();
+        self.sink.commit(&Progress { position, last, ledger }).map_err(Error::Output)
+    }
+
+    pub fn save(&mut self) -> Result<(), Error> {
+        let (began, slot_state) = (Instant::now(), &self.state.slot_state);
+        self.state.mark = self.commit(slot_state.position, slot_state.delivered.back().copied())?;
+        (self.state.ledger, self.state.saved_at) = (lock(&self.course.ledger).clone(), Timestamp::now());
         (self.state.server_end, self.state.current_at) = (self.gauges.server_end, self.gauges.current_at);
         let committed = Instant::now();
-        self.state.save(self.folder)?;
+        self.state.save(self.course.shared.folder)?;
         // A large catalog makes a large state, which should not take more than a small part of the time.
-        self.next_save = began + SAVE_INTERVAL.max(10 * committed.elapsed());
+        self.next_save = if self.tally.has_begun { began + SAVE_INTERVAL.max(10 * committed.elapsed()) } else { began };
         self.told.clear();
-        Ok(())
+        self.gauges.copies = self.state.ledger.copies.len() as u64;
+        self.course
+            .shared
+            .board
+            .update(|gauges| (gauges.copies, gauges.written) = (self.gauges.copies, self.gauges.written));
+        self.sink.confirm().map_err(Error::Output)
     }
 }
 
@@ -104,20 +161,31 @@ impl Recipient for Delivery<'_> {
         std::mem::take(&mut pause.losses).into_iter().for_each(|loss| self.lose(loss));
         let is_stuck = pause.server_end.is_none() && pause.position == self.gauges.position;
         self.measure(pause);
-        let is_last = pause.is_last || self.follower.stop.load(Ordering::Relaxed);
-        // Without a server, the next thing to happen may be a failover, and what was delivered is then of interest.
-        let is_due = is_last || is_stuck || self.sink.is_due() || Instant::now() >= self.next_save;
+        let is_halted = self.tally.halt.take_if(|halt| *halt <= pause.position).is_some();
+        let needs_restart = !self.course.follower.is_stopping() && self.copy(pause)?;
+        self.ending = match () {
+            () if self.course.follower.is_stopping() => Some(Ending::Stop),
+            () if needs_restart => Some(Ending::Restart),
+            () => pause.is_last.then_some(Ending::Stop),
+        };
+        pause.fence = pause.fence.min(self.tally.halt.unwrap_or(Lsn::MAX));
+
         let saved = &self.state.slot_state;
-        if is_due && (pause.position, self.gauges.timeline) != (saved.position, saved.timeline()) {
-            self.save(pause)?;
+        let is_forked = self.gauges.timeline != saved.timeline();
+        // Without a server, the next thing to happen may be a failover, and what was delivered is then of interest.
+        let is_due = self.ending.is_some() || is_stuck || is_halted || is_forked || Instant::now() >= self.next_save;
+        if (is_due && (is_forked || pause.position != saved.position) || self.sink.is_due()) && self.move_state(pause) {
+            self.save()?;
+        } else if pause.is_caught_up && self.sink.is_holding_back() {
+            self.commit(pause.position, pause.last_delivered())?;
         }
         let saved = &self.state.slot_state;
         (self.gauges.saved, self.gauges.restart) = (saved.position, saved.restart_lsn());
-        self.report.stats.restart_lsn = saved.restart_lsn();
-        if let Some(slot) = self.slot.as_mut().filter(|_| self.gauges.is_streaming) {
-            slot.keep(saved.system_id, saved.restart_lsn(), pause.connections)?;
+        self.tally.report.stats.restart_lsn = saved.restart_lsn();
+        if self.gauges.is_streaming {
+            self.course.shared.slot.keep(self.course.index, saved, self.gauges.connections)?;
         }
-        self.board.update(|gauges| *gauges = self.gauges);
-        Ok(if is_last { ControlFlow::Break(()) } else { ControlFlow::Continue(TICK) })
+        self.course.shared.board.update(|gauges| *gauges = self.gauges);
+        Ok(if self.ending.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(TICK) })
     }
 }

@@ -11,21 +11,43 @@ use std::{io, thread};
 use super::lag;
 use crate::base::{Lsn, Timeline, Timestamp, lock};
 use crate::pgwire::{ConnInfo, Replication};
+use crate::reorder::Counters;
 use crate::run::Stats;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Where the gauges are posted, for any thread to read.
+/// Where the gauges of each database are posted, for any thread to read.
 #[derive(Clone)]
-pub(super) struct Board(Arc<Mutex<Gauges>>);
+pub(super) struct Board {
+    all: Arc<Mutex<Vec<Gauges>>>,
+    own: usize,
+}
 
 impl Board {
-    pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(Gauges { current_at: Timestamp::now(), ..Gauges::default() })))
+    pub fn new(databases: usize) -> Self {
+        let first = Gauges { current_at: Timestamp::now(), ..Gauges::default() };
+        Self { all: Arc::new(Mutex::new(vec![first; databases])), own: 0 }
+    }
+
+    /// The same board, for the database with that index.
+    pub fn of(&self, own: usize) -> Self {
+        Self { own, ..self.clone() }
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Gauges) -> T) -> T {
-        change(&mut lock(&self.0))
+        change(&mut lock(&self.all)[self.own])
+    }
+
+    /// Those of the database that is furthest behind, with the totals of all.
+    pub fn overall(&self) -> Gauges {
+        let all = lock(&self.all);
+        let mut worst = all.iter().copied().min_by_key(|it| (it.is_healthy(), it.position)).unwrap_or_default();
+        let sum = |counter: fn(&Gauges) -> u64| all.iter().map(counter).sum();
+        (worst.written, worst.losses, worst.pauses) = (sum(|it| it.written), sum(|it| it.losses), sum(|it| it.pauses));
+        (worst.stats.rows, worst.copies) = (sum(|it| it.stats.rows), sum(|it| it.copies));
+        worst.stats.buffer = all.iter().fold(Counters::default(), |sum, it| sum.plus(it.stats.buffer));
+        worst.server_end = all.iter().map(|it| it.server_end).max().unwrap_or_default();
+        worst
     }
 
     pub fn read(&self) -> Gauges {
@@ -34,13 +56,13 @@ impl Board {
 
     /// Keeps the server's end up to date while the run does not pause, for as long as there is a board.
     pub fn watch(&self, server: ConnInfo) -> io::Result<()> {
-        let board = Arc::downgrade(&self.0);
+        let board = Arc::downgrade(&self.all);
         let watch = move || {
             let (mut session, mut seen) = (None, 0);
             loop {
                 thread::sleep(WATCH_INTERVAL);
-                let Some(board) = board.upgrade().map(Self) else { return };
-                let pauses = board.read().pauses;
+                let Some(board) = board.upgrade().map(|all| Self { all, own: 0 }) else { return };
+                let pauses = board.overall().pauses;
                 if std::mem::replace(&mut seen, pauses) != pauses {
                     session = None;
                     continue;
@@ -75,6 +97,7 @@ pub(super) struct Gauges {
     pub oldest_since: Timestamp,
     pub written: u64,
     pub losses: u64,
+    pub copies: u64,
     pub stats: Stats,
 }
 
@@ -100,6 +123,7 @@ impl Gauges {
             ("oldest_open_xid", "The oldest open transaction, or 0", oldest.into()),
             ("oldest_open_bytes", "WAL since its first record", behind(first, *position)),
             ("oldest_open_seconds", "How long it has been the oldest", open_for.as_secs_f64()),
+            ("snapshot_tables", "Tables whose snapshots are not complete", self.copies as f64),
             ("rows_total", "Rows decoded", stats.rows as f64),
             ("transactions_total", "Transactions decoded", stats.buffer.total_txns as f64),
             ("wal_bytes_total", "WAL read", stats.wal_bytes as f64),

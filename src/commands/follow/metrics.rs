@@ -39,7 +39,7 @@ fn accept(listener: &TcpListener, board: &Board, patience: Duration) {
             Ok((client, _)) => {
                 clients.retain(|client| !client.is_finished());
                 if clients.len() < MAX_CLIENTS {
-                    let gauges = board.read();
+                    let gauges = board.overall();
                     clients.extend(thread::Builder::new().spawn(move || answer(&client, &gauges, patience)));
                 }
             }
@@ -118,7 +118,7 @@ mod tests {
         let (address, accepting) = (listener.local_addr().unwrap(), listener.try_clone().unwrap());
         let _metrics = Metrics { address, listener };
         // So patient that no client loses its place, however slow the test.
-        thread::spawn(move || accept(&accepting, &Board::new(), Duration::from_secs(3600)));
+        thread::spawn(move || accept(&accepting, &Board::new(1), Duration::from_secs(3600)));
         let [admitted @ .., surplus] = [(); 17].map(|()| TcpStream::connect(address).unwrap());
         surplus.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         assert_eq!(io::read_to_string(surplus).unwrap(), "");

@@ -1,9 +1,16 @@
 //! `walrow follow`: an endless decoder, a sink, and the state that lets the next run go on where this one stopped.
 
+mod choice;
+mod copying;
+mod course;
+mod databases;
 mod delivery;
 mod gauges;
+mod mask_key;
 mod metrics;
+mod requests;
 mod shape;
+mod shared_slot;
 mod snapshot;
 mod state;
 mod status;
@@ -13,22 +20,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crate::live::{LiveDecoder, PhysicalSlot, Start};
-use crate::state::{Folder, SlotState};
+use course::Course;
 use delivery::Delivery;
 use gauges::{Board, Gauges};
 use metrics::Metrics;
+pub use requests::SnapshotRequest;
 use shape::Shape;
+use shared_slot::{SharedSlot, WalKeeper};
 use state::State;
 pub use status::Status;
 
-use crate::base::{Timestamp, with_deep_stack};
+use crate::base::{Timestamp, Xid};
 use crate::format::FormatOptions;
-use crate::pgwire::{ConnInfo, Connection};
-use crate::run::{Error, Notice, Options, Report};
+use crate::live::PhysicalSlot;
+use crate::run::{Error, Notice, Options, Report, Rewrites, inputs};
 use crate::sink::{AnySink, Opening, Sink, SinkUrl, Waiting};
 use crate::source::Hub;
+use crate::state::Folder;
 
+/// How far one database's run may lag behind another's and still share its stream.
+const SHARED_WINDOW: usize = 32 << 20;
 /// How often an idle run looks whether it is to stop.
 const TICK: Duration = Duration::from_millis(250);
 
@@ -47,8 +58,8 @@ const TICK: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Follower {
-    /// It needs `server`. `wal` is where to find what the server no longer has. `from` counts only on the first run,
-    /// and is now by default. With `to`, the run ends there.
+    /// `wal` is where to find what `server` no longer has. With no server, it is all that is read, and the first run needs
+    /// `catalog`. `from` counts only on the first run, and is by default now, or where that catalog was taken. With `to`, the run ends there.
     pub options: Options,
     /// By default, `json`.
     pub format: FormatOptions,
@@ -62,10 +73,18 @@ pub struct Follower {
     pub metrics: Option<String>,
     /// The size in bytes from which a file sink begins a new file.
     pub rotate_size: u64,
+    /// The age from which it does, too.
+    pub rotate_every: Option<Duration>,
+    /// Several databases to follow with one stream, in place of [`Options::database`]. Each has a state of its own in the
+    /// folder, and a part of the sink.
+    pub databases: Vec<String>,
+    /// The transactions whose rows a PostgreSQL sink writes to a file in the state folder, and not to its target.
+    pub skipped_xids: Vec<Xid>,
     /// Goes on though the format, the filters or the kind of sink are not those of the last run. With a state,
-    /// it cannot be combined with `snapshot` or [`Options::from`].
+    /// it cannot be combined with [`Options::from`].
     pub reconfigure: bool,
-    /// On the first run, delivers the existing rows before the changes.
+    /// On the first run, delivers the existing rows before the changes. With `reconfigure`, it delivers those of the
+    /// tables that the new options add or show differently.
     pub snapshot: bool,
     /// Set it, from any thread, to have the run save and return.
     pub stop: Arc<AtomicBool>,
@@ -75,8 +94,23 @@ impl Follower {
     /// With the defaults of the command.
     pub fn new(options: Options, state: impl Into<PathBuf>) -> Self {
         let (format, slot, take_slot, metrics, reconfigure, snapshot, stop) = Default::default();
-        let (state, rotate_size) = (state.into(), 64 << 20);
-        Self { options, format, state, slot, take_slot, metrics, rotate_size, reconfigure, snapshot, stop }
+        let (state, rotate_size, (rotate_every, databases, skipped_xids)) =
+            (state.into(), 64 << 20, Default::default());
+        Self {
+            options,
+            format,
+            state,
+            slot,
+            take_slot,
+            metrics,
+            rotate_size,
+            rotate_every,
+            databases,
+            skipped_xids,
+            reconfigure,
+            snapshot,
+            stop,
+        }
     }
 
     /// Follows into a built-in sink, until it is stopped or reaches [`Options::to`].
@@ -87,10 +121,27 @@ impl Follower {
         if let Some(folder) = sink.folder() {
             self.options.check_destination(folder)?;
         }
-        let this = Self { format: sink.adapt(&self.format)?, ..self.clone() };
-        let (format, rotate_size) = (&this.format, self.rotate_size);
-        let waiting = Waiting { stop: Arc::clone(&self.stop), observer: self.options.observer.clone() };
-        this.follow(sink.kind(), |mark| sink.open(&Opening { mark, format, rotate_size, waiting }))
+        let mut this = self.clone();
+        if sink.is_replica() {
+            this.options.rewrites = Rewrites::Rows;
+        }
+        this.check(Some(sink))?;
+        this.follow(|this, shared| match &this.databases[..] {
+            [] | [_] => this.run_one(sink, shared, 0),
+            _ => databases::run(this, sink, shared),
+        })
+    }
+
+    /// Follows the one database, which is the `index`th of those that share a stream.
+    fn run_one(&self, sink: &SinkUrl, shared: &Shared<'_>, index: usize) -> Result<Report, Error> {
+        let this = &Self { format: sink.adapt(&self.format)?, ..self.clone() };
+        let Self { format, options, state, skipped_xids, rotate_size, rotate_every, .. } = this;
+        let open = &mut |mark: Option<&[u8]>| {
+            let waiting = Waiting { stop: Arc::clone(&this.stop), observer: options.observer.clone() };
+            let (rotate_size, rotate_every) = (*rotate_size, *rotate_every);
+            sink.open(&Opening { mark, format, options, state, rotate_size, rotate_every, skipped_xids, waiting })
+        };
+        Course::run(this, shared, index, (sink.kind(), true), open)
     }
 
     /// Follows into a sink of your own. `open` gets the mark of the last [`Sink::commit`] that was saved, or `None` on
@@ -102,142 +153,100 @@ impl Follower {
         &self,
         open: impl FnOnce(Option<&[u8]>) -> std::io::Result<S>,
     ) -> Result<Report, Error> {
-        self.follow("custom", |mark| Ok(Box::new(open(mark).map_err(Error::Output)?)))
+        self.check(None)?;
+        let mut open = Some(open);
+        let open = &mut |mark: Option<&[u8]>| {
+            let open = open.take().ok_or_else(|| Error::Usage("a sink of your own is opened only once".into()))?;
+            Ok(Box::new(open(mark).map_err(Error::Output)?) as Box<dyn AnySink>)
+        };
+        self.clone().follow(|this, shared| Course::run(this, shared, 0, ("custom", false), open))
     }
 
-    fn follow(
-        &self,
-        sink_kind: &str,
-        open: impl FnOnce(Option<&[u8]>) -> Result<Box<dyn AnySink>, Error>,
-    ) -> Result<Report, Error> {
-        self.options.refuse_exclusions("follow")?;
-        let server = self.server()?;
+    fn follow(mut self, run: impl FnOnce(&Self, &Shared<'_>) -> Result<Report, Error>) -> Result<Report, Error> {
         self.options.check_destination(&self.state).and(self.options.check_places())?;
         let folder = Folder::lock(&self.state)?;
-        let hub = Hub::new(server.clone(), 0);
-        let mut slot = PhysicalSlot::open(self.slot.as_deref(), self.take_slot, &hub, &folder, &self.options)?;
-        let board = Board::new();
-        let _metrics =
-            self.metrics.as_deref().map(|address| self.serve_metrics(address, &board, server)).transpose()?;
-        let decoder = LiveDecoder { options: &self.options, format: &self.format, hub: &hub };
-        let shape = Shape::new(&self.options, &self.format, sink_kind);
-
-        let (mut sink, mut state, losses) = match State::load(&self.state)? {
-            Some(mut state) => {
-                self.check_database(server, &state.slot_state)?;
-                let is_same_sink = !state.shape.differs_in(&shape, shape::SINK);
-                self.reshape(&mut state, shape)?;
-                decoder.check(&state.slot_state)?;
-                (open(is_same_sink.then_some(&state.mark))?, state, Vec::new())
-            }
-            None => {
-                let mut sink = open(self.interrupted_snapshot(sink_kind)?.as_deref().filter(|mark| !mark.is_empty()))?;
-                board.update(|gauges| gauges.is_starting = true);
-                let Some((mut slot_state, losses)) = self.start(&decoder, &mut slot)? else {
-                    return Ok(Report::default());
-                };
-                board.update(|gauges| gauges.position = slot_state.position);
-                let snapshot = || self.take_snapshot(server, (&folder, sink_kind), &mut *sink, &mut slot_state);
-                if self.snapshot && !with_deep_stack(snapshot).map_err(Error::Thread)?? {
-                    return Ok(Report::default());
-                }
-                let (server_end, current_at) =
-                    (slot_state.position, self.options.from.map_or(Timestamp::now(), |_| Timestamp(0)));
-                let (mark, saved_at) = (Vec::new(), Timestamp::now());
-                (sink, State { shape, mark, slot_state, saved_at, server_end, current_at }, losses)
-            }
-        };
-        (state.mark, state.saved_at) = (sink.commit().map_err(Error::Output)?, Timestamp::now());
-        state.save(&folder)?;
-        snapshot::forget(&self.state);
-
-        let slot_state = state.slot_state.clone();
-        self.options.notify(&Notice::Follows(slot_state.position));
-        let mut delivery = Delivery::new(self, &folder, sink, state, slot, &board);
-        losses.into_iter().for_each(|loss| delivery.lose(loss));
-        decoder.run(slot_state, &mut delivery)?;
-        Ok(delivery.report)
-    }
-
-    /// Decides where to start. No state is saved until this returns, so a run that is killed here is done again.
-    fn start(&self, decoder: &LiveDecoder<'_>, slot: &mut Option<PhysicalSlot<'_>>) -> Result<Option<Start>, Error> {
-        slot.iter_mut().try_for_each(PhysicalSlot::reserve)?;
-        let start = decoder.start(self.options.from, &mut || !self.stop.load(Ordering::Relaxed))?;
-        if let Some((slot_state, _)) = &start {
-            decoder.check(slot_state)?;
-            // A snapshot may take hours, and the restart point may be older than a new slot.
-            slot.iter_mut().try_for_each(|slot| slot.keep(slot_state.system_id, slot_state.restart_lsn(), 0))?;
+        databases::check_folder(&self)?;
+        if let [only] = &self.databases[..] {
+            self.options.database = Some(only.clone());
         }
-        Ok(start)
-    }
-
-    fn server(&self) -> Result<&ConnInfo, Error> {
-        let usage = |text: &str| Err(Error::Usage(text.into()));
-        match &self.options {
-            Options { server: None, .. } => usage("follow needs a server: name it with -d"),
-            Options { timeline: Some(_), .. } | Options { diverged: true, .. } | Options { skip_damage: true, .. } => {
-                usage("follow keeps to the server's timeline and skips nothing: use decode for that")
-            }
-            Options { backup: Some(_), .. } => usage("follow reads no --backup: use decode for that"),
-            Options { from: Some(_), .. } if self.snapshot => {
-                usage("--snapshot decides where the changes begin: leave out --from")
-            }
-            Options { two_phase_at: Some(_), .. } => usage("follow keeps --two-phase-at in its state: use --two-phase"),
-            Options { server: Some(server), .. } => PhysicalSlot::check_name(self.slot.as_deref()).map(|()| server),
+        if !self.options.masked_columns.is_empty() && self.options.mask_key.is_none() {
+            self.options.mask_key = Some(mask_key::of(&folder)?);
         }
+        let count = self.databases.len().max(1);
+        let hub = self.options.server.clone().map(|it| Hub::new(it, if count > 1 { SHARED_WINDOW } else { 0 }));
+        let slot = hub
+            .as_ref()
+            .map(|hub| PhysicalSlot::open(self.slot.as_deref(), self.take_slot, hub, &folder, &self.options));
+        let (slot, board) = (SharedSlot::new(slot.transpose()?.flatten(), count), Board::new(count));
+        let _metrics = self.metrics.as_deref().map(|address| self.serve_metrics(address, &board)).transpose()?;
+        run(&self, &Shared { folder: &folder, hub: hub.as_ref(), slot: &slot, board })
     }
 
-    fn serve_metrics(&self, address: &str, board: &Board, server: &ConnInfo) -> Result<Metrics, Error> {
+    fn is_stopping(&self) -> bool {
+        self.stop.load(Ordering::Relaxed)
+    }
+
+    /// `sink` is `None` for a caller's own.
+    fn check(&self, sink: Option<&SinkUrl>) -> Result<(), Error> {
+        let (options, is_replica) = (&self.options, sink.is_some_and(SinkUrl::is_replica));
+        let (has_server, has_several) = (options.server.is_some(), self.databases.len() > 1);
+        let has_saved_catalog = options.catalog.is_some() || options.pgdata.is_some();
+        let refusals = [
+            (
+                options.condition.is_some() || !options.excluded_xids.is_empty(),
+                "follow takes no --where or --exclude-xid",
+            ),
+            (
+                !has_server && !inputs::files(options).has_files(),
+                "follow needs a server: name it with -d; or name an archive, and --catalog",
+            ),
+            (
+                has_server && options.timeline.is_some() || options.diverged || options.skip_damage,
+                "follow keeps to the server's timeline and skips nothing: use decode for that",
+            ),
+            (options.backup.is_some(), "follow reads no --backup: use decode for that"),
+            (options.from.is_some() && self.snapshot, "--snapshot decides where the changes begin: leave out --from"),
+            (options.two_phase_at.is_some(), "follow keeps --two-phase-at in its state: use --two-phase"),
+            (
+                !has_server && (self.snapshot || self.slot.is_some()),
+                "--snapshot and --slot need a server: name it with -d",
+            ),
+            (
+                is_replica && options.two_phase,
+                "a postgresql:// sink takes only committed transactions: leave out --two-phase",
+            ),
+            (!is_replica && !self.skipped_xids.is_empty(), "--skip-xid is for a postgresql:// sink"),
+            (
+                self.rotate_every.is_some() && sink.and_then(SinkUrl::folder).is_none(),
+                "--rotate-every is for --sink file:DIR",
+            ),
+            (has_several && sink.is_none(), "a sink of your own takes one database"),
+            (
+                has_several && has_saved_catalog && options.pgdata.is_none(),
+                "a saved catalog is of one database: for several, name a server with -d, or a backup with --pgdata",
+            ),
+        ];
+        let refusal = refusals.into_iter().find(|(applies, _)| *applies);
+        refusal
+            .map_or_else(|| PhysicalSlot::check_name(self.slot.as_deref()), |(_, text)| Err(Error::Usage(text.into())))
+    }
+
+    fn serve_metrics(&self, address: &str, board: &Board) -> Result<Metrics, Error> {
         let metrics = Metrics::serve(address, board.clone()).map_err(|error| {
             Error::Usage(format!("--metrics {address}: {error}; give a free HOST:PORT, such as 127.0.0.1:9187"))
         })?;
-        board.watch(server.clone()).map_err(Error::Thread)?;
+        self.options.server.iter().try_for_each(|server| board.watch(server.clone())).map_err(Error::Thread)?;
         self.options.notify(&Notice::Metrics(metrics.address));
         Ok(metrics)
     }
+}
 
-    /// The catalog comes from the state, so a server that is away is no reason to stop.
-    fn check_database(&self, server: &ConnInfo, slot_state: &SlotState) -> Result<(), Error> {
-        let server = server.with_database(self.options.database.as_deref());
-        let sql = format!(
-            "SELECT datname FROM pg_catalog.pg_database, pg_catalog.pg_control_system() \
-             WHERE oid = {} AND datname <> pg_catalog.current_database() AND system_identifier = '{}'",
-            slot_state.database,
-            slot_state.system_id.cast_signed()
-        );
-        let name = Connection::open(&server).and_then(|mut connection| connection.value(&sql));
-        let Ok(Some(name)) = name else { return Ok(()) };
-        let remedy = "name that database, or give this one a --state of its own";
-        Err(Error::state(&self.state, "the state is of another database", format!("it follows {name}"), remedy))
-    }
-
-    fn reshape(&self, state: &mut State, shape: Shape) -> Result<(), Error> {
-        if self.reconfigure && (self.snapshot || self.options.from.is_some()) {
-            let option = if self.snapshot { "--snapshot" } else { "--from" };
-            return Err(Error::Usage(format!(
-                "{}: {option} cannot be combined with --reconfigure\n\
-                 cause: it says how a new state begins, and this one goes on from LSN {}\n\
-                 remedy: leave out {option} to go on from there, or give a new --state to begin again",
-                self.state.display(),
-                state.slot_state.position
-            )));
-        }
-        let changes = state.shape.changes_to(&shape);
-        if changes.is_empty() {
-            return Ok(());
-        }
-        if !self.reconfigure {
-            let remedy = "give the same ones, or pass --reconfigure to go on from here with these";
-            let problem = "the options are not those of the last run";
-            return Err(Error::state(&self.state, problem, changes.join("; "), remedy));
-        }
-        if state.shape.differs_in(&shape, shape::TABLES) {
-            state.slot_state.selected.clear();
-        }
-        state.slot_state.format_memory.clear();
-        state.shape = shape;
-        Ok(())
-    }
+/// What the runs of all databases have in common.
+struct Shared<'a> {
+    folder: &'a Folder,
+    hub: Option<&'a Hub>,
+    slot: &'a dyn WalKeeper,
+    board: Board,
 }
 
 /// The time from `then` to `now`, or zero if that is no more than an idle run lets pass, or is not known.

@@ -1,9 +1,9 @@
 //! What a state folder says, read without disturbing the run that keeps it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{State, lag};
+use super::{State, databases, lag};
 use crate::base::{Lsn, Timeline, Timestamp, Xid};
 use crate::pgwire::ConnInfo;
 use crate::run::{Error, check_local};
@@ -34,11 +34,19 @@ pub struct Status {
     pub lag_bytes: u64,
     /// How long ago the consumer was last known to have everything. Zero if it has now.
     pub lag: Duration,
+    /// How many tables have a snapshot that is not complete.
+    pub snapshot_tables: usize,
     /// The options that shape the output, each with its value.
     pub options: Vec<(String, String)>,
 }
 
 impl Status {
+    /// If the folder is that of several databases, each one's name and the folder to [read](Self::read) for it.
+    pub fn databases(folder: impl AsRef<Path>) -> Vec<(String, PathBuf)> {
+        let with_folder = |name: String| (name.clone(), databases::folder_of(folder.as_ref(), &name));
+        databases::listed(folder.as_ref()).into_iter().map(with_folder).collect()
+    }
+
     /// Reads a state folder, and asks `server` where its log ends.
     ///
     /// # Errors
@@ -46,10 +54,7 @@ impl Status {
     pub fn read(folder: impl AsRef<Path>, server: Option<&ConnInfo>) -> Result<Self, Error> {
         let folder = folder.as_ref();
         check_local(folder)?;
-        let Some(State { shape, slot_state, saved_at, mut server_end, current_at, .. }) = State::load(folder)? else {
-            let cause = "walrow follow has not saved one there";
-            return Err(Error::state(folder, "there is no state", cause, "give the folder of its --state"));
-        };
+        let State { shape, slot_state, ledger, saved_at, mut server_end, current_at, .. } = State::require(folder)?;
         if let Some(server) = server {
             let call = Hub::new(server.clone(), 0).call()?;
             let found = call.identity.geometry.system_id;
@@ -75,6 +80,7 @@ impl Status {
             server_end,
             lag_bytes,
             lag: if is_current { Duration::ZERO } else { lag(current_at, Timestamp::now()) },
+            snapshot_tables: ledger.copies.len(),
             options: shape.0.into_iter().collect(),
         })
     }

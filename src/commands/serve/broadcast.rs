@@ -191,7 +191,8 @@ struct Publisher {
 impl Publisher {
     fn run(&mut self, hub: &Hub) {
         let broadcast = Arc::clone(&self.broadcast);
-        let decoder = LiveDecoder { options: &broadcast.order.options, format: &broadcast.order.format, hub };
+        let decoder =
+            LiveDecoder { options: &broadcast.order.options, format: &broadcast.order.format, hub: Some(hub) };
         self.end = Some(decoder.run(broadcast.start.clone(), self).map_err(Refusal::from));
     }
 }

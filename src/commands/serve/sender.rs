@@ -226,7 +226,8 @@ impl<'a> Sender<'a> {
         // wal2json has no callbacks for it, so the server ignores the slot's flag.
         slot_state.two_phase_at = slot_state.two_phase_at.filter(|_| slot.plugin != FormatName::Wal2json);
         options.two_phase = slot_state.two_phase_at.is_some();
-        let request = LiveDecoder { options: &options, format: &format, hub: &self.shared.hub }.check(&slot_state)?;
+        let request =
+            LiveDecoder { options: &options, format: &format, hub: Some(&self.shared.hub) }.check(&slot_state)?;
         let order = Order { options, format, settings: (!request.streaming).then_some(values) };
         self.shared.log(format_args!("slot {} streams from LSN {}", claim.name, slot_state.position));
         let timeout = timeout.filter(|timeout| !timeout.is_zero());

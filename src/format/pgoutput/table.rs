@@ -54,6 +54,10 @@ impl Published {
             return Ok(None);
         }
         let is_own = coverage.target.oid == relation.oid();
+        if !is_own && relation.hides_columns {
+            let cause = "a publication sends it as its root, which would describe the columns that are hidden";
+            return Err(PrintError::new(cause, "pass --via-root too"));
+        }
         let mut root = (!is_own).then(|| Relation::new(coverage.target, view, session)).transpose()?;
         root.iter_mut().filter(|_| relation.is_identity_assumed).for_each(Relation::assume_full_identity);
         let target = root.as_ref().unwrap_or(relation);

@@ -62,7 +62,7 @@ pub(crate) struct SqlColumn {
 }
 
 #[cold]
-pub(super) fn not_in_log(what: impl std::fmt::Display) -> PrintError {
+pub(crate) fn not_in_log(what: impl std::fmt::Display) -> PrintError {
     PrintError::new(
         format_args!("{what} is not in the log, so no statement can repeat the change"),
         "use --old-rows, with WAL from the checkpoint before the change and --backup for values that are stored out of \

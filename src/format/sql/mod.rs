@@ -13,7 +13,7 @@ mod table;
 
 use std::sync::Arc;
 
-pub(crate) use column::{Operand, SqlColumn};
+pub(crate) use column::{Operand, SqlColumn, not_in_log};
 pub(crate) use table::SqlTable;
 
 use super::{FormatOptions, OptionError, RowsLeft};

@@ -18,11 +18,14 @@ pub(crate) use sql;
 /// For a transaction that writes `money`, which has no text that every locale reads alike.
 pub(crate) const PIN_MONEY: &str = "SET LOCAL lc_monetary = 'C';";
 
+/// With these, the server reads values as they were printed.
+pub(crate) const SETTINGS: &str = include_str!("settings.sql");
+
 /// The lines that make psql stop at an error, and the server read values as they were printed.
 pub(crate) fn preamble(session: &Session) -> impl Iterator<Item = String> {
     let start =
         [r"\set ON_ERROR_STOP on".to_owned(), format!("SET client_encoding = '{}';", session.encoding().name())];
-    start.into_iter().chain(one_a_line(include_str!("settings.sql")))
+    start.into_iter().chain(one_a_line(SETTINGS))
 }
 
 /// The statements of one of our files, which has a blank line between them, each on a line and without its comments.

@@ -21,7 +21,7 @@ use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
-use super::{AnySink, Opening, REMINDER, Waiting};
+use super::{AnySink, Opening, Progress, REMINDER, Waiting};
 use crate::base::{Map, lock};
 use crate::output::{Destination, Framed, Messages};
 use crate::run::{Error, Notice};
@@ -214,7 +214,7 @@ impl Destination for Kafka {
 }
 
 impl AnySink for Kafka {
-    fn commit(&mut self) -> io::Result<Vec<u8>> {
+    fn commit(&mut self, _: &Progress) -> io::Result<Vec<u8>> {
         self.wait("acknowledged all messages", || Ok((self.producer.in_flight_count() == 0).then_some(())))?;
         Ok([&self.identity.to_le_bytes()[..], &self.names.to_bytes()].concat())
     }

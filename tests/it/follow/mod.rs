@@ -117,24 +117,24 @@ fn status_of(state: &Path, name: &str) -> String {
 }
 
 /// A process and its log.
-struct Logged {
+pub struct Logged {
     process: Running,
     log: PathBuf,
 }
 
 impl Logged {
-    fn spawn(command: &mut Command) -> Self {
+    pub fn spawn(command: &mut Command) -> Self {
         let log = scratch("log").join("stderr");
         Self { process: Running(command.stderr(File::create(&log).unwrap()).spawn().unwrap()), log }
     }
 
-    fn log(&self) -> String {
+    pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
     }
 
     /// Fails at once if the process ends instead.
     #[track_caller]
-    fn until(&mut self, what: &str, mut done: impl FnMut(&Self) -> bool) {
+    pub fn until(&mut self, what: &str, mut done: impl FnMut(&Self) -> bool) {
         wait_for(what, || {
             self.assert_alive();
             done(self)
@@ -142,22 +142,22 @@ impl Logged {
     }
 
     #[track_caller]
-    fn until_logged(&mut self, event: &str) {
+    pub fn until_logged(&mut self, event: &str) {
         self.until(event, |running| running.log().contains(&format!(r#""event":"{event}""#)));
     }
 
     #[track_caller]
-    fn assert_alive(&mut self) {
+    pub fn assert_alive(&mut self) {
         assert_eq!(self.process.0.try_wait().unwrap(), None, "{}", self.log());
     }
 
-    fn signal(&self, signal: Signal) {
+    pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.process.0), signal).unwrap();
     }
 
     /// Its log, after it has exited with `code`.
     #[track_caller]
-    fn exits(mut self, code: i32) -> String {
+    pub fn exits(mut self, code: i32) -> String {
         let mut status = None;
         wait_for("walrow to exit", || {
             status = self.process.0.try_wait().unwrap();
@@ -168,7 +168,7 @@ impl Logged {
     }
 
     #[track_caller]
-    fn terminate(self) -> String {
+    pub fn terminate(self) -> String {
         self.signal(Signal::TERM);
         self.exits(0)
     }

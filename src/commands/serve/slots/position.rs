@@ -21,7 +21,7 @@ pub(crate) fn first_state(
     from: Option<Bound>,
     is_wanted: &mut dyn FnMut() -> bool,
 ) -> Result<SlotState, Error> {
-    let start = LiveDecoder { options, format: &FormatOptions::default(), hub }.start(from, is_wanted)?;
+    let start = LiveDecoder { options, format: &FormatOptions::default(), hub: Some(hub) }.start(from, is_wanted)?;
     let (slot_state, losses) = start.ok_or_else(cancelled)?;
     match losses.first() {
         Some(loss) => Err(refuse("55000", format!("a slot cannot start there: {loss}"))),

@@ -83,7 +83,7 @@ mod tests {
         let (to, rows) = expected.split_once('\n').unwrap();
         let options = Options { wal: vec![fixture("follow-v1/wal")], to: to.parse().ok(), ..Options::default() };
         let hub = Hub::new(format!("host='{}'", no_server.path().display()).parse().unwrap(), 0);
-        let decoder = LiveDecoder { options: &options, format: &FormatOptions::new(slot.plugin), hub: &hub };
+        let decoder = LiveDecoder { options: &options, format: &FormatOptions::new(slot.plugin), hub: Some(&hub) };
         let mut gathered = Vec::new();
         decoder.run(slot.slot_state, &mut gathered).unwrap();
         assert_eq!(String::from_utf8(gathered).unwrap(), rows);

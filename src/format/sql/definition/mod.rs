@@ -3,15 +3,18 @@
 //! Invariant: what cannot be written is named in [`Definition::omissions`], never approximated.
 
 mod constraints;
+mod outline;
 mod sequences;
 
 use super::syntax::{dollar_quoted, identifier, join, qualified_name, quoted, sql};
 use crate::base::{Malformed, Oid};
-use crate::catalog::rows::{AccessMethod, Enum, Inherits, Trigger};
+use crate::catalog::rows::{AccessMethod, Inherits, Trigger};
 use crate::catalog::{Class, Column, Relation, View};
 use crate::format::deparse::{Writer, default_of};
 use crate::rows::PrintError;
 use crate::types::{Context, Lookup, ObjectKind, Session, type_name, type_with_parts};
+
+pub(crate) use outline::{Outline, OutlineColumn, QualifiedName, TypeKind, UserType};
 
 const DEFAULT_COLLATION: Oid = Oid(100);
 
@@ -116,8 +119,7 @@ impl Maker<'_> {
         let enums: std::collections::BTreeSet<_> =
             parts.filter(|(_, it)| it.kind == b'e').map(|(oid, _)| oid).collect();
         for oid in enums {
-            let mut labels = self.view.members::<Enum>(oid);
-            labels.sort_by(|a, b| a.enumsortorder.get().total_cmp(&b.enumsortorder.get()));
+            let labels = self.view.sorted_labels(oid);
             let namespace = self.view.object(ObjectKind::Type, oid).map(|it| it.namespace).unwrap_or_default();
             self.view.schema_name(namespace).into_iter().for_each(|schema| self.schema(schema));
             let (name, labels) = (self.type_name(oid, -1)?, join(labels.iter().map(|it| quoted(&it.enumlabel)), ", "));

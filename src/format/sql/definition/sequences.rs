@@ -9,12 +9,19 @@ use crate::format::sql::syntax::{dollar_quoted, identifier, qualified_name, quot
 use crate::rows::PrintError;
 use crate::types::{Lookup, ObjectKind};
 
-fn options(&Sequence { seqstart, seqincrement, seqmin, seqmax, seqcache, seqcycle, .. }: &Sequence) -> String {
+pub(super) fn options(
+    &Sequence { seqstart, seqincrement, seqmin, seqmax, seqcache, seqcycle, .. }: &Sequence,
+) -> String {
     let cycle = if seqcycle { " CYCLE" } else { "" };
     format!("START {seqstart} INCREMENT {seqincrement} MINVALUE {seqmin} MAXVALUE {seqmax} CACHE {seqcache}{cycle}")
 }
 
-impl Maker<'_> {
+pub(super) fn identity_clause(column: &Column, row: Option<&Sequence>) -> Vec<u8> {
+    let when = if column.attribute.attidentity == b'a' { "ALWAYS" } else { "BY DEFAULT" };
+    sql!(" GENERATED ", when, " AS IDENTITY", row.map(|row| format!(" ({})", options(row))).unwrap_or_default())
+}
+
+impl<'a> Maker<'a> {
     /// `sequence` and `position` are expressions.
     fn advance(&mut self, column: &Column, sequence: &[u8], position: &[u8], row: Option<&Sequence>) {
         let (least, most, step) = row.map_or((1, i64::MAX, 1), |row| (row.seqmin, row.seqmax, row.seqincrement));
@@ -28,11 +35,15 @@ impl Maker<'_> {
         self.made.after.extend(sql!("DO ", dollar_quoted(&sql!(" BEGIN ", set, "; END ")), ";\n"));
     }
 
-    /// Only `pg_depend` links it to its sequence, so that is found by the name that the server gave it.
-    pub(super) fn identity(&mut self, column: &Column) -> Result<Vec<u8>, PrintError> {
+    /// Only `pg_depend` links a column to its sequence, so that is found by the name that the server gave it.
+    pub(super) fn own_sequence(&self, column: &Column) -> Option<&'a Sequence> {
         let named = self.view.objects_named(ObjectKind::Class, &sql!(self.relation.name(), "_", column.name(), "_seq"));
         let mut named = named.into_iter().filter(|it| it.namespace == self.relation.class.relnamespace);
-        let row = named.find_map(|it| self.view.get::<Sequence>(it.oid));
+        named.find_map(|it| self.view.get::<Sequence>(it.oid))
+    }
+
+    pub(super) fn identity(&mut self, column: &Column) -> Result<Vec<u8>, PrintError> {
+        let row = self.own_sequence(column);
         if row.is_none() {
             self.made.omissions.push(format!("any options of the identity {}", column.attribute.attname));
         }
@@ -40,8 +51,7 @@ impl Maker<'_> {
         let table = quoted(&self.session.quoted_name(&[schema, table]));
         let sequence = sql!("pg_catalog.pg_get_serial_sequence(", table, ", ", quoted(column.name()), ")");
         self.advance(column, &sequence, row.map_or(1, |row| row.seqstart).to_string().as_bytes(), row);
-        let when = if column.attribute.attidentity == b'a' { "ALWAYS" } else { "BY DEFAULT" };
-        Ok(sql!(" GENERATED ", when, " AS IDENTITY", row.map(|row| format!(" ({})", options(row))).unwrap_or_default()))
+        Ok(identity_clause(column, row))
     }
 
     /// A DEFAULT clause. If `writer` has met a sequence, that is made first, and the default is set in `later`.

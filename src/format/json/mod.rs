@@ -1,5 +1,7 @@
 //! walrow's own format: one JSON object a line, in UTF-8, that loses nothing. docs/formats.md describes it.
 
+mod schema;
+
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,10 +13,9 @@ use super::{FormatOptions, Label, OptionError, integer, put};
 use crate::base::{Lsn, Out, Timestamp, VecWriter, Xid};
 use crate::catalog::{Column, Relation, View};
 use crate::output::{Describe, Encoder, Format, Origins, Output, Position, Printed, Request, Route, Warnings, Writer};
-use crate::rows::{
-    Action, Event, Prepared, PrintError, Row, RowChange, SchemaChange, SchemaChangeKind, Table, Transaction, Value,
-};
-use crate::types::{Context, Session, boolean_word, digits, escape, type_name};
+use crate::rows::{Action, Event, Prepared, PrintError, Row, RowChange, SchemaChange, Table, Transaction, Value};
+use crate::types::{Session, boolean_word, digits, escape};
+use schema::Definition;
 
 const KNOWN: &str =
     "include-transactions, include-messages, include-schema-changes, only-local, stream-changes, topic.prefix";
@@ -22,6 +23,8 @@ const KNOWN: &str =
 struct Json {
     session: Arc<Session>,
     include_transactions: bool,
+    /// `,"database":"app"`, if there are several.
+    database: Vec<u8>,
     topics: Topics,
     warnings: Warnings,
 }
@@ -32,8 +35,7 @@ struct Names {
     table: Label,
     /// `,"name":`
     columns: Vec<Label>,
-    /// `"columns":[...],"key":[...],"replica_identity":"..."`
-    definition: Vec<u8>,
+    definition: Definition,
     /// That a change does not say which row it is of.
     has_warned: AtomicBool,
 }
@@ -41,7 +43,15 @@ struct Names {
 pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Format, OptionError> {
     let mut request = Request { messages: true, schema_changes: true, ..Request::default() };
     let warnings = request.warnings.clone();
-    let mut json = Json { session, include_transactions: false, topics: Topics::default(), warnings };
+    let database =
+        options.names_database.then(|| [br#","database":"#, &key(&session.database_name, &session)[..]].concat());
+    let mut json = Json {
+        database: database.unwrap_or_default(),
+        session,
+        include_transactions: false,
+        topics: Topics::default(),
+        warnings,
+    };
     for option in options.iter() {
         match option.name {
             "include-transactions" => json.include_transactions = option.boolean(true)?,
@@ -76,6 +86,9 @@ impl Json {
         out: &mut Output,
     ) -> Printed {
         let line = &mut out.bytes;
+        if !self.database.is_empty() {
+            line.extend_from_slice(&self.database);
+        }
         commit_facts(transaction, line);
         if transaction.is_streamed {
             line.extend_from_slice(br#","subxid":"#);
@@ -106,25 +119,6 @@ impl Json {
                  or give it a primary key or REPLICA IDENTITY FULL",
                 change.relation
             ));
-        }
-    }
-
-    fn schema_change(&self, change: &SchemaChange, out: &mut Vec<u8>) {
-        let (before, after) = (change.before.as_deref(), change.after.as_deref());
-        let operation = match change.kind {
-            SchemaChangeKind::Created => "create_table",
-            SchemaChangeKind::Altered => "alter_table",
-            SchemaChangeKind::Renamed => "rename_table",
-            SchemaChangeKind::Dropped => "drop_table",
-        };
-        open(operation, out);
-        out.extend(after.or(before).iter().flat_map(|table| &*table.prepared::<Names>().table));
-        for (label, table) in [(r#","before":"#, before), (r#","after":"#, after)] {
-            out.extend_from_slice(label.as_bytes());
-            match table.map(Table::prepared::<Names>) {
-                Some(names) => out.extend([b"{", &names.table[1..], b",", &names.definition, b"}"].concat()),
-                None => out.extend_from_slice(b"null"),
-            }
         }
     }
 }
@@ -234,26 +228,7 @@ impl Describe for Json {
         let table = [br#","schema":"#, &schema[..], br#","table":"#, &table].concat().into();
         let label = |column: &Column| [b",", &key(column.name(), &self.session)[..], b":"].concat().into();
         let columns: Vec<Label> = relation.columns.iter().map(label).collect();
-        let context = Context { session: &self.session, lookup: view };
-        let (mut definition, mut name) = (br#""columns":["#.to_vec(), Vec::new());
-        for (index, (column, label)) in relation.columns.iter().zip(&columns).enumerate() {
-            name.clear();
-            type_name(column.type_oid(), Some(column.type_modifier()), &context, &mut name)?;
-            definition.extend_from_slice(&br#",{"name":"#[usize::from(index == 0)..]);
-            definition.extend_from_slice(&label[1..label.len() - 1]);
-            self.text(r#","type":"#, &name, &mut definition);
-            boolean(r#","not_null":"#, column.attribute.attnotnull, &mut definition);
-            definition.extend_from_slice(if column.is_generated() { br#","generated":true}"# } else { b"}" });
-        }
-        definition.extend_from_slice(br#"],"key":"#);
-        name_list(&columns, relation.key().iter().copied(), &mut definition);
-        let identity = match relation.class.relreplident {
-            b'f' => "full",
-            b'i' => "index",
-            b'n' => "nothing",
-            _ => "default",
-        };
-        self.text(r#","replica_identity":"#, identity.as_bytes(), &mut definition);
+        let definition = Definition::new(relation, &columns, view, &self.session)?;
         let topic = topics::address(&self.topics.of_table(relation, &self.session), names);
         Ok(Box::new(Names { topic, table, columns, definition, has_warned: AtomicBool::new(false) }))
     }
@@ -325,7 +300,7 @@ impl Writer for Arc<Json> {
                 return self.finish(transaction, xid, Lsn(message.lsn.0 - 1), 0, (&self.topics.message, 0..0), out);
             }
             Event::Schema(change @ &SchemaChange { xid, lsn, index, .. }) => {
-                self.schema_change(change, out.begin(lsn));
+                schema::write_change(change, out.begin(lsn));
                 return self.finish(transaction, xid, lsn, index, (&self.topics.schema, 0..0), out);
             }
             Event::Begin | Event::BeginPrepare if self.include_transactions => ("begin", xid, Lsn(0)),

@@ -1,0 +1,18 @@
+//! A sequence's record: its whole tuple, with a value that is a few calls of `nextval` ahead.
+//!
+//! PostgreSQL's counterpart: `xl_seq_rec` in commands/sequence.h.
+
+use super::{Body, Locator};
+use crate::base::{Cursor, Malformed};
+
+/// Where `t_hoff` is in a tuple's header.
+const HEADER_SIZE_AT: usize = 22;
+
+/// The sequence's file, and its `last_value` if it has been called.
+pub(crate) fn sequence_value(body: &Body<'_>) -> Result<(Locator, Option<i64>), Malformed> {
+    let mut main = Cursor::new(body.main);
+    let (file, tuple) = (Locator::parse(&mut main)?, main.rest());
+    let mut data = Cursor::at(tuple, Cursor::at(tuple, HEADER_SIZE_AT)?.u8()?.into())?;
+    let (last_value, _log_cnt, is_called) = (data.i64()?, data.i64()?, data.u8()? != 0);
+    Ok((file, is_called.then_some(last_value)))
+}
