@@ -17,6 +17,7 @@ mod follow;
 mod formats;
 mod measure;
 mod recovery;
+mod replica;
 mod repositories;
 mod serial;
 mod serve;
@@ -38,6 +39,7 @@ const PARTS: &[(&str, fn())] = &[
     ("serial", serial::run),
     ("catch-up", catch_up::run),
     ("follow", follow::run),
+    ("replica", replica::run),
     ("serve", serve::run),
 ];
 

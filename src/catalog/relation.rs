@@ -32,6 +32,8 @@ pub struct Relation {
     pub(crate) is_identity_assumed: bool,
     /// Whether a column has been left out of `columns`, or masked.
     pub(crate) hides_columns: bool,
+    /// With `--via-root`, the table whose rows are shown as this one's: one of its partitions, or itself.
+    pub(crate) shows_rows_of: Option<Oid>,
     /// The followed tables that it is a partition of or inherits from, for a consumer that makes tables.
     pub(crate) parents: Vec<Relation>,
 }
@@ -126,7 +128,7 @@ impl Relation {
         let schema =
             view.schema_name(class.relnamespace).ok_or(Malformed("the catalog lacks the table's schema"))?.clone();
         let needs_lookup = columns.iter().any(|column| column.data_type.needs_lookup());
-        let (class, (is_identity_assumed, hides_columns, parents)) = (class.clone(), Default::default());
+        let (class, (is_identity_assumed, hides_columns, shows_rows_of, parents)) = (class.clone(), Default::default());
         Ok(Self {
             class,
             schema,
@@ -137,6 +139,7 @@ impl Relation {
             needs_lookup,
             is_identity_assumed,
             hides_columns,
+            shows_rows_of,
             parents,
         })
     }

@@ -9,9 +9,7 @@ use super::{Outcome, print, say};
 
 /// Have `walrow follow` deliver a table again, or for the first time
 #[derive(Args)]
-#[command(
-    after_help = "The other tables go on meanwhile.\n\nExample:\n  walrow snapshot --state state --table orders --wait"
-)]
+#[command(after_help = "The other tables go on meanwhile.\n\nExample:\n  walrow snapshot --state state --table orders")]
 pub struct Snapshot {
     /// The folder in which follow keeps its position
     #[arg(long, value_name = "DIR")]
@@ -35,7 +33,7 @@ impl Snapshot {
         let mut request = SnapshotRequest::new(self.state, self.table);
         (request.database, request.wait) = (self.database, self.wait);
         let Some(tables) = request.send()? else {
-            say("note", &"no follow has taken the request yet; it stays in the state folder for the next that runs");
+            say("note", "no follow has taken the request yet; it stays in the state folder for the next that runs");
             return Ok(Vec::new());
         };
         print(tables.into_iter().map(|table| table + "\n").collect::<String>())

@@ -6,8 +6,9 @@
 use std::ops::RangeFrom;
 use std::sync::Arc;
 
+use super::describe::is_logged;
 use super::difference::{Difference, Version, has_same_shape};
-use super::tables::{Key, Tables, is_logged};
+use super::tables::{Key, Tables};
 use super::truncate::Inference;
 use crate::base::{Lsn, Map, Oid, Set, Xid};
 use crate::catalog::rows::{CatalogRow, Class, Type};

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::tables::is_logged;
 use crate::base::{Malformed, Oid};
 use crate::catalog::{Attribute, Class, Column, Relation, Seed, Var, View};
 use crate::output::Request;
@@ -13,8 +12,15 @@ use crate::run::hiding::{Hiding, Treatment};
 use crate::run::ledger::{Ledger, Stage, TableCopy};
 use crate::types::{Context, Session, Type};
 
+/// The catalogs that initdb makes have lower OIDs, and until they are rewritten lower file numbers.
+pub(super) const FIRST_UNPINNED: Oid = Oid(12_000);
 const TEXT: Oid = Oid(25);
 const DEFAULT_COLLATION: Oid = Oid(100);
+
+/// `RelationIsLogicallyLogged`.
+pub(crate) fn is_logged(class: &Class) -> bool {
+    class.oid >= FIRST_UNPINNED && class.relpersistence == b'p' && b"rpm".contains(&class.relkind)
+}
 
 pub(crate) struct Describer {
     pub session: Arc<Session>,
@@ -88,6 +94,7 @@ impl Describer {
         let is_whole = |shown: &Relation| self.old_rows || self.request.is_replica && shown.identity_key.is_empty();
         let outline = || Request { describe: None, ..self.request.clone() };
         if hidden.is_empty() && top.oid == class.oid {
+            stored.shows_rows_of = self.via_root.then_some(class.oid);
             stored.parents = self.parents(class, view)?;
             let old_rows = is_whole(&stored);
             let table = if is_printed {
@@ -98,21 +105,23 @@ impl Describer {
             return Ok((table?, is_doubtful));
         }
 
-        let own = self.shown(class, view)?;
+        let mut own = self.shown(class, view)?;
         let mut root = (top.oid != class.oid).then(|| self.shown(top, view)).transpose()?;
         root.iter_mut().for_each(|root| adopt_identity(root, &own));
+        root.as_mut().unwrap_or(&mut own).shows_rows_of = self.via_root.then_some(class.oid);
         let rows = root.as_ref().unwrap_or(&own);
-        let source = |column: &Column| {
-            let is_shown =
-                own.column_named(column.name()).is_some_and(|at| own.columns[at].is_masked == column.is_masked);
-            stored.column_named(column.name()).filter(|_| is_shown).ok_or_else(|| {
+        let source = |column: &Column| match (stored.column_named(column.name()), own.column_named(column.name())) {
+            // DDL reaches a root before its partitions, and no row comes in between.
+            (None, _) => Ok(None),
+            (source, Some(at)) if own.columns[at].is_masked == column.is_masked => Ok(source),
+            _ => {
                 let cause = format!("column {} is hidden in it, but not in its root", column.attribute.attname);
-                PrintError::new(cause, "with --via-root, hide the root's column")
-            })
+                Err(PrintError::new(cause, "with --via-root, hide the root's column"))
+            }
         };
         let (sources, old_rows) = (rows.columns.iter().map(source).collect::<Result<Vec<_>, _>>()?, is_whole(rows));
         stored.columns.iter_mut().for_each(|column| column.is_excluded = true);
-        sources.iter().for_each(|&source| stored.columns[source].is_excluded = false);
+        sources.iter().flatten().for_each(|&source| stored.columns[source].is_excluded = false);
 
         let describe = self.request.describe.clone().filter(|_| is_printed);
         let showing = Request { condition: None, describe, ..self.request.clone() };

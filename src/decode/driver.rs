@@ -78,7 +78,7 @@ impl<'a> Driver<'a> {
             request.schema_changes || request.is_shaped && (options.shapes_rows() || options.ledger.is_some());
         let marks_tids = options.ledger.as_ref().is_some_and(|ledger| !lock(ledger).copies.is_empty());
         // What is streamed may yet be taken back, and the ledger could not follow that.
-        request.streaming &= !marks_tids && !(options.rewrites == Rewrites::Rows && options.can_snapshot());
+        request.streaming &= !(marks_tids || options.rewrites == Rewrites::Rows && options.can_snapshot());
         let scope = Scope { options, request, major: *major, database: *database, from, first_change, marks_tids };
         let Request { streaming, vanished_rows, large_objects, .. } = scope.request;
         let (has_gap, describer) = (seed.has_gap(), Describer::new(options, &scope.request, &seed, &session));

@@ -46,10 +46,9 @@ mod visit;
 
 pub(crate) use batch::{Batch, Consumer};
 pub(crate) use count::{Counter, Tally};
-pub(crate) use describe::Describer;
+pub(crate) use describe::{Describer, is_logged};
 pub(crate) use driver::{Driver, Job, RecordReader};
 pub(crate) use past::{PastTables, removed_row, removed_values};
 pub(crate) use pipeline::Pipeline;
 pub(crate) use range::decode_range;
-pub(crate) use tables::is_logged;
 pub(crate) use visit::Visitor;

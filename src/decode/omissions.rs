@@ -1,7 +1,8 @@
 //! Rows that a transaction wrote and the log has no heap record of: at `wal_level=minimal`, those of a new file, and at
 //! any level, those of another access method. They cannot be decoded, so each kind is named as a loss at the commit.
 
-use super::tables::{Tables, is_logged};
+use super::describe::is_logged;
+use super::tables::Tables;
 use crate::base::{Lsn, Map, Oid, Set, Xid};
 use crate::catalog::View;
 use crate::catalog::rows::Class;

@@ -13,7 +13,7 @@ use super::tables::{Key, Tables};
 use crate::base::{Lsn, Oid, Xid, lock};
 use crate::catalog::{Class, View};
 use crate::reorder::{RowEntry, RowKind};
-use crate::rows::{SchemaChange, Table, Truncate};
+use crate::rows::{SchemaChange, SchemaChangeKind, Table, Truncate};
 use crate::run::ledger::{Ledger, Stage};
 use crate::run::{Error, Loss, Rewrites};
 use crate::wal::Tid;
@@ -99,6 +99,13 @@ impl<'a> Keeper<'a> {
                     table.relation
                 ));
             }
+        }
+        let is_unnamed = |it: &SchemaChange| matches!(it.kind, SchemaChangeKind::Dropped | SchemaChangeKind::Renamed);
+        let is_mute = request.is_shaped && !request.schema_changes && self.scope.options.ledger.is_some();
+        if let Some(table) =
+            before.as_ref().filter(|it| is_mute && it.root().is_none() && changes.iter().any(is_unnamed))
+        {
+            self.warn(format!("{} was dropped or renamed, and this format cannot say so", table.relation));
         }
         if let Some(table) = after.as_ref().filter(|_| request.is_shaped && !is_leaving) {
             let (relation, is_own) = (&table.relation, table.root().is_none());

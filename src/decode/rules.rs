@@ -6,8 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::describe::FIRST_UNPINNED;
 use super::scope::{Scope, State};
-use super::tables::FIRST_UNPINNED;
 use crate::base::{Lsn, Major, Oid, Set};
 use crate::catalog::Files;
 use crate::plan::Focus;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::describe::Describer;
+use super::describe::{Describer, is_logged};
 use super::scope::Scope;
 use crate::base::{Lsn, Oid, Set, Xid};
 use crate::catalog::rows::{Class, Database};
@@ -12,9 +12,6 @@ use crate::run::filter::TableFilter;
 use crate::run::{Error, Options, Rewrites};
 use crate::types::Session;
 use crate::wal::Locator;
-
-/// The catalogs that initdb makes have lower OIDs, and until they are rewritten lower file numbers.
-pub(super) const FIRST_UNPINNED: Oid = Oid(12_000);
 
 pub(super) enum Target {
     Table {
@@ -153,11 +150,6 @@ pub(super) fn never_selected(seed: &Seed, journal: &Journal, options: &Options, 
     });
     let kept: Set<_> = kept.into_iter().map(|file| file.number).collect();
     others.into_iter().filter(|file| !kept.contains(&file.number)).collect()
-}
-
-/// `RelationIsLogicallyLogged`.
-pub(crate) fn is_logged(class: &Class) -> bool {
-    class.oid >= FIRST_UNPINNED && class.relpersistence == b'p' && b"rpm".contains(&class.relkind)
 }
 
 /// The file of a table or a TOAST table.

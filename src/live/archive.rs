@@ -94,9 +94,9 @@ impl Following<'_, '_, '_> {
         let (history, own) = (source.history().clone(), self.history().timeline);
         if history.timeline != own && decoder.options.timeline.is_none() {
             let fork = self.history().fork(&history).unwrap_or_default();
-            let past_fork = self.geometry.segment_start(fork);
+            // A promotion archives the old timeline's last segment, as far as it goes, but no later one.
             let old = self.open(decoder, Some(own), true)?.filter(|old| old.history().timeline == own);
-            if history.timeline > own && old.is_some_and(|old| old.segment_from(past_fork).is_some()) {
+            if history.timeline > own && old.is_some_and(|old| old.segment_from(fork).is_some()) {
                 return Err(Error::Usage(format!(
                     "LSN {fork}: the archive goes on from here on timeline {own} and on timeline {}\n\
                      cause: a copy was restored or promoted while the primary went on archiving\n\

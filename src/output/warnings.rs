@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+const MAX_KEPT: usize = 100_000;
+
 /// Any thread may add one, and each is told once.
 #[derive(Clone, Default)]
 pub(crate) struct Warnings(Arc<Mutex<Texts>>);
@@ -20,6 +22,10 @@ impl Warnings {
 
     pub fn add(&self, text: String) {
         let Texts { all, untold } = &mut *self.texts();
+        // A run without end would gather them for ever.
+        if all.len() >= MAX_KEPT {
+            all.clear();
+        }
         if all.insert(text.clone()) {
             untold.push(text);
         }

@@ -137,7 +137,7 @@ impl Replication {
     pub fn start(&mut self, from: Lsn, timeline: Timeline) -> Result<(), ConnectionError> {
         self.stop()?;
         self.state = self.connection.explained(|connection| {
-            connection.send_query(&format!("START_REPLICATION PHYSICAL {from} TIMELINE {timeline}"))?;
+            connection.send_query(format!("START_REPLICATION PHYSICAL {from} TIMELINE {timeline}"))?;
             if await_stream(connection)? { Ok(State::Streaming) } else { ended(connection) }
         })?;
         (self.received, self.last_status) = (from, Instant::now());

@@ -65,8 +65,10 @@ impl Table {
     pub fn take_on_types(&mut self) {
         let Some(Projection { rows, sources, .. }) = self.projection.as_deref_mut() else { return };
         let columns = Arc::get_mut(rows).into_iter().flat_map(|rows| &mut rows.relation.columns).zip(sources);
-        for (column, source) in columns.filter(|(column, _)| !column.is_masked) {
-            column.data_type = Arc::clone(&self.relation.columns[*source].data_type);
+        for (column, source) in
+            columns.filter_map(|(column, at)| at.filter(|_| !column.is_masked).map(|at| (column, at)))
+        {
+            column.data_type = Arc::clone(&self.relation.columns[source].data_type);
         }
     }
 

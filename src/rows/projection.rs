@@ -16,7 +16,7 @@ pub(crate) struct Projection {
     /// The table under its own name, if `rows` is its root.
     pub own: Option<Arc<Table>>,
     /// For each column of `rows`, the index of the stored one.
-    pub sources: Vec<usize>,
+    pub sources: Vec<Option<usize>>,
     pub mask: Mask,
 }
 
@@ -48,6 +48,7 @@ impl Projection {
     ) -> Result<(), Malformed> {
         spare.clear();
         for (column, &source) in self.rows.relation.columns.iter().zip(&self.sources) {
+            let source = source.unwrap_or(usize::MAX);
             spare.push(match (Row { cells, scratch, columns, context }).get(source) {
                 Value::Datum(datum) if column.is_masked => {
                     text.clear();

@@ -86,6 +86,11 @@ impl FromStr for ColumnPattern {
 }
 
 impl ColumnPattern {
+    /// Whether it has a table, and no wildcard.
+    pub(crate) fn is_exact(&self) -> bool {
+        self.table.exact().is_some() && self.column.iter().all(|token| matches!(token, Token::Char(_)))
+    }
+
     pub(crate) fn names(&self, column: &[u8], session: &Session) -> bool {
         matches(&self.column, &String::from_utf8_lossy(&session.utf8_or_raw(column)))
     }

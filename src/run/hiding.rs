@@ -79,19 +79,20 @@ impl Hiding {
         tables.take_while(|_| !self.rules.is_empty()).for_each(|class| drop(self.of(class, view, session)));
     }
 
-    /// Fails if a pattern has matched no column, though it names a table in `view`: a slip would show what is secret.
-    /// Returns a warning for each that names no table either.
+    /// Fails if a pattern has matched no column, though it spells out a column and a table in `view`: a slip would show what
+    /// is secret. Returns a warning for any other that has matched none.
     pub fn check(&self, view: &View<'_>, session: &Session) -> Result<Vec<String>, Error> {
         let hidden = &lock(&self.ledger).hidden;
         let is_unmatched = |rule: &&(ColumnPattern, _)| !hidden.values().any(|it| it.contains(&rule.0.to_string()));
         let judge = |(pattern, treatment): &(ColumnPattern, Treatment)| {
             let option = if *treatment == Treatment::Masked { "--mask-column" } else { "--exclude-column" };
             let is_named = |it: &Class| it.oid >= Oid::FIRST_NORMAL && pattern.table.names(it, view, session);
-            match view.all::<Class>().any(is_named) {
+            match pattern.is_exact() && view.all::<Class>().any(is_named) {
                 true => Err(Error::Usage(format!(
-                    "{option} {pattern} matches no column; check the name, and put one with capitals in double quotes"
+                    "{option} {pattern} matches no column; check the name, and put one with capitals in double quotes; for \
+                     a column that is yet to be added, write {pattern}*"
                 ))),
-                false => Ok(format!("{option} {pattern} matches no table yet, so it hides nothing so far")),
+                false => Ok(format!("{option} {pattern} matches no column yet, so it hides nothing so far")),
             }
         };
         self.rules.iter().filter(is_unmatched).map(judge).collect()

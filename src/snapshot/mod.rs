@@ -11,5 +11,5 @@ mod table;
 pub(crate) use census::Census;
 pub(crate) use cut::export_snapshot;
 pub(crate) use present::{LeafRows, Snapshot};
-pub(crate) use round::{Copies, Exported, Receiver, Round};
+pub(crate) use round::{Copies, Exported, Receiver, Round, TABLES_PER_COMMIT};
 pub(crate) use table::{Query, is_read_alike};

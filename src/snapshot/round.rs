@@ -28,6 +28,8 @@ const SLICE: Duration = Duration::from_secs(1);
 const MAX_TABLES: usize = 200;
 const BUDGET: Duration = Duration::from_secs(2);
 const MAX_READERS: usize = 8;
+/// A replica holds several locks for each table until it commits, and a server has room for a few thousand.
+pub(crate) const TABLES_PER_COMMIT: usize = 100;
 
 pub(crate) type Copies = BTreeMap<Oid, TableCopy>;
 
@@ -258,7 +260,8 @@ impl<'a> Round<'a> {
             ledger.last_cut = (lsn, first + (2 * self.chunks.len() as u64 + 2) * POSITIONS);
             (first, ledger.copies.clone())
         };
-        receiver.checkpoint(&if receiver.is_continuous() { before } else { self.if_killed(before) }, memory.clone())?;
+        let before = if receiver.is_continuous() { before } else { self.if_killed(before) };
+        receiver.checkpoint(&before, memory.clone())?;
         options.notify(&Notice::Snapshot { lsn, is_redo: !self.truncated.is_empty() });
         let Some(mut writer) = self.writer.take() else { return Ok(memory) };
         writer.recall(&memory);
@@ -292,7 +295,7 @@ impl<'a> Round<'a> {
                 reader.spawn_scoped(scope, || with_deep_stack(read)).map_err(Error::Thread)?;
                 inboxes.push(inbox);
             }
-            self.write(first, (&sources, chunks), &inboxes, Printer::new(writer, layout, receiver))
+            self.write((first, &before), (&sources, chunks), &inboxes, Printer::new(writer, layout, receiver))
         })
     }
 
@@ -305,7 +308,7 @@ impl<'a> Round<'a> {
 
     fn write(
         mut self,
-        first: u64,
+        (first, before): (u64, &Copies),
         (sources, chunks): (&[Source], &[Chunk]),
         inboxes: &[Inbox<Piece>],
         mut printer: Printer<'_, dyn Receiver + '_>,
@@ -317,13 +320,20 @@ impl<'a> Round<'a> {
         loop {
             let (slice_began, mut finished) = (Instant::now(), Vec::new());
             printer.event(next_change(&mut transaction), Event::Begin).map_err(failed)?;
-            if !self.truncated.is_empty() {
-                let truncate = Truncate::of(std::mem::take(&mut self.truncated), lsn, Xid::INVALID);
+            let most = if self.request.is_replica { TABLES_PER_COMMIT } else { usize::MAX };
+            let truncated = Vec::from_iter(self.truncated.drain(..self.truncated.len().min(most)));
+            let opened = self.opened.drain(..self.opened.len().min(most - truncated.len()));
+            if !truncated.is_empty() {
+                let truncate = Truncate::of(truncated, lsn, Xid::INVALID);
                 printer.event(next_change(&mut transaction), Event::Truncate(&truncate)).map_err(failed)?;
             }
-            self.opened
-                .drain(..)
-                .for_each(|(table, is_first)| printer.writer.open_table(&transaction, &table, is_first));
+            opened.for_each(|(table, is_first)| printer.writer.open_table(&transaction, &table, is_first));
+            if !self.opened.is_empty() || !self.truncated.is_empty() {
+                // No row has come yet, so this may be done again.
+                printer.event(next_change(&mut transaction), Event::Commit).map_err(failed)?;
+                printer.destination.checkpoint(before, printer.writer.memory())?;
+                continue;
+            }
             if next == 0 && self.request.is_replica {
                 self.sequences().iter().for_each(|value| printer.writer.sequence(value));
             }
@@ -344,7 +354,7 @@ impl<'a> Round<'a> {
                 }
                 next += 1;
                 transaction.snapshot_row = Some(first + 2 * next as u64 * POSITIONS);
-                if slice_began.elapsed() >= SLICE || printer.destination.is_stopping() {
+                if slice_began.elapsed() >= SLICE || finished.len() >= most || printer.destination.is_stopping() {
                     break;
                 }
             }

@@ -125,6 +125,11 @@ impl World {
         // It belongs to a state in an earlier folder.
         self.server
             .query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = 'walrow'");
+        let has_mirror = examples.iter().any(|(example, _)| example.contains("postgresql:///mirror"));
+        if has_mirror {
+            self.server.query("DROP DATABASE IF EXISTS mirror");
+            self.server.query("CREATE DATABASE mirror");
+        }
         let sample = Path::new(ROOT).join("sample");
         for (name, place) in [("pg_wal", &self.server.wal()), ("archive", &self.archive), ("sample", &sample)] {
             symlink(place, folder.join(name)).unwrap();
@@ -147,6 +152,11 @@ impl World {
                 let again = "SELECT sum(price) FROM products; UPDATE products SET price = 9.99";
                 assert_eq!(feed(&mut self.server.psql("app"), again).text(), "170.04");
             }
+        }
+        if has_mirror {
+            let [source, mirror] =
+                ["app", "mirror"].map(|it| feed(&mut self.server.psql(it), "TABLE products ORDER BY 1").text());
+            assert!(!source.is_empty() && mirror == source);
         }
         examples.len()
     }

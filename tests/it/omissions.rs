@@ -36,7 +36,11 @@ fn a_partition_belongs_to_its_parent_from_attach_until_it_is_wholly_detached() {
     });
     for flags in [&[][..], &["--old-rows"]] {
         let json = wal.decode(Seed::Live, "json", &[]).args(["--table", "parent"]).args(flags).text();
-        assert_eq!(operations(&json), ["insert part", "insert part", "update part"], "{flags:?}");
+        assert_eq!(
+            operations(&json),
+            ["alter_table part", "insert part", "insert part", "update part", "alter_table part"],
+            "{flags:?}"
+        );
     }
 }
 

@@ -79,7 +79,8 @@ fn rows_and_changes_meet_exactly_under_load_and_after_a_kill() {
         wait_for("the first rows", || !concatenated(&files).is_empty());
         drop(first);
         let second = Running(command().stderr(Stdio::null()).spawn().unwrap());
-        wait_for("the end of the snapshot", || state.join("state").exists());
+        let status = || walrow().args(["status", "--state"]).arg(&state).text();
+        wait_for("the end of the snapshot", || status().contains("snapshot_tables 0"));
         database.query("INSERT INTO done DEFAULT VALUES");
         writers.into_iter().for_each(|mut writer| writer.succeeds());
         drop(second);
@@ -100,7 +101,6 @@ fn a_redo_voids_the_rows_that_a_sink_cannot_take_back() {
     BufReader::new(first.0.stdout.as_mut().unwrap()).read_until(b'\n', &mut output).unwrap();
     drop(first);
     database.query("DELETE FROM t WHERE id > 3 OR id = 1");
-    follow(&database, &state).fails(1, &["a snapshot was interrupted"]);
     output.extend(catch_up(&database, follow(&database, &state).arg("--snapshot")));
     let changes = parse(&output);
     assert_eq!(changes.iter().map(|change| &change["op"]).collect::<Vec<_>>(), ["read", "truncate", "read", "read"]);

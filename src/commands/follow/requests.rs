@@ -26,6 +26,7 @@ const REQUEST: &str = "request";
 const ANSWER: &str = "answer";
 /// How long a running follower is given to answer.
 const PATIENCE: Duration = Duration::from_secs(60);
+const RESTART: Duration = Duration::from_secs(30);
 
 pub(super) const NOT_IN_TWO_PHASES: &str = "a table cannot be copied while --two-phase is on, since a prepared transaction's rows would be in neither part; \
      start with a new --state and --snapshot";
@@ -59,7 +60,8 @@ impl SnapshotRequest {
     /// Returns the names of the tables, or `None` if no follower has taken it yet. The next that runs will.
     ///
     /// # Errors
-    /// If there is no state, or the follower refuses: a pattern names no table, or its role may not read one.
+    /// If there is no state, or the follower refuses: a pattern names no table, or its role may not read one. With
+    /// `wait`, also if no follower runs for half a minute.
     pub fn send(&self) -> Result<Option<Vec<String>>, Error> {
         check_local(&self.state)?;
         let folder = databases::choose(&self.state, self.database.as_deref())?;
@@ -77,21 +79,38 @@ impl SnapshotRequest {
         };
         post().map_err(unusable(&folder))?;
         let began = Instant::now();
-        while request.exists() && (self.wait || began.elapsed() < PATIENCE && Folder::is_locked(&folder)) {
-            std::thread::sleep(TICK / 5);
-        }
+        let is_due = || !self.wait && began.elapsed() > PATIENCE;
+        let taken = self.await_follower(&folder, || Ok(!request.exists() || is_due()));
         let given = fs::read(&answer).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         _ = fs::remove_file(&answer);
         let tables = match given {
-            None => return Ok(None),
+            None => return if self.wait { taken.map(|()| None) } else { Ok(None) },
             Some(Answer::Refused(why)) => return Err(Error::Usage(why)),
             Some(Answer::Granted(tables)) => tables,
         };
         let is_pending = |state: State| tables.iter().any(|(oid, _)| state.ledger.copies.contains_key(&Oid(*oid)));
-        while self.wait && is_pending(State::require(&folder)?) {
-            std::thread::sleep(TICK);
-        }
+        self.await_follower(&folder, || Ok(!self.wait || !is_pending(State::require(&folder)?)))?;
         Ok(Some(tables.into_iter().map(|(_, name)| name).collect()))
+    }
+
+    /// Fails if no follower runs, for longer than one takes to be restarted.
+    fn await_follower(&self, folder: &Path, is_done: impl Fn() -> Result<bool, Error>) -> Result<(), Error> {
+        let (mut seen, grace) = (Instant::now(), if self.wait { RESTART } else { 4 * TICK });
+        while !is_done()? {
+            if Folder::is_locked(folder) {
+                seen = Instant::now();
+            } else if seen.elapsed() > grace {
+                let remedy = "start it, and it goes on with the snapshot";
+                return Err(Error::state(
+                    folder,
+                    "the snapshot is not complete",
+                    "walrow follow is not running",
+                    remedy,
+                ));
+            }
+            std::thread::sleep(TICK / 5);
+        }
+        Ok(())
     }
 }
 

@@ -196,7 +196,9 @@ impl Describe for Pgoutput {
         if !publication::is_publishable(&relation.class) {
             return Ok(Box::new(None::<Published>));
         }
-        let coverage = Coverage::of(&relation.class, &self.publications(view)?, view);
+        let source = relation.shows_rows_of.and_then(|table| view.get(table));
+        let coverage =
+            Coverage::of((source.unwrap_or(&relation.class), source.is_some()), &self.publications(view)?, view);
         Ok(Box::new(Published::new(relation, &coverage, self.options.binary, view, &self.session)?))
     }
 }

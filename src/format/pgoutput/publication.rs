@@ -63,8 +63,9 @@ fn has_schema_of(publication: &Publication, class: &Class, view: &View<'_>) -> b
 }
 
 impl<'a> Coverage<'a> {
-    pub fn of(class: &'a Class, publications: &[&'a Publication], view: &'a View<'a>) -> Self {
-        let mut lineage = view.ancestors(class);
+    /// With `via_root`, the rows go out as those of the topmost table, whatever the publications say.
+    pub fn of((class, via_root): (&'a Class, bool), publications: &[&'a Publication], view: &'a View<'a>) -> Self {
+        let mut lineage = if via_root { view.ancestors_until_detached(class) } else { view.ancestors(class) };
         lineage.insert(0, class);
         // Each publication that has the table, with how far above it its rows are to appear.
         let level = |&publication: &&'a Publication| {
@@ -72,7 +73,8 @@ impl<'a> Coverage<'a> {
                 has_schema_of(publication, class, view) || entry(publication, class, view).is_some()
             })?;
             let level = if publication.pubviaroot { topmost } else { 0 };
-            (class.relkind != b'p' || publication.pubviaroot).then_some((publication, level))
+            let level = if via_root { lineage.len() - 1 } else { level };
+            (class.relkind != b'p' || publication.pubviaroot || via_root).then_some((publication, level))
         };
         let levels: Vec<_> = publications.iter().filter_map(level).collect();
         let top = levels.iter().map(|(_, level)| *level).max().unwrap_or(0);

@@ -12,11 +12,11 @@ use super::sequences::Sequences;
 use super::skipped::Skipped;
 use super::target::{Applied, Failure, Target, unusable};
 use crate::base::{Lsn, Map, Oid, Set};
-use crate::format::sql::definition::Outline;
+use crate::format::sql::definition::{Outline, QualifiedName};
 use crate::format::sql::syntax::sql;
 use crate::rows::Action;
 use crate::run::Error;
-use crate::sink::Opening;
+use crate::sink::{Opening, Progress};
 
 const BY_HAND: &str = "make the target's table fit the source's by hand, or remove what is in the way, and rerun";
 /// An enum's new label cannot be used in the transaction that adds it.
@@ -26,8 +26,8 @@ pub(super) struct Applier {
     pub target: Target,
     position: Position,
     pub via_root: bool,
-    /// By the source's OIDs, each with the version that it is for.
-    pub plans: Map<Oid, (Arc<SourceTable>, Arc<Plan>, Arc<Found>)>,
+    /// By the source's OIDs.
+    pub plans: Map<Oid, Arc<Plan>>,
     /// The tables that have been made or altered, and are not complete yet.
     pub unsettled: Map<Oid, Arc<SourceTable>>,
     pub sequences: Sequences,
@@ -99,22 +99,21 @@ impl Applier {
             Order::Open(table, is_first) => self.open(&table, is_first).map_err(of(&table)),
             Order::Settle => self.settle().map_err(refused("a table's definition".into())),
             Order::Commit(progress, sequences) => {
-                self.skipped.sync(&self.target)?;
-                let finish = || {
-                    self.settle()?;
-                    self.switch_triggers_on()?;
-                    self.sequences.apply(&mut self.target, sequences)?;
-                    Ok(self.target.connection.query(&format!("{}; COMMIT", self.position.statement(&progress)))?)
-                };
-                // It is of no source transaction, so committing sooner would not help.
-                let (outcome, commit) = ({ finish }(), self.first.take().unwrap_or_default());
-                self.new_labels.clear();
-                outcome
-                    .map(drop)
-                    .map_err(|failure: Failure| failure.into_error(Origin { commit, ..origin }, "the commit", BY_HAND))
-                    .inspect_err(|_| self.first = Some(commit))
+                // It is of no source transaction, so to commit sooner would not help.
+                let origin = Origin { commit: self.first.unwrap_or_default(), ..origin };
+                self.commit(&progress, sequences).map_err(|failure| failure.into_error(origin, "the commit", BY_HAND))
             }
         }
+    }
+
+    fn commit(&mut self, progress: &Progress, sequences: Map<QualifiedName, i64>) -> Applied {
+        self.skipped.sync(&self.target).map_err(Failure::Other)?;
+        self.switch_triggers_on()?;
+        self.settle()?;
+        self.sequences.apply(&mut self.target, sequences)?;
+        self.target.connection.query(&format!("{}; COMMIT", self.position.statement(progress)))?;
+        (self.first, self.new_labels) = Default::default();
+        Ok(())
     }
 
     /// What triggers, rules and cascades did on the source is in the log, so they must not act again.
@@ -141,19 +140,16 @@ impl Applier {
     }
 
     fn plan(&mut self, table: &Arc<SourceTable>) -> Applied<Arc<Plan>> {
-        let known =
-            self.plans.get(&table.outline.oid).filter(|(known, ..)| known.signature == table.signature).cloned();
-        let (_, plan, found) = match known {
-            Some(known) => known,
+        let plan = match self.plans.get(&table.outline.oid).filter(|plan| plan.signature == table.signature) {
+            Some(plan) => Arc::clone(plan),
             None => {
-                let found = self.ensure(table)?;
-                let entry = (Arc::clone(table), Arc::new(Plan::new(table, &found)), Arc::new(found));
-                entry.1.sequences.iter().for_each(|(_, sequence)| self.sequences.know(sequence));
-                self.plans.insert(table.outline.oid, entry.clone());
-                entry
+                let plan = Arc::new(Plan::new(table, self.ensure(table)?));
+                plan.sequences.iter().for_each(|(_, sequence)| self.sequences.know(sequence));
+                self.plans.insert(table.outline.oid, Arc::clone(&plan));
+                plan
             }
         };
-        self.switch_triggers_off(&table.outline, &found).map(|()| plan)
+        self.switch_triggers_off(&table.outline, &plan.found).map(|()| plan)
     }
 
     fn rows(&mut self, table: &Arc<SourceTable>, changes: &[u8]) -> Result<(), Error> {
@@ -165,9 +161,9 @@ impl Applier {
             return Ok(());
         }
         let plan = self.plan(table).map_err(refused)?;
-        Rows { table, plan: &plan }.apply(&mut self.target, &changes).map_err(|(failure, change)| match change {
-            Some(change) => refusal_of(table, &change, failure),
-            None => refused(failure),
+        Rows { table, plan: &plan }.apply(&mut self.target, &changes).map_err(|fault| match *fault {
+            (failure, Some(change)) => refusal_of(table, &change, failure),
+            (failure, None) => refused(failure),
         })?;
         for (at, sequence) in &plan.sequences {
             let value =

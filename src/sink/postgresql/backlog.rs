@@ -63,6 +63,8 @@ pub(super) struct Backlog {
     sequences: Map<QualifiedName, i64>,
     /// Whether anything has come since the last commit.
     pub is_dirty: bool,
+    /// How many tables have been altered since then. Each holds several of the target's locks.
+    pub altered: usize,
 }
 
 impl Backlog {
@@ -77,7 +79,7 @@ impl Backlog {
             Ok(())
         };
         let applier = Some(thread::Builder::new().name("walrow target".into()).spawn(apply)?);
-        let (encoding, rows, places, size, alterations, first, sequences, is_dirty) = Default::default();
+        let (encoding, rows, places, size, alterations, first, sequences, is_dirty, altered) = Default::default();
         Ok(Self {
             orders: Some(orders),
             commits,
@@ -91,6 +93,7 @@ impl Backlog {
             first,
             sequences,
             is_dirty,
+            altered,
         })
     }
 
@@ -150,7 +153,7 @@ impl Backlog {
         // A table that is both renamed and altered has two events, and the last says all.
         self.alterations.pop_if(|last| last.oid() == alteration.oid());
         self.alterations.extend(alteration.oid().map(|_| alteration));
-        (self.first, self.is_dirty) = (origin, true);
+        (self.first, self.is_dirty, self.altered) = (origin, true, self.altered + 1);
     }
 
     pub fn order(&mut self, origin: Origin, order: Order) {
@@ -168,7 +171,7 @@ impl Backlog {
         let (origin, sequences) =
             (Origin { commit: progress.position, ..Origin::default() }, std::mem::take(&mut self.sequences));
         self.order(origin, Order::Commit(progress, sequences));
-        self.is_dirty = false;
+        (self.is_dirty, self.altered) = (false, 0);
         self.orders.take_if(|_| self.commits.recv().is_err());
         self.check()
     }

@@ -73,7 +73,7 @@ impl Applier {
     }
 
     /// With `--via-root`, the target has a partition's rows in its root, and no table for it.
-    fn leave_out_partitions(&mut self, alterations: &mut Vec<Alteration>) -> Applied {
+    fn leave_out_partitions(&mut self, alterations: &mut [Alteration]) -> Applied {
         for Alteration { before, after, is_entering, .. } in alterations.iter_mut() {
             let was_partition = before.take_if(|table| table.outline.is_partition).is_some();
             if after.take_if(|table| table.outline.is_partition).is_some()

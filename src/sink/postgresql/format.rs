@@ -47,7 +47,7 @@ impl FormatMaker for ReplicaFormat {
 
 struct Fields(Arc<Session>);
 
-/// `None` for a materialized view, which the target can refresh itself.
+/// `None` for a materialized view, which the target can refresh itself, and for the source's own position as a replica.
 fn source(table: &Table) -> Option<&Arc<SourceTable>> {
     table.prepared::<Option<Arc<SourceTable>>>().as_ref()
 }
@@ -58,7 +58,7 @@ fn origin(transaction: &Transaction) -> Origin {
 
 impl Describe for Fields {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
-        if relation.class.relkind == b'm' {
+        if relation.class.relkind == b'm' || (relation.schema(), relation.name()) == (b"walrow", b"position") {
             return Ok(Box::new(None::<Arc<SourceTable>>));
         }
         let (outline, writer) =

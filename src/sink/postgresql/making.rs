@@ -44,39 +44,39 @@ impl Applier {
         Ok(found)
     }
 
+    /// One that is made for its partition's sake has no rows to wait for.
+    fn ensure_parent(&mut self, parent: &Outline) -> Applied<Found> {
+        let mut has_made = false;
+        let found = self.ensure_outline(parent, &mut has_made)?;
+        if has_made { self.settle_outline(parent).map(|()| found) } else { Ok(found) }
+    }
+
     fn ensure_outline(&mut self, outline: &Outline, has_made: &mut bool) -> Applied<Found> {
         self.make_types(outline)?;
         if let Some(found) = self.target.look(&outline.name)? {
             return Ok(found);
         }
-        for parent in &outline.parents {
-            let mut is_new = false;
-            self.ensure_outline(parent, &mut is_new)?;
-            // It has no rows to wait for.
-            if is_new {
-                self.settle_outline(parent)?;
-            }
-        }
-        let is_stored = |column: &&OutlineColumn| column.attribute.attgenerated != b'v';
-        let columns = outline.columns.iter().filter(is_stored).map(|it| sql!(it.name, " ", it.data_type, it.collation));
+        outline.parents.iter().try_for_each(|parent| self.ensure_parent(parent).map(drop))?;
         let key = outline.partition_key.as_ref().filter(|_| !self.via_root).map(|key| sql!(" PARTITION BY ", key));
+        let is_virtual = |column: &OutlineColumn| column.attribute.attgenerated == b'v';
+        let [whole, stored] = [true, false].map(|has_virtual| {
+            let columns = outline.columns.iter().filter(|column| has_virtual || !is_virtual(column));
+            let columns = columns.map(|it| sql!(it.name, " ", it.data_type, it.collation, self.generation(it)));
+            sql!(
+                "CREATE TABLE ",
+                outline.name.sql(),
+                " (",
+                join(columns, ", "),
+                ")",
+                key.as_deref().unwrap_or_default()
+            )
+        });
         self.target.make_schema(&outline.name)?;
-        let mut columns: Vec<_> = columns.collect();
-        // A virtual column keeps its place if it can be made at once.
-        let all = outline.columns.iter().map(|it| sql!(it.name, " ", it.data_type, it.collation, self.generation(it)));
-        let create = |columns: Vec<Vec<u8>>| {
-            sql!("CREATE TABLE ", outline.name.sql(), " (", join(columns, ", "), ")", key.clone().unwrap_or_default())
-        };
-        let has_virtual = columns.len() < outline.columns.len();
-        let whole = create(all.collect());
-        match has_virtual.then(|| self.target.attempt(&whole)).transpose()? {
-            Some(None) => {}
-            refusal => {
-                refusal.flatten().into_iter().for_each(|why| {
-                    self.target.warn(format!("the target goes without the virtual columns of {}: {why}", outline.label))
-                });
-                self.target.run(&create(std::mem::take(&mut columns)))?;
-            }
+        if whole == stored {
+            self.target.run(&whole)?;
+        } else if let Some(why) = self.target.attempt(&whole)? {
+            self.target.run(&stored)?;
+            self.target.warn(format!("the target goes without the virtual columns of {}: {why}", outline.label));
         }
         *has_made = true;
         self.target.look(&outline.name)?.ok_or_else(|| Failure::Unfit("it is gone as soon as it is made".into(), ""))
@@ -113,7 +113,7 @@ impl Applier {
         }
     }
 
-    /// Removes the table's rows. Since none is left to be wrong, it also gets the columns that it lacks.
+    /// Removes the table's rows.
     pub fn empty(&mut self, table: &Arc<SourceTable>) -> Applied {
         let (found, outline) = (self.ensure(table)?, &table.outline);
         // A partitioned table's partitions are named too, unless their rows are named after it.
@@ -129,15 +129,20 @@ impl Applier {
                 ")"
             ))?;
         }
+        Ok(())
+    }
+
+    /// Gives a table that has no rows the columns that it lacks, as after a change of the options that hide them.
+    fn fit(&mut self, outline: &Outline, found: &Found) -> Applied {
         for column in outline.columns.iter().filter(|_| found.parents.is_empty()) {
             match found.column(column) {
                 None if column.attribute.attgenerated == b'v' => {}
                 None => self.add_column(outline, column, None)?,
-                Some(_) if column.is_masked => self.retype(outline, column, &found)?,
+                Some(_) if column.is_masked => self.retype(outline, column, found)?,
                 Some(_) => {}
             }
         }
-        self.plans.remove(&outline.oid);
+        self.plans.clear();
         Ok(())
     }
 
@@ -150,7 +155,7 @@ impl Applier {
             return Err(Failure::Unfit(cause, "empty it, or have `walrow snapshot` replace its rows, and rerun"));
         }
         found.columns.iter().filter_map(|column| column.sequence.as_ref()).for_each(|it| self.sequences.know(it));
-        Ok(())
+        if is_first { Ok(()) } else { self.fit(&table.outline, &found) }
     }
 
     /// Completes the tables that the source's transaction has made or altered.
@@ -229,11 +234,7 @@ impl Applier {
     /// A partition inherits from a parent that could not be made as a partitioned table.
     fn link(&mut self, outline: &Outline, found: &Found) -> Applied {
         for parent in &outline.parents {
-            let mut is_new = false;
-            let above = self.ensure_outline(parent, &mut is_new)?;
-            if is_new {
-                self.settle_outline(parent)?;
-            }
+            let above = self.ensure_parent(parent)?;
             if found.parents.iter().any(|(oid, _)| *oid == above.oid) {
                 continue;
             }

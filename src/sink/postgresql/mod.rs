@@ -38,6 +38,7 @@ use crate::format::FormatMaker;
 use crate::output::{Destination, Messages};
 use crate::pgwire::ConnInfo;
 use crate::run::Error;
+use crate::snapshot::TABLES_PER_COMMIT;
 
 pub(super) struct Replica {
     backlog: Arc<Mutex<Backlog>>,
@@ -96,6 +97,10 @@ impl AnySink for Replica {
 
     fn is_continuous(&self) -> bool {
         true
+    }
+
+    fn is_due(&self) -> bool {
+        lock(&self.backlog).altered >= TABLES_PER_COMMIT
     }
 
     fn format(&self) -> Option<Arc<dyn FormatMaker>> {

@@ -25,6 +25,9 @@ const PIECE: usize = 64 << 10;
 
 /// How a version of a source table is written to the target's.
 pub(super) struct Plan {
+    /// That version's.
+    pub signature: Vec<u8>,
+    pub found: Found,
     /// The columns that the target does not compute itself.
     written: Vec<usize>,
     /// Those that UPDATE cannot set.
@@ -36,7 +39,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(table: &SourceTable, found: &Found) -> Self {
+    pub fn new(table: &SourceTable, found: Found) -> Self {
         let columns = || table.outline.columns.iter().map(|column| (column, found.column(column))).enumerate();
         let written = columns().filter(|(_, (column, own))| {
             column.attribute.attgenerated != b'v' && own.is_none_or(|own| !own.is_generated)
@@ -47,6 +50,8 @@ impl Plan {
             always_identity: always_identity.map(|(at, _)| at).collect(),
             has_more_columns: found.columns.len() > columns().filter(|(_, (_, own))| own.is_some()).count(),
             sequences: columns().filter_map(|(at, (_, own))| Some((at, own?.sequence.clone()?))).collect(),
+            signature: table.signature.clone(),
+            found,
         }
     }
 }
@@ -117,15 +122,19 @@ pub(super) struct Rows<'a> {
 
 impl Rows<'_> {
     /// Fails with the change that is at fault, if one is.
-    pub fn apply<'c>(&self, target: &mut Target, changes: &[Change<'c>]) -> Result<(), (Failure, Option<Change<'c>>)> {
+    pub fn apply<'c>(
+        &self,
+        target: &mut Target,
+        changes: &[Change<'c>],
+    ) -> Result<(), Box<(Failure, Option<Change<'c>>)>> {
         let is_of_a_row = |failure: &Failure| {
             matches!(failure, Failure::Unfit(..))
                 || ["22", "23", "27", "44", "54", "P0"].iter().any(|class| failure.sqlstate().starts_with(class))
         };
         match (target.tentatively(|target| self.at_once(target, changes)), changes) {
             (Ok(()), _) => Ok(()),
-            (Err(failure), _) if !is_of_a_row(&failure) => Err((failure, None)),
-            (Err(failure), [only]) => Err((failure, Some(*only))),
+            (Err(failure), _) if !is_of_a_row(&failure) => Err(Box::new((failure, None))),
+            (Err(failure), [only]) => Err(Box::new((failure, Some(*only)))),
             _ => {
                 let (first, second) = changes.split_at(changes.len() / 2);
                 self.apply(target, first).and_then(|()| self.apply(target, second))
@@ -217,7 +226,7 @@ impl Rows<'_> {
 
     fn update(&self, target: &mut Target, keeps_key: bool, absent: &[usize], updates: &[&Update<'_>]) -> Applied {
         let (SourceTable { writer, finder, .. }, plan) = (self.table, self.plan);
-        let is_set = |at: &usize| !absent.contains(at) && !(keeps_key && finder.contains(at));
+        let is_set = |at: &usize| !(absent.contains(at) || keeps_key && finder.contains(at));
         let set: Vec<_> = plan.written.iter().copied().filter(is_set).collect();
         let (mut arrays, whole_key) =
             (Arrays::new(finder.len() + set.len(), updates.len()), Vec::from_iter(0..finder.len()));
@@ -298,7 +307,7 @@ pub(super) fn statement_for(
         }
         Action::Update => {
             let set =
-                written.iter().copied().filter(|&at| !new[at].is_absent() && !(fixed.contains(&at) && is_same(at)));
+                written.iter().copied().filter(|&at| !(new[at].is_absent() || fixed.contains(&at) && is_same(at)));
             writer.update("", set, |at| new[at].operand(), out)?;
         }
         Action::Delete => writer.delete("", out),

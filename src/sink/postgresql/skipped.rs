@@ -1,5 +1,6 @@
 //! `--skip-xid`: a transaction's rows as a psql script in the state folder, so that nothing is lost by going on.
 
+use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
@@ -39,18 +40,19 @@ impl Skipped {
         let (xid, columns) = (change.origin.xid, &table.writer.columns);
         let (path, mut text) = (self.path(xid), Vec::new());
         let failed = |error| Failure::Other(unusable(&path)(error));
-        if !self.files.contains_key(&xid) {
-            self.files.insert(xid, (private_file().truncate(true).open(&path).map_err(failed)?, 0));
-            text.extend(format!("SET client_encoding = '{}';\nSET lc_monetary = 'C';\n", self.encoding).bytes());
-        }
+        let (file, rows) = match self.files.entry(xid) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(place) => {
+                text.extend(format!("SET client_encoding = '{}';\nSET lc_monetary = 'C';\n", self.encoding).bytes());
+                place.insert((private_file().truncate(true).open(&path).map_err(failed)?, 0))
+            }
+        };
         let written: Vec<_> = (0..columns.len()).filter(|&at| columns[at].attribute.attgenerated != b'v').collect();
         let fixed: Vec<_> = (0..columns.len()).filter(|&at| columns[at].is_always_identity()).collect();
         statement_for(table, &written, &fixed, change, &mut text)?;
         text.extend_from_slice(b";\n");
-        self.files.get_mut(&xid).into_iter().try_for_each(|(file, rows)| {
-            *rows += 1;
-            file.write_all(&text).map_err(failed)
-        })
+        *rows += 1;
+        file.write_all(&text).map_err(failed)
     }
 
     /// To be called before the target commits.

@@ -138,9 +138,13 @@ impl Target {
 
     /// Runs statements that may be refused, and returns the server's words if they are.
     pub fn attempt(&mut self, sql: &[u8]) -> Applied<Option<String>> {
+        // A lack of room or of locks, or a fault of the server's, says nothing about the statement.
+        let is_final = |failure: &Failure| {
+            failure.is_refusal() && !["53", "57", "58", "XX"].iter().any(|it| failure.sqlstate().starts_with(it))
+        };
         match self.tentatively(|target| target.run(sql)) {
-            Err(Failure::Server(error @ ConnectionError::Server { .. }, _)) if !error.is_passing() => {
-                Ok(Some(message_of(&error)))
+            Err(ref failure @ Failure::Server(ConnectionError::Server { ref message, .. }, _)) if is_final(failure) => {
+                Ok(Some(message.clone()))
             }
             ran => ran.map(|()| None),
         }
@@ -151,8 +155,4 @@ impl Target {
         self.attempt(sql)?.into_iter().for_each(|why| self.warn(format!("the target goes without {what}: {why}")));
         Ok(())
     }
-}
-
-fn message_of(error: &ConnectionError) -> String {
-    if let ConnectionError::Server { message, .. } = error { message.clone() } else { error.to_string() }
 }

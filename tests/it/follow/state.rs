@@ -36,9 +36,9 @@ fn a_state_serves_one_process_one_database_and_one_shape() {
     follow.assert_is(&ask_judge(&database));
 
     database.query("INSERT INTO parcel (note) VALUES ('two')");
-    for start in ["--snapshot", "--from=0/1"] {
-        with(&conninfo, &["--reconfigure", start]).up_to_now(cluster).fails(2, &["cannot be combined", "new --state"]);
-    }
+    with(&conninfo, &["--reconfigure", "--from=0/1"])
+        .up_to_now(cluster)
+        .fails(2, &["cannot be combined", "new --state"]);
     with(&conninfo, &["--reconfigure"]).up_to_now(cluster).bytes();
     assert!(follow.has("'one'") && follow.has(r#""two""#) && !follow.has(r#""one""#));
 }

@@ -183,11 +183,12 @@ fn a_snapshot_that_is_redone_sends_a_truncate_and_every_row() {
     catch_up(&database, follow(&database, &state).args([&url, "--snapshot"]));
 
     let mut all = messages(&config(&brokers), TOPIC);
-    let stream = header(all.last().unwrap(), "walrow.stream").to_vec();
-    all.retain(|message| header(message, "walrow.stream") == stream);
     all.sort_by(|a, b| position(a).cmp(position(b)));
-    assert_eq!(json(all[0].payload())["op"], "truncate");
-    assert!(all[1..].iter().map(|message| json(message.key())["id"].as_i64().unwrap()).eq(1..=2000));
+    let truncate = all.iter().position(|message| json(message.payload())["op"] == "truncate").unwrap();
+    assert!(
+        truncate > 2
+            && all[truncate + 1..].iter().map(|message| json(message.key())["id"].as_i64().unwrap()).eq(1..=2000)
+    );
 }
 
 #[test]

@@ -1,13 +1,21 @@
 //! Copies that stay right: the PostgreSQL sink, and a consumer of `json`, each compared with the source's tables.
 
 mod consumer;
+mod events;
+mod operation;
 mod random;
+mod shaping;
+mod sink;
+mod snapshots;
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use serde_json::{Value, json};
+
 use crate::follow::Logged;
+use crate::support::cluster::wait_for;
 use crate::support::database::Database;
 use crate::support::{Cluster, Run, files, majors, scratch, walrow};
 use consumer::Mirror;
@@ -25,7 +33,7 @@ fn rows(database: &Database, table: &str) -> Vec<String> {
         "SELECT format('SELECT json_build_object(%s) FROM %s', string_agg(format('%L, CASE WHEN %1$I IS DISTINCT FROM NULL THEN concat(%1$I) END', attname), ', '), attrelid::regclass)
          FROM pg_attribute WHERE attrelid = $t${table}$t$::regclass AND attnum > 0 AND NOT attisdropped GROUP BY attrelid \\gexec"
     );
-    let normal = |line: &str| serde_json::from_str::<serde_json::Value>(line).unwrap().to_string();
+    let normal = |line: &str| serde_json::from_str::<Value>(line).unwrap().to_string();
     let mut rows: Vec<_> = database.query(&sql).lines().map(normal).collect();
     rows.sort();
     rows
@@ -44,6 +52,15 @@ fn assert_same_rows(what: &str, table: &str, expected: &[String], found: &[Strin
         only(expected, found),
         only(found, expected)
     );
+}
+
+fn parse(lines: &[u8]) -> Vec<Value> {
+    String::from_utf8_lossy(lines).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// Each event's `op` and table.
+fn outline(events: &[Value]) -> String {
+    Vec::from_iter(events.iter().map(|it| format!("{} {}", it["op"], it["table"]).replace('"', ""))).join(", ")
 }
 
 fn url(target: &Database) -> String {

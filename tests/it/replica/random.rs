@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::*;
-use crate::support::cluster::wait_for;
 use crate::support::random::Random;
 
 const FOLLOWED: &str =
@@ -42,9 +41,12 @@ fn churn_and_kill((from, level): (u8, &str), to: u8, kills: usize, extra: &[&str
         runs.iter_mut().for_each(Logged::assert_alive);
     }
     let kinds: usize = source.query("SELECT count(DISTINCT choice) FROM extra.done").parse().unwrap();
-    assert!(kinds >= if kills < 50 { 15 } else { 21 }, "only {kinds} kinds of DDL have succeeded");
+    assert!(kinds >= if kills < 50 { 15 } else { 22 }, "only {kinds} kinds of DDL have succeeded");
     replica.catch_up();
-    json.up_to_now().bytes();
+    // An old row may lack a value that was written before the run and has been replaced since, which is a loss.
+    let log = String::from_utf8(json.up_to_now().output().unwrap().stderr).unwrap();
+    let is_expected = |line: &str| line.starts_with('{') || line.contains("values in rows of");
+    assert!(log.contains(r#""event":"stopped""#) && log.lines().all(is_expected), "{log}");
     let tables = |condition: &str| source.query(&format!("{FOLLOWED} {condition}"));
     let via_root = extra.contains(&"--via-root");
     let all =

@@ -89,7 +89,7 @@ BEGIN
             (SELECT t WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = t AND (relkind = 'p' OR relname = 'late'))), own)
         WHEN 15 THEN format('TRUNCATE %s', CASE WHEN k = 0 THEN leaf WHEN own <> 'late' THEN t END)
         WHEN 16 THEN format('ALTER TABLE %s ADD %I text DEFAULT %L; CLUSTER %1$s USING %4$s', t, made, 'it''s',
-            (SELECT indexrelid::regclass FROM pg_index WHERE indrelid = t LIMIT 1))
+            (SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = t LIMIT 1))
         WHEN 17 THEN format('ALTER TABLE %s DROP %I', t, (SELECT c WHERE c LIKE 'x%'))
         WHEN 18 THEN format('ALTER TABLE %s ADD %I app.mood DEFAULT %L', t, made, a)
         WHEN 19 THEN format('ALTER TYPE app.mood ADD VALUE %L BEFORE %L', made, a)
