@@ -23,7 +23,7 @@ pub fn run() {
         let [source, targets] =
             [(); 2].map(|()| cluster(newest()).conf("fsync = on").conf("max_wal_size = 4GB").start());
         let [source, subscriber, replica] = [&source, &targets, &targets].map(|cluster| cluster.database());
-        [&source, &subscriber, &replica].map(|database| database.query(&tables.join("\n")));
+        [&source, &subscriber, &replica].into_iter().for_each(|database| drop(database.query(&tables.join("\n"))));
         source.query("CREATE PUBLICATION everything FOR ALL TABLES");
         subscriber.query(&format!(
             "CREATE SUBSCRIPTION s CONNECTION '{}' PUBLICATION everything WITH (enabled = off, copy_data = off)",
