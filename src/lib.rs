@@ -46,6 +46,18 @@ mod sink;
 
 mod commands;
 
+// The Python package has the command in it, which names the library as the binary does.
+#[cfg(feature = "python")]
+extern crate self as walrow;
+#[cfg(feature = "python")]
+#[allow(clippy::field_reassign_with_default, reason = "to the binary, those structs are not exhaustive")]
+mod cli;
+#[cfg(feature = "python")]
+mod python;
+
+#[cfg(feature = "arrow")]
+pub use {arrow_array, arrow_schema};
+
 pub use base::{Choice, Lsn, Major, Oid, SpillError, Timeline, Timestamp, Xid};
 pub use catalog::{CatalogError, Column, Relation};
 pub use commands::{

@@ -16,6 +16,7 @@ mod export;
 mod follow;
 mod formats;
 mod measure;
+mod parquet;
 mod recovery;
 mod replica;
 mod repositories;
@@ -35,6 +36,7 @@ const PARTS: &[(&str, fn())] = &[
     ("recovery", recovery::run),
     ("summaries", summaries::run),
     ("export", export::run),
+    ("parquet", parquet::run),
     ("repositories", repositories::run),
     ("serial", serial::run),
     ("catch-up", catch_up::run),

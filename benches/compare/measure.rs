@@ -7,7 +7,7 @@ use wait4::Wait4;
 
 use crate::support::builder::Builder;
 use crate::support::recording::Recording;
-use crate::support::{Case, Cluster, majors, scratch};
+use crate::support::{Case, Cluster, Run, majors, scratch};
 
 pub const WORKLOADS: [&str; 6] = ["oltp", "bulk", "wide", "toast", "subxact", "ddl"];
 
@@ -61,6 +61,14 @@ pub fn server(wal: &Recording, plugin: &str, memory: &str) -> Command {
         wal.to
     ));
     psql
+}
+
+/// What a command reads by system calls. A shell's count takes in those of the children that it has waited for.
+pub fn bytes_read(command: &Command) -> u64 {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#""$@" >/dev/null && cat /proc/$$/io"#, "sh"]).arg(command.get_program());
+    let counts = shell.args(command.get_args()).env("XDG_CACHE_HOME", scratch("cache")).text();
+    counts.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse().unwrap()
 }
 
 pub fn heading(columns: &[&str]) {

@@ -1,23 +1,14 @@
 //! One table out of a pgBackRest repository, beside `pgbackrest restore`; and `verify`, beside `pg_waldump`.
 
 use std::fs;
-use std::process::Command;
 
-use crate::measure::{best, cluster, heading, once};
+use crate::measure::{best, bytes_read, cluster, heading, once};
 use crate::support::files::{entries, name, size};
 use crate::support::pgbackrest::PgBackRest;
 use crate::support::{Run, scratch, walrow};
 
 /// They make a backup of about 1 GB.
 const ROWS: u32 = 7_000_000;
-
-/// What a command reads by system calls. A shell's count takes in those of the children that it has waited for.
-fn bytes_read(command: &Command) -> u64 {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", r#""$@" >/dev/null && cat /proc/$$/io"#, "sh"]).arg(command.get_program());
-    let counts = shell.args(command.get_args()).env("XDG_CACHE_HOME", scratch("cache")).text();
-    counts.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse().unwrap()
-}
 
 pub fn run() {
     let database = cluster(PgBackRest::major()).wal_level("replica").conf("archive_mode = on").start().database();

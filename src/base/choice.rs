@@ -14,21 +14,23 @@ pub trait Choice: Copy + 'static {
 
 /// Declares an enum with [`Choice`], and with `Display` and `FromStr` by its names.
 macro_rules! choice {
-    ($(#[$attribute:meta])* pub enum $enum:ident { $(#[doc = $about:literal] $(#[$own:ident])? $variant:ident = $name:literal,)* }) => {
+    ($(#[$attribute:meta])* pub enum $enum:ident {
+        $(#[doc = $about:literal] $(#[$own:ident $((feature = $feature:literal))?])? $variant:ident = $name:literal,)*
+    }) => {
         $(#[$attribute])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
         #[non_exhaustive]
-        pub enum $enum { $(#[doc = $about] $(#[$own])? $variant,)* }
+        pub enum $enum { $(#[doc = $about] $(#[$own $((feature = $feature))?])? $variant,)* }
 
         impl $crate::base::Choice for $enum {
-            const ALL: &'static [Self] = &[$(Self::$variant),*];
+            const ALL: &'static [Self] = &[$($($(#[cfg(feature = $feature)])?)? Self::$variant),*];
 
             fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name),* }
+                match self { $($($(#[cfg(feature = $feature)])?)? Self::$variant => $name),* }
             }
 
             fn about(self) -> &'static str {
-                match self { $(Self::$variant => $about.trim_ascii()),* }
+                match self { $($($(#[cfg(feature = $feature)])?)? Self::$variant => $about.trim_ascii()),* }
             }
         }
 
@@ -42,8 +44,10 @@ macro_rules! choice {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                $(if text.eq_ignore_ascii_case($name) { return Ok(Self::$variant); })*
-                Err(format!("{text:?} is not one of {}", [$($name),*].join(", ")))
+                use $crate::base::Choice;
+                Self::ALL.iter().copied().find(|it| text.eq_ignore_ascii_case(it.name())).ok_or_else(|| {
+                    format!("{text:?} is not one of {}", Vec::from_iter(Self::ALL.iter().map(|it| it.name())).join(", "))
+                })
             }
         }
     };

@@ -5,6 +5,7 @@ mod compression;
 mod cursor;
 #[cfg(test)]
 pub(crate) mod fuzz;
+mod naming;
 mod numbers;
 mod pglz;
 mod pool;
@@ -16,6 +17,7 @@ pub use choice::Choice;
 pub(crate) use choice::choice;
 pub(crate) use compression::Compression;
 pub(crate) use cursor::{Cursor, Malformed};
+pub(crate) use naming::naming;
 pub use numbers::{Lsn, Major, Oid, Timeline, Timestamp, Xid};
 pub(crate) use pool::{Pool, Task, drop_elsewhere, lock, with_deep_stack};
 pub use spill_error::SpillError;

@@ -309,6 +309,8 @@ pub struct Shape {
     /// A file whose first line is the key for that [default: a random key, which follow keeps in its state]
     #[arg(long, value_name = "FILE", requires = "mask_column")]
     mask_key_file: Option<PathBuf>,
+    #[command(flatten)]
+    types: Types,
     /// Decode prepared transactions at PREPARE, as a two-phase slot does
     #[arg(long)]
     two_phase: bool,
@@ -323,6 +325,7 @@ pub struct Shape {
 impl Shape {
     pub fn apply(self, options: &mut Options) -> Result<FormatOptions, Error> {
         apply_settings(&self.set, options)?;
+        self.types.apply(options);
         (options.old_rows, options.stream_threshold) = (self.old_rows, self.stream_threshold);
         (options.two_phase, options.two_phase_at) = (self.two_phase || self.two_phase_at.is_some(), self.two_phase_at);
         (options.rewrites, options.fill_unchanged, options.via_root) =
@@ -332,6 +335,21 @@ impl Shape {
         let mut format = self.option.iter().fold(FormatOptions::new(self.format), |format, option| format.with(option));
         format.framing = self.framing;
         Ok(format)
+    }
+}
+
+/// The types of the formats that have columns.
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Types {
+    /// With arrow or parquet, give this column as PostgreSQL's text, as [[SCHEMA.]TABLE.]COLUMN (repeatable)
+    #[arg(long, value_name = "PATTERN")]
+    text_column: Vec<ColumnPattern>,
+}
+
+impl Types {
+    pub fn apply(self, options: &mut Options) {
+        options.text_columns = self.text_column;
     }
 }
 

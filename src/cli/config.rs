@@ -15,8 +15,7 @@ use super::text_file;
 const SHARED: [&str; 1] = ["state"];
 
 /// The process's arguments, with those of a configuration file among them.
-pub fn arguments(command: fn() -> Command) -> Result<Vec<OsString>, Error> {
-    let mut arguments: Vec<_> = std::env::args_os().collect();
+pub fn arguments(mut arguments: Vec<OsString>, command: fn() -> Command) -> Result<Vec<OsString>, Error> {
     if !arguments.iter().any(|it| it.as_encoded_bytes().starts_with(b"--config")) {
         return Ok(arguments);
     }

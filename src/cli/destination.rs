@@ -28,7 +28,7 @@ impl Destination {
 }
 
 /// A file that may be written, or else stdout.
-pub struct Checked(Option<PathBuf>);
+pub struct Checked(pub Option<PathBuf>);
 
 impl Checked {
     /// Unbuffered: the library writes large pieces, which stdout's line buffer would only search and split.

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use walrow::{Bound, ExportFormat, ExportOptions, TablePattern, Xid};
+use walrow::{Bound, Choice, Error, ExportFormat, ExportOptions, Options, TablePattern, Xid};
 
-use super::arguments::apply_settings;
+use super::arguments::{Types, apply_settings};
 use super::{Cache, Destination, Input, Outcome, Resources, Rows, Watch, choice, conclude};
 
 /// Print tables as they were at a moment, from a server, a backup or a data directory
@@ -39,7 +39,9 @@ pub struct Export {
     /// A setting that shapes values, such as TimeZone or DateStyle (repeatable)
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Output")]
     set: Vec<String>,
-    /// Write to this file instead of stdout; if it is a folder or ends in /, to a file for each table in it
+    #[command(flatten)]
+    types: Types,
+    /// Write to this file instead of stdout; for each table, into it if it is a folder, ends in /, or with parquet does not end in .parquet
     #[arg(long, value_name = "FILE|DIR/", help_heading = "Output")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -49,26 +51,38 @@ pub struct Export {
 }
 
 impl Export {
-    pub fn run(self) -> Outcome {
+    /// What is asked of the library, and the arguments that are left.
+    pub fn request(self) -> Result<(Options, ExportOptions, (Destination, Resources)), Error> {
         let mut options = self.input.options()?;
         (options.to, options.tables) = (self.at, self.table);
         self.rows.apply(&mut options);
+        self.types.apply(&mut options);
         apply_settings(&self.set, &mut options)?;
         self.resources.apply(&mut options);
         self.cache.apply(&mut options);
         let mut export = ExportOptions::default();
         (export.format, export.before_xid) = (self.format, self.before_xid.map(|xid| Xid(xid as u32)));
         export.into = self.into;
-        let folder =
-            self.output.clone().filter(|path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/"));
-        let destination = Destination { output: self.output }.checked(&options)?;
+        Ok((options, export, (Destination { output: self.output }, self.resources)))
+    }
+
+    pub fn run(self) -> Outcome {
+        let (mut options, export, (destination, resources)) = self.request()?;
+        let destination = destination.checked(&options)?;
+        let is_folder = |path: &&PathBuf| {
+            let is_file = path.exists() || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("parquet"));
+            path.is_dir()
+                || path.as_os_str().as_encoded_bytes().ends_with(b"/")
+                || export.format.name() == "parquet" && !is_file
+        };
+        let folder = destination.0.as_ref().filter(is_folder);
         let watch = Watch::new(&mut options);
         let export = walrow::Export::open(options, &export)?;
         let report = match folder {
-            Some(folder) => export.write_folder(&folder)?,
+            Some(folder) => export.write_folder(folder)?,
             None => export.check_single().and_then(|()| export.write(destination.open()?))?,
         };
         drop(watch);
-        conclude(report, &self.resources)
+        conclude(report, &resources)
     }
 }

@@ -3,9 +3,9 @@
 mod arguments;
 mod catalog;
 mod config;
-mod decode;
+pub mod decode;
 mod destination;
-mod export;
+pub mod export;
 mod follow;
 mod help;
 mod history;
@@ -22,6 +22,7 @@ mod text_file;
 mod undo;
 mod verify;
 
+use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 
 use arguments::{
@@ -83,8 +84,8 @@ fn conclude(report: Report, resources: &Resources) -> Outcome {
     Ok(report.losses)
 }
 
-fn run() -> Outcome {
-    match Cli::parse_from(config::arguments(Cli::command)?).command {
+fn run(arguments: Vec<OsString>) -> Outcome {
+    match Cli::parse_from(config::arguments(arguments, Cli::command)?).command {
         Command::Decode(decode) => decode.run(),
         Command::Log(log) => log.run(),
         Command::Undo(undo) => undo.run(),
@@ -104,8 +105,8 @@ fn run() -> Outcome {
     }
 }
 
-pub fn main() -> i32 {
-    match run() {
+pub fn main(arguments: Vec<OsString>) -> i32 {
+    match run(arguments) {
         Ok(losses) if losses.is_empty() => 0,
         Ok(losses) => {
             losses.iter().for_each(|loss| say("incomplete", loss));

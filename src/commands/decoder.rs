@@ -33,6 +33,9 @@ pub struct Decoder {
     pub(super) options: Options,
     pub(super) inputs: Inputs,
     pub(super) late_rows: LateRows,
+    /// Once the seed has the range's history: the range, and where its first change may be.
+    #[cfg(feature = "arrow")]
+    pub(super) history: Option<(Report, crate::base::Lsn)>,
 }
 
 impl Decoder {
@@ -43,7 +46,13 @@ impl Decoder {
     pub fn open(mut options: Options) -> Result<Self, Error> {
         backups::settle(&mut options, Need::Changes)?;
         let (inputs, late_rows) = Inputs::open_early(&options)?;
-        Ok(Self { options, inputs, late_rows })
+        Ok(Self {
+            options,
+            inputs,
+            late_rows,
+            #[cfg(feature = "arrow")]
+            history: None,
+        })
     }
 
     /// Prints the range's transactions in commit order.
@@ -51,11 +60,29 @@ impl Decoder {
     /// # Errors
     /// If the range cannot be decoded to its end. What was written until then is right, and ends with a whole
     /// transaction unless the error is [`Error::Unfinished`] or [`Error::Output`].
-    pub fn write(mut self, format: &FormatOptions, mut out: impl Write + Send) -> Result<Report, Error> {
+    pub fn write(self, format: &FormatOptions, mut out: impl Write + Send) -> Result<Report, Error> {
+        match format.name {
+            #[cfg(feature = "arrow")]
+            crate::format::FormatName::Arrow => self.write_arrow(format, out),
+            name if name.is_columnar() => {
+                Err(Error::Usage("-f parquet writes a folder: name it with --output DIR".into()))
+            }
+            _ => {
+                let pool = Pool::new(self.options.threads());
+                self.print(format, &pool, &mut out)
+            }
+        }
+    }
+
+    pub(super) fn print(
+        mut self,
+        format: &dyn FormatMaker,
+        pool: &Pool,
+        out: &mut dyn Destination,
+    ) -> Result<Report, Error> {
         self.inputs.session = format.session(&self.inputs.session)?;
         let Format { request, encoder, writer } = format.build(&self.inputs.session)?;
-        let (pool, out): (_, &mut dyn Destination) = (Pool::new(self.options.threads()), &mut out);
-        self.run(&pool, request, &mut Pipeline::new(&pool, encoder, Printer::new(writer, format.layout(), out)))
+        self.run(pool, request, &mut Pipeline::new(pool, encoder, Printer::new(writer, format.layout(), out)))
     }
 
     /// Calls `visit` with each event of the range's transactions, in order and on one thread.
@@ -95,7 +122,7 @@ impl Decoder {
         request: Request,
         consumer: &mut (dyn Consumer + Send),
     ) -> Result<Report, Error> {
-        let Self { mut options, inputs: Inputs { mut source, mut seed, session }, mut late_rows } = self;
+        let Self { mut options, inputs: Inputs { mut source, mut seed, session }, mut late_rows, .. } = self;
         if !request.is_shaped {
             options.refuse_shaping("this command")?;
         }

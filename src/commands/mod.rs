@@ -1,6 +1,8 @@
 //! A file or folder a command: the library's front door.
 
 mod backups;
+#[cfg(feature = "arrow")]
+mod columns;
 mod decoder;
 mod export;
 mod follow;
@@ -8,6 +10,8 @@ mod history;
 mod inspect;
 mod log;
 mod operation;
+#[cfg(feature = "arrow")]
+mod parquet_folder;
 mod serve;
 mod split;
 mod spool;

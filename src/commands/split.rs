@@ -31,13 +31,17 @@ pub fn split(options: &Options, parts: NonZeroUsize) -> Result<Vec<Range<Lsn>>, 
     let (from, to) = plan::bounds(&mut source, &pool, options, &mut Vec::new())?;
     let from = from.unwrap_or(earliest);
     let to = if to == Lsn::MAX { end_of_log(&mut source, &pool)?.max(from) } else { to };
-    // No part is empty, unless the range is.
-    let (len, parts) = (u128::from(to.0 - from.0), (parts.get() as u128).min((to.0 - from.0).max(1).into()));
-    let cut = |part: u128| Lsn(from.0 + (len * part / parts) as u64);
-    Ok((0..parts).map(|part| cut(part)..cut(part + 1)).collect())
+    Ok(cut(from..to, parts))
 }
 
-fn end_of_log(source: &mut Source, pool: &Pool) -> Result<Lsn, Error> {
+/// No part is empty, unless the range is.
+pub(super) fn cut(Range { start: from, end: to }: Range<Lsn>, parts: NonZeroUsize) -> Vec<Range<Lsn>> {
+    let (len, parts) = (u128::from(to.0 - from.0), (parts.get() as u128).min((to.0 - from.0).max(1).into()));
+    let cut = |part: u128| Lsn(from.0 + (len * part / parts) as u64);
+    (0..parts).map(|part| cut(part)..cut(part + 1)).collect()
+}
+
+pub(super) fn end_of_log(source: &mut Source, pool: &Pool) -> Result<Lsn, Error> {
     let mut start = source.geometry().segment_start(Lsn(source.upper_bound().0.saturating_sub(1)));
     loop {
         let mut reader = Reader::new(source, pool, start, Lsn::MAX, Arc::new(|_| false));

@@ -74,7 +74,7 @@ impl<'a> Driver<'a> {
         request.condition = options.row_condition(Some(&seed), &session);
         let Plan { from, read_from, first_change, whole_from, level, incomplete, losses, foresight, .. } = plan;
         let Foresight { journal, known_commits, shortcuts } = foresight;
-        request.tracks_schema =
+        request.tracks_schema |=
             request.schema_changes || request.is_shaped && (options.shapes_rows() || options.ledger.is_some());
         let marks_tids = options.ledger.as_ref().is_some_and(|ledger| !lock(ledger).copies.is_empty());
         // What is streamed may yet be taken back, and the ledger could not follow that.

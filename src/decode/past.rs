@@ -59,7 +59,7 @@ pub(super) fn redo(
     let mut reader = Reader::processing(source, pool, span.start, span.end, filter);
     pages.catch_up(&mut reader, pool, &is_wanted, |pages, window, found| {
         progress.at(window.span().end);
-        after(pages, window, found)
+        if options.is_cancelled() { Err(StorageError::Cancelled) } else { after(pages, window, found) }
     })?;
     Ok(reader.require(span.end)?)
 }

@@ -72,6 +72,7 @@ pub(crate) fn decode_range(mut job: Job<'_>, source: &mut Source, plan: Plan, se
         progress.at(read_from);
         while driver.advance(&mut reader, Lsn(driver.position().0.saturating_add(STRIDE)), |_| Ok(true))? {
             progress.at(driver.position());
+            options.check_cancelled()?;
         }
         let needed = driver.dispatcher.transactions.eager.awaited().map_or(from, |commit| Lsn(commit.0 + 1));
         Ok(reader.require(if to == Lsn::MAX { needed } else { to })?)

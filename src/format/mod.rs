@@ -1,8 +1,11 @@
 //! The output formats: a file or folder each.
 
+#[cfg(feature = "arrow")]
+pub(crate) mod arrow;
 pub(crate) mod clock;
 mod debezium;
 mod deparse;
+mod file_name;
 mod json;
 mod label;
 mod options;
@@ -12,10 +15,12 @@ pub(crate) mod sql;
 mod table;
 mod test_decoding;
 mod topics;
+mod unidentified;
 mod wal2json;
 
 use std::sync::Arc;
 
+pub(crate) use file_name::file_stem;
 use label::Label;
 use options::PluginOption;
 pub use options::{FormatName, FormatOptions, OptionError};
@@ -49,6 +54,8 @@ impl FormatMaker for FormatOptions {
             FormatName::Wal2json => wal2json::build,
             FormatName::Debezium => debezium::build,
             FormatName::Sql => sql::build,
+            #[cfg(feature = "arrow")]
+            FormatName::Arrow | FormatName::Parquet => return arrow::Columnar::for_changes(self, None).build(session),
         };
         build(self, Arc::clone(session))
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::base::choice;
+use crate::base::{Choice, choice};
 use crate::output::Framing;
 use crate::types::boolean;
 
@@ -23,6 +23,19 @@ choice! {
         Debezium = "debezium",
         /// A psql script that replays the changes on another database
         Sql = "sql",
+        /// One table's changes as typed columns, in Arrow's streaming format
+        #[cfg(feature = "arrow")]
+        Arrow = "arrow",
+        /// Typed columns, in a folder of Parquet files for each table
+        #[cfg(feature = "arrow")]
+        Parquet = "parquet",
+    }
+}
+
+impl FormatName {
+    /// Whether it has columns rather than messages.
+    pub(crate) fn is_columnar(self) -> bool {
+        matches!(self.name(), "arrow" | "parquet")
     }
 }
 

@@ -24,6 +24,12 @@ choice! {
         Json = "json",
         /// A psql script that makes the table and loads it
         Sql = "sql",
+        /// Typed columns, in Arrow's streaming format
+        #[cfg(feature = "arrow")]
+        Arrow = "arrow",
+        /// Typed columns, in a Parquet file
+        #[cfg(feature = "arrow")]
+        Parquet = "parquet",
     }
 }
 
@@ -169,16 +175,16 @@ impl Describe for TableEncoder {
 
 impl Encoder for TableEncoder {
     fn row(&self, _: &Transaction, table: &Table, change: &RowChange<'_>, out: &mut Output) -> Printed {
-        let is_whole = |row: &Row<'_>| row.values().all(|value| matches!(value, Value::Datum(_) | Value::Null));
-        let (Places(places, written), Some(row)) = (table.prepared(), change.old.or(change.new).filter(is_whole))
+        let (Places(places, written), Some(row)) =
+            (table.prepared(), change.old.or(change.new).filter(|row| row.is_whole()))
         else {
             self.left_out.fetch_add(1, Relaxed);
             return Ok(());
         };
         out.message(Lsn(0), |line| match self.format {
-            ExportFormat::Csv => self.csv(places, row, line),
             ExportFormat::Json => self.json(places, row, line),
             ExportFormat::Sql => copy_text(places, written, row, line),
+            _ => self.csv(places, row, line),
         })
     }
 }

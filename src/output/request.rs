@@ -25,7 +25,7 @@ pub(crate) struct Request {
     /// It repeats DDL in another database. So it takes each table's parents and the sequences, whole old rows where there
     /// is no key, and needs no rows anew for a change that it can make there itself.
     pub is_replica: bool,
-    /// Set by the driver: whether schema changes are worked out, for the consumer or for what follows from them.
+    /// Whether schema changes are worked out, if only to warn of them. The driver sets it too, where the options need them.
     pub tracks_schema: bool,
     /// The rows that ALTER TABLE copies into a new heap.
     pub rewrites: bool,

@@ -170,6 +170,7 @@ impl Prescan {
         });
         let mut reader = Reader::processing(source, pool, start.lsn, until, Arc::clone(&filter));
         let mut gap = scanner.read(&mut reader, &mut progress)?;
+        options.check_cancelled()?;
         reader.require(if to == Lsn::MAX { from } else { to })?;
         if purpose == Purpose::Inspect {
             scanner.show_open();
@@ -189,6 +190,8 @@ impl Prescan {
                 gap = scanner.read(&mut Reader::processing(onward, pool, end, seed.since, filter), &mut progress)?;
             }
         }
+
+        options.check_cancelled()?;
 
         // Across a gap, the rows that may be too new are in doubt anyway.
         let may_lack_commit = seed.may_see_unflushed && gap.is_none() && !scanner.has_seen_all_end();
@@ -317,7 +320,7 @@ impl Scanner<'_> {
         progress: &mut Progress<'_>,
     ) -> Result<(), WalError> {
         let may_skip = self.options.takes(Shortcut::RoutineCommits) && !self.seed.may_see_unflushed;
-        while let Some(Piece { records, digest }) = reader.next_piece()? {
+        while let Some(Piece { records, digest }) = reader.next_piece()?.filter(|_| !self.options.is_cancelled()) {
             progress.at(records.span().start);
             let is_idle = self.open.is_empty() && self.level.is_some() && self.collector.is_idle();
             let routine = digest.filter(|_| may_skip && is_idle && self.first_change < self.seed.since).unwrap_or(0..0);

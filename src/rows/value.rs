@@ -72,6 +72,14 @@ impl<'a> Row<'a> {
     }
 }
 
+impl Row<'_> {
+    /// Whether each value is known.
+    #[inline]
+    pub(crate) fn is_whole(self) -> bool {
+        !self.cells.iter().any(|cell| matches!(cell, Cell::Unchanged | Cell::Unknown))
+    }
+}
+
 impl<'a> Datum<'a> {
     /// The value as PostgreSQL stores it, fetched and decompressed, without its length header.
     pub fn stored(self) -> &'a [u8] {

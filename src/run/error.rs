@@ -185,6 +185,10 @@ pub enum Error {
     /// What the caller's own function returned.
     #[error(transparent)]
     Visitor(Box<dyn std::error::Error + Send + Sync>),
+
+    /// The observer has asked for it.
+    #[error("the run was cancelled")]
+    Cancelled,
 }
 
 impl From<StorageError> for Error {
@@ -193,6 +197,7 @@ impl From<StorageError> for Error {
             StorageError::Spill(error) => error.into(),
             StorageError::Source(error) => error.into(),
             StorageError::Wal(error) => error.into(),
+            StorageError::Cancelled => Self::Cancelled,
             StorageError::UnfitBackup { path, cause, remedy } => Self::UnfitBackup { path, cause, remedy },
         }
     }

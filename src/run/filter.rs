@@ -210,9 +210,13 @@ impl TableFilter {
 
     /// False only if no schema and no parent would have this version of a table selected.
     pub fn may_select(&self, class: &Class, session: &Session) -> bool {
+        class.relispartition || self.may_name(class, session)
+    }
+
+    /// False only if no schema would have it selected by its own name.
+    pub fn may_name(&self, class: &Class, session: &Session) -> bool {
         let name = String::from_utf8_lossy(&session.utf8_or_raw(&class.relname.0[..])).into_owned();
         self.patterns.is_empty()
-            || class.relispartition
             || self.now.binary_search(&class.oid).is_ok()
             || self.patterns.iter().any(|(pattern, _)| matches(&pattern.table, &name))
     }

@@ -6,13 +6,19 @@ use super::Options;
 use crate::base::{Lsn, Timeline, Timestamp, Xid};
 use crate::output::Warnings;
 
-/// Follows a run. Both methods do nothing by default.
+/// Follows a run. Its methods do nothing by default.
 pub trait Observer: Send + Sync {
     /// `done` of at most `total` bytes of WAL have been read in this phase.
     fn progress(&self, _phase: Phase, _done: u64, _total: u64) {}
 
     /// Something that the user should know, though nothing is lost.
     fn notice(&self, _notice: &Notice) {}
+
+    /// Asked now and then while a [`Decoder`](crate::Decoder) or an [`Export`](crate::Export) reads the WAL. Once it is true,
+    /// the run ends with [`Error::Cancelled`](super::Error::Cancelled).
+    fn is_cancelled(&self) -> bool {
+        false
+    }
 }
 
 /// A pass over the WAL.

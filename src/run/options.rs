@@ -82,6 +82,8 @@ pub struct Options {
     pub fill_unchanged: bool,
     /// What comes of DDL that gives a table other rows.
     pub rewrites: Rewrites,
+    /// Columns that `arrow` and `parquet` give as PostgreSQL's text, whatever their type.
+    pub text_columns: Vec<ColumnPattern>,
     /// A follower's.
     pub(crate) ledger: Option<Arc<Mutex<Ledger>>>,
     /// The settings that shape values.
@@ -194,6 +196,32 @@ impl Options {
     /// Whether a table's rows can be had from the server when the log lacks them.
     pub(crate) fn can_snapshot(&self) -> bool {
         self.ledger.is_some() && self.server.is_some() && !self.two_phase
+    }
+
+    #[cfg(feature = "arrow")]
+    pub(crate) fn text_rule(&self) -> Option<crate::format::arrow::TextRule> {
+        let patterns = self.text_columns.clone();
+        Some(Arc::new(move |class, column, view, session| {
+            let mut named = patterns.iter().filter(|pattern| pattern.names(column, session));
+            named.any(|it| {
+                view.ancestors(class).into_iter().chain([class]).any(|class| it.table.names(class, view, session))
+            })
+        }))
+    }
+
+    /// For a format of columns, which has no way to take a prepared transaction back.
+    #[cfg(feature = "arrow")]
+    pub(crate) fn refuse_two_phase(&self) -> Result<(), Error> {
+        const REFUSAL: &str = "arrow and parquet have only committed transactions: leave out --two-phase";
+        if self.two_phase { Err(Error::Usage(REFUSAL.into())) } else { Ok(()) }
+    }
+
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.observer.as_ref().is_some_and(|observer| observer.is_cancelled())
+    }
+
+    pub(crate) fn check_cancelled(&self) -> Result<(), Error> {
+        if self.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
     }
 
     pub(crate) fn notify(&self, notice: &Notice) {

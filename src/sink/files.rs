@@ -6,6 +6,7 @@
 //! Invariant: a file is begun only once the state has a mark past the one before. So all but the last are final, end
 //! with a whole transaction, and may be taken away.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
@@ -13,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::{AnySink, Opening, Progress};
-use crate::base::{Cursor, Malformed};
+use crate::base::{Cursor, Malformed, naming};
 use crate::format::FormatName;
 use crate::run::Error;
 use crate::state::disk::{make_folder, private_file, sync_folder};
@@ -57,36 +58,54 @@ fn parse_name(name: &str) -> Option<(u64, u32)> {
     Some((number.parse().ok()?, u32::from_str_radix(series, 16).ok()?))
 }
 
-fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+pub(super) fn file_name(number: u64, series: u32, ending: impl Display) -> String {
+    format!("{number:012}-{series:08x}.{ending}")
+}
+
+pub(super) fn new_series() -> u32 {
+    RandomState::new().hash_one(0) as u32
+}
+
+fn refuse(folder: &Path, cause: impl ToString, remedy: &'static str) -> Error {
+    Error::state(folder, "the files there do not go with the state", cause, remedy)
+}
+
+pub(super) fn foreign_mark(folder: &Path) -> Error {
+    refuse(folder, "its mark is of another sink", "name the sink of the last run")
+}
+
+/// Fails if a file is of another series, or later than the `last` that the state knows of.
+pub(super) fn check_belongs(folder: &Path, name: &str, series: u32, last: u64) -> Result<(), Error> {
+    match parse_name(name) {
+        Some((_, own)) if own != series => {
+            let cause = format!("{name} was written with another state folder");
+            Err(refuse(folder, cause, "name an empty folder, or the --state that these files belong to"))
+        }
+        Some((number, _)) if number > last => {
+            let cause = format!("{name} is newer than the state, which may have come from a backup");
+            Err(refuse(folder, cause, "move that file and the later ones away, and they are written again"))
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Files {
     pub fn open(folder: &Path, opening: &Opening<'_>) -> Result<Self, Error> {
-        let refuse =
-            |cause: String, remedy| Error::state(folder, "the files there do not go with the state", cause, remedy);
         let failed = |error| Error::Output(naming(folder)(error));
-        let first = Mark { series: RandomState::new().hash_one(0) as u32, number: 1, len: 0 };
+        let first = Mark { series: new_series(), number: 1, len: 0 };
         let at = opening.mark.map_or(Ok(first), Mark::parse);
-        let at = at.map_err(|_| refuse("its mark is of another sink".into(), "name the sink of the last run"))?;
+        let at = at.map_err(|_| foreign_mark(folder))?;
         make_folder(folder).map_err(failed)?;
 
         let mut last = None;
         for entry in fs::read_dir(folder).map_err(failed)? {
             let entry = entry.map_err(failed)?;
             let name = entry.file_name().to_string_lossy().into_owned();
+            check_belongs(folder, &name, at.series, at.number)?;
             match parse_name(&name) {
-                Some((_, series)) if series != at.series => {
-                    let cause = format!("{name} was written with another state folder");
-                    return Err(refuse(cause, "name an empty folder, or the --state that these files belong to"));
-                }
-                Some((number, _)) if number > at.number => {
-                    let cause = format!("{name} is newer than the state, which may have come from a backup");
-                    return Err(refuse(cause, "move that file and the later ones away, and they are written again"));
-                }
                 Some((number, _)) if number == at.number && last.is_some() => {
                     let cause = format!("two files have the number {number}, and one of them is {name}");
-                    return Err(refuse(cause, "move the one away that walrow did not write"));
+                    return Err(refuse(folder, cause, "move the one away that walrow did not write"));
                 }
                 Some((number, _)) if number == at.number => last = Some(entry.path()),
                 _ => {}
@@ -95,7 +114,7 @@ impl Files {
         let len = last.as_deref().map_or(Ok(0), |path| fs::metadata(path).map(|found| found.len())).map_err(failed)?;
         if len < at.len {
             let cause = format!("file number {} had {} bytes, and now has {len}", at.number, at.len);
-            return Err(refuse(cause, "put it back: only files before the last may be moved or changed"));
+            return Err(refuse(folder, cause, "put it back: only files before the last may be moved or changed"));
         }
         let cut_back = |path: PathBuf| {
             if at.len == 0 {
@@ -112,7 +131,7 @@ impl Files {
     }
 
     fn create(&self) -> io::Result<(File, PathBuf)> {
-        let path = self.folder.join(format!("{:012}-{:08x}.{}", self.at.number, self.at.series, self.format));
+        let path = self.folder.join(file_name(self.at.number, self.at.series, self.format));
         let file = private_file().append(true).create_new(true).open(&path).map_err(naming(&path))?;
         sync_folder(&self.folder).map_err(naming(&self.folder))?;
         Ok((file, path))

@@ -6,6 +6,8 @@
 mod files;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "arrow")]
+mod parquet;
 mod postgresql;
 mod stdout;
 mod url;
@@ -61,6 +63,11 @@ pub(crate) trait AnySink: Destination {
     }
 
     fn is_due(&self) -> bool {
+        false
+    }
+
+    /// Whether a commit would cut something short, so that time alone is no reason for one.
+    fn can_wait(&self) -> bool {
         false
     }
 

@@ -50,8 +50,9 @@ impl SinkUrl {
     }
 
     /// A mark is good only for a sink of the kind that gave it.
-    pub(crate) fn kind(&self) -> &'static str {
+    pub(crate) fn kind(&self, format: FormatName) -> &'static str {
         match self.0 {
+            Target::Files(_) if format.is_columnar() => "file of columns",
             Target::Stdout => "stdout",
             Target::Files(_) => "file",
             Target::Kafka(_) => "kafka",
@@ -103,13 +104,25 @@ impl SinkUrl {
             (Target::Postgresql(_), name) if name != FormatName::default() || !format.options.is_empty() => {
                 Err(Error::Usage("a postgresql:// sink takes rows, and no --format or --option".into()))
             }
+            #[cfg(feature = "arrow")]
+            (Target::Files(_), FormatName::Parquet) => Ok(format.clone()),
+            (_, name) if name.is_columnar() => Err(Self::no_columns()),
             _ => Ok(format.clone()),
         }
+    }
+
+    pub(crate) fn no_columns() -> Error {
+        Error::Usage("follow writes typed columns only as files: use -f parquet with --sink file:DIR".into())
     }
 
     pub(crate) fn open(&self, opening: &Opening<'_>) -> Result<Box<dyn AnySink>, Error> {
         Ok(match &self.0 {
             Target::Stdout => Box::new(Stdout::open(opening).map_err(Error::Output)?),
+            #[cfg(feature = "arrow")]
+            Target::Files(folder) if opening.format.name.is_columnar() => {
+                opening.options.refuse_two_phase()?;
+                Box::new(super::parquet::ParquetFiles::open(folder, opening)?)
+            }
             Target::Files(folder) => Box::new(Files::open(folder, opening)?),
             Target::Postgresql(server) => Box::new(Replica::open(server, opening)?),
             #[cfg(feature = "kafka")]
@@ -146,7 +159,10 @@ impl FromStr for SinkUrl {
 
 impl fmt::Debug for SinkUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SinkUrl").field("kind", &self.kind()).field("folder", &self.folder()).finish_non_exhaustive()
+        f.debug_struct("SinkUrl")
+            .field("kind", &self.kind(FormatName::default()))
+            .field("folder", &self.folder())
+            .finish_non_exhaustive()
     }
 }
 

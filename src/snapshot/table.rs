@@ -8,7 +8,8 @@ use std::sync::Arc;
 use crate::base::{Cursor, Malformed, Map, Oid};
 use crate::catalog::{Column, Relation, View};
 use crate::rows::{Cells, PrintError, Row, Value};
-use crate::types::{Lookup, Session, TypeEntry, type_with_parts};
+use crate::tuple::Storage;
+use crate::types::{Lookup, Session, TypeEntry, array_from_binary, type_with_parts};
 use crate::wal::Tid;
 
 #[derive(Clone, PartialEq, Eq)]
@@ -22,6 +23,8 @@ enum Form {
     Name,
     /// An enum's label, with the OID of each.
     Label(Map<Vec<u8>, Oid>),
+    /// Of elements in one of the first three forms.
+    Array(Box<Form>, Storage),
     Text,
     /// Two columns of the answer.
     TextAndBinary,
@@ -58,6 +61,20 @@ fn form_of(send: &[u8]) -> Form {
     }
 }
 
+/// The same for a whole column.
+fn form_of_column(column: &Column, send: &[u8], view: &View<'_>) -> Form {
+    let parts = if send == b"array_send" { type_with_parts(column.type_oid(), view) } else { Vec::new() };
+    match parts.iter().filter(|(_, entry)| entry.kind != b'd').nth(1).map(|(_, element)| element) {
+        // An element cannot be cast to text, and a name has to be that of the snapshot.
+        Some(element) if element.send == b"xml_send" || element.send.starts_with(b"reg") => Form::Text,
+        Some(element) => match form_of(&element.send) {
+            form @ (Form::Swapped | Form::Stored | Form::Numeric) => Form::Array(Box::new(form), element.storage),
+            _ => Form::Text,
+        },
+        None => form_of(send),
+    }
+}
+
 /// Whether the server's values of a column as it is `now` come out as they would have `then`, if none has been rewritten.
 pub(crate) fn is_read_alike((then, before): (&Column, &View<'_>), (now, after): (&Column, &View<'_>)) -> bool {
     let ((old_base, old_send), (new_base, new_send)) = (base_type(then, before), base_type(now, after));
@@ -82,7 +99,7 @@ impl Query {
         let mut query = Self { sql: b"SELECT ".to_vec(), binary: Vec::new(), forms: Vec::new() };
         for column in &mut relation.columns {
             let (send, name) = (base_type(column, view).1, session.quoted_name(&[column.name()]));
-            let form = match form_of(&send) {
+            let form = match form_of_column(column, &send, view) {
                 Form::Text if wants_binary && column.data_type.has_binary() => Form::TextAndBinary,
                 form => form,
             };
@@ -104,7 +121,7 @@ impl Query {
                 b"enum_send" => {
                     Form::Label(view.enum_labels(base).into_iter().map(|(oid, label)| (label, oid)).collect())
                 }
-                send => form_of(send),
+                send => form_of_column(own, send, view),
             };
             query.ask(column, (session.quoted_name(&[own.name()]), &send), form);
         }
@@ -178,6 +195,9 @@ fn store(form: &Form, value: &[u8], binary: Option<&[u8]>, out: &mut Vec<u8>) ->
             };
             let header = if sign[0] >= 0xC0 { sign } else { [sign[0] | scale[0], scale[1]] };
             out.extend([header, weight].iter().chain(digits).flat_map(|&[high, low]| [low, high]));
+        }
+        (Form::Array(element, storage), _) => {
+            array_from_binary(value, *storage, out, |it, out| store(element, it, None, out))?
         }
         (Form::Name, _) => out.extend(value.iter().chain(&[0])),
         (Form::Label(labels), _) => {

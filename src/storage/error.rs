@@ -16,4 +16,6 @@ pub(crate) enum StorageError {
     Wal(#[from] WalError),
     #[error("{cause}")]
     UnfitBackup { path: PathBuf, cause: String, remedy: &'static str },
+    #[error("cancelled")]
+    Cancelled,
 }

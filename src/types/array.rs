@@ -91,6 +91,57 @@ pub(crate) fn array_elements(datum: &[u8], storage: Storage) -> Result<Vec<Optio
     indexes.map(|index| Ok((!elements.is_null(index)).then(|| elements.next(storage)).transpose()?)).collect()
 }
 
+/// Shows the same to `each`. False, with none shown, if there are several dimensions or the subscripts do not start at 1.
+#[cfg(feature = "arrow")]
+pub(crate) fn for_each_element<E: From<ValueError>>(
+    datum: &[u8],
+    storage: Storage,
+    mut each: impl FnMut(Option<&[u8]>) -> Result<(), E>,
+) -> Result<bool, E> {
+    let mut elements = Elements::parse(datum)?;
+    let is_flat = matches!(elements.lower_bounds, [] | [[1, 0, 0, 0]]);
+    for index in 0..if is_flat { elements.count } else { 0 } {
+        each((!elements.is_null(index)).then(|| elements.next(storage)).transpose().map_err(ValueError::from)?)?;
+    }
+    Ok(is_flat)
+}
+
+/// Appends the datum of an array that `array_send` gave. `store` does the same for an element.
+pub(crate) fn array_from_binary(
+    binary: &[u8],
+    storage: Storage,
+    out: &mut Vec<u8>,
+    store: impl Fn(&[u8], &mut Vec<u8>) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    let mut data = Cursor::new(binary);
+    let [dimensions, has_nulls, element_type] = [data.u32()?, data.u32()?, data.u32()?].map(u32::swap_bytes);
+    let bounds = data.items(dimensions as usize, 8)?.as_chunks::<4>().0.iter().map(|&word| u32::from_be_bytes(word));
+    let count = bounds.clone().step_by(2).reduce(u32::saturating_mul).unwrap_or(0) as usize;
+    if count > binary.len() / 4 {
+        return Err(Malformed::SHORT);
+    }
+    let bitmap_len = if has_nulls == 0 { 0 } else { count.div_ceil(8) };
+    let data_offset = if has_nulls == 0 { 0 } else { (16 + 8 * dimensions as usize + bitmap_len).next_multiple_of(8) };
+    let header = [dimensions, data_offset as u32, element_type].into_iter();
+    let start = out.len();
+    out.extend(header.chain(bounds.clone().step_by(2)).chain(bounds.skip(1).step_by(2)).flat_map(u32::to_le_bytes));
+    let bitmap = out.len();
+    out.resize(bitmap.max(start + data_offset.saturating_sub(4)), 0);
+    let first = out.len();
+    for index in 0..count {
+        let Ok(len) = usize::try_from(data.i32()?.swap_bytes()) else { continue };
+        out[bitmap..][..bitmap_len].get_mut(index / 8).into_iter().for_each(|bits| *bits |= 1 << (index % 8));
+        let element = first + storage.aligned(out.len() - first);
+        out.resize(element + if storage.len < 0 { 4 } else { 0 }, 0);
+        store(data.take(len)?, out)?;
+        if storage.len < 0 {
+            let varlena_header = ((out.len() - element) as u32) << 2;
+            out[element..][..4].copy_from_slice(&varlena_header.to_le_bytes());
+        }
+    }
+    Ok(())
+}
+
 pub(super) struct Array {
     pub element: Arc<Type>,
 }

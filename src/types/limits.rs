@@ -6,7 +6,7 @@ use super::{Printed, malformed};
 pub(super) const MAX_VALUE_DEPTH: usize = 40_000;
 
 /// Of types made of types. Quotes double at each level of a composite's text, so 30 of those already make 1 GB.
-pub(super) const MAX_TYPE_DEPTH: usize = 1000;
+pub(crate) const MAX_TYPE_DEPTH: usize = 1000;
 
 /// `MaxAllocSize`, which no value exceeds in any of its forms. The unit tests reach a smaller one sooner.
 pub(crate) const MAX_VALUE_SIZE: usize = if cfg!(test) { 1 << 20 } else { (1 << 30) - 1 };

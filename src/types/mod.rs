@@ -43,16 +43,20 @@ mod text_search;
 mod xml;
 mod zone;
 
-pub(crate) use array::array_elements;
+#[cfg(feature = "arrow")]
+pub(crate) use array::for_each_element;
+pub(crate) use array::{array_elements, array_from_binary};
 pub(crate) use describe::{Form, Type};
 pub(crate) use encoding::Encoding;
 pub use error::SettingError;
 pub(crate) use error::ValueError;
 use error::malformed;
-pub(crate) use limits::MAX_VALUE_SIZE;
-use limits::{MAX_TYPE_DEPTH, MAX_VALUE_DEPTH, check_size};
+pub(crate) use limits::{MAX_TYPE_DEPTH, MAX_VALUE_SIZE};
+use limits::{MAX_VALUE_DEPTH, check_size};
 pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry, type_with_parts};
 pub(crate) use names::type_name;
+#[cfg(feature = "arrow")]
+pub(crate) use numeric::numeric_scaled;
 pub(crate) use numeric::numeric_text;
 pub use printers::Printers;
 pub(crate) use scalar::boolean_word;

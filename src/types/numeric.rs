@@ -74,6 +74,37 @@ pub(crate) fn numeric_text(datum: &[u8], out: &mut impl Out) -> Printed {
     Ok(())
 }
 
+/// The number times ten to the power of `scale`. `None` unless it has at most so many digits before and after the point,
+/// which are 38 or fewer in all.
+#[cfg(feature = "arrow")]
+#[inline]
+pub(crate) fn numeric_scaled(datum: &[u8], whole: u8, scale: u8) -> Result<Option<i128>, ValueError> {
+    const POWERS: [u128; 39] = {
+        let (mut powers, mut exponent) = ([1; 39], 1);
+        while exponent < powers.len() {
+            powers[exponent] = 10 * powers[exponent - 1];
+            exponent += 1;
+        }
+        powers
+    };
+    let number = Numeric::parse(datum)?;
+    let add = |sum: u128, (&pair, index): (&[u8; 2], i32)| {
+        let (digit, exponent) = (u16::from_le_bytes(pair), 4 * (i32::from(number.weight) - index) + i32::from(scale));
+        let power = *POWERS.get(exponent.unsigned_abs() as usize)?;
+        sum.checked_add(match exponent {
+            0.. => power.checked_mul(digit.into())?,
+            -3..0 if digit % power as u16 == 0 => (digit / power as u16).into(),
+            _ => return None,
+        })
+    };
+    let size = number.digits.iter().zip(0..).try_fold(0, add).filter(|&size| size < POWERS[usize::from(whole + scale)]);
+    Ok(size.map(u128::cast_signed).and_then(|size| match number.sign {
+        0 => Some(size),
+        NEGATIVE => Some(-size),
+        _ => None,
+    }))
+}
+
 pub(super) fn binary(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     let number = Numeric::parse(datum)?;
     let header = [number.digits.len() as u16, number.weight.cast_unsigned(), number.sign, number.scale];

@@ -51,7 +51,7 @@ fn each_part_uses_only_those_before_it() {
     }
     let manual = fs::read_to_string(source().join("../docs/architecture.md")).unwrap();
     let table = manual.split("| part |").nth(1).unwrap().split("\n\n").next().unwrap();
-    assert_eq!(names_after(table, "\n| `").collect::<Vec<_>>(), [&parts[..], &["cli"]].concat());
+    assert_eq!(names_after(table, "\n| `").collect::<Vec<_>>(), parts);
 }
 
 #[test]

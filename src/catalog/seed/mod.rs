@@ -197,6 +197,14 @@ impl Seed {
         (self.lsn, self.since, self.timeline) = (lsn, lsn, timeline);
     }
 
+    /// Makes it the seed that would have been taken at a later `lsn`, up to which it has learnt the history, and keeps that.
+    #[cfg(feature = "arrow")]
+    pub fn advance(&mut self, lsn: Lsn, timeline: Timeline) {
+        let (since, changes) = (self.since, self.changes.clone());
+        self.rewind(lsn, timeline);
+        (self.since, self.changes) = (since, changes);
+    }
+
     /// Turns the history into the state at `lsn` of each row that it touches.
     fn take_changed(&mut self, lsn: Lsn) -> Map<Key, Option<Row>> {
         // A row that the log shows changing is known from the log alone, whether or not the seed saw the change.

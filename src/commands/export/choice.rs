@@ -1,15 +1,11 @@
 //! Which tables are exported, by the names that they had at the moment.
 
-use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
-
 use crate::base::{Map, Oid, Set};
 use crate::catalog::{Class, View};
 use crate::decode::is_logged;
+use crate::format::file_stem;
 use crate::run::{Error, Loss, Options};
 use crate::types::Session;
-
-/// What would make a name a path, or two names one.
-const NOT_IN_A_FILE_NAME: &AsciiSet = &CONTROLS.add(b'/').add(b'\\').add(b'.').add(b'%');
 
 pub(super) struct Chosen {
     pub oid: Oid,
@@ -74,28 +70,10 @@ pub(super) fn choose(
     let describe = |(oid, leaves): (Oid, Vec<Oid>)| {
         // An empty file would pass for an empty table.
         let class = view.get::<Class>(oid).filter(|class| class.relkind == b'p' || !leaves.is_empty())?;
-        let parts = [view.schema_name(class.relnamespace)?, &class.relname];
-        let [schema, table] = parts.map(|name| file_name_part(&session.utf8_or_raw(&name.0[..])));
-        Some(Chosen { oid, name: view.qualified_name(class), file_stem: format!("{schema}.{table}"), leaves })
+        let file_stem = file_stem([view.schema_name(class.relnamespace)?, &class.relname], session);
+        Some(Chosen { oid, name: view.qualified_name(class), file_stem, leaves })
     };
     let mut chosen: Vec<_> = leaves.into_iter().filter_map(describe).collect();
     chosen.sort_by(|a, b| a.file_stem.cmp(&b.file_stem));
     Ok(chosen)
-}
-
-/// Letters beyond ASCII stay as they are if they are UTF-8.
-fn file_name_part(name: &[u8]) -> String {
-    let escape = |bytes| percent_encode(bytes, NOT_IN_A_FILE_NAME).to_string();
-    let mut part = String::new();
-    for chunk in name.utf8_chunks() {
-        for char in chunk.valid().chars() {
-            part += &if char.is_ascii() {
-                percent_encode(&[char as u8], NOT_IN_A_FILE_NAME).to_string()
-            } else {
-                char.into()
-            };
-        }
-        part += &escape(chunk.invalid());
-    }
-    part
 }

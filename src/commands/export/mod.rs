@@ -5,13 +5,15 @@
 //! ```
 
 mod choice;
+#[cfg(feature = "arrow")]
+mod columns;
 mod later;
 mod moment;
 mod print;
 mod road;
 
 use std::fs::DirBuilder;
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -21,7 +23,7 @@ use choice::Chosen;
 use road::{Arrival, Origin, Road};
 
 use super::backups::{self, Need};
-use crate::base::{Lsn, Pool, Xid, with_deep_stack};
+use crate::base::{Lsn, Pool, Xid, naming, with_deep_stack};
 use crate::catalog::{Class, View};
 use crate::decode::PastTables;
 use crate::expr::RowCondition;
@@ -59,7 +61,7 @@ pub struct Export {
     copy: Option<TableName>,
     condition: Option<Arc<RowCondition>>,
     session: Arc<Session>,
-    pool: Pool,
+    pool: Arc<Pool>,
     past: PastTables,
     origin: Origin,
     tables: Vec<Chosen>,
@@ -92,7 +94,7 @@ impl Export {
             return Err(Error::Usage(format!("export needs the tables' rows: name {sources}")));
         }
         let (pool, Inputs { mut source, seed, session: asked }) =
-            (Pool::new(options.threads()), Inputs::open(&options)?);
+            (Arc::new(Pool::new(options.threads())), Inputs::open(&options)?);
         let session = if export.format == ExportFormat::Sql { Arc::new(asked.portable()?) } else { asked };
         source.cache = inputs::cache(&options, true, &seed.files);
         let backup =
@@ -190,15 +192,17 @@ impl Export {
     }
 
     /// Writes a file for each table, named `SCHEMA.TABLE.FORMAT`, which only its owner can read. It appears once it is
-    /// whole, and takes the place of any of that name.
+    /// whole, and takes the place of any of that name. Parquet has a folder `SCHEMA.TABLE` instead, with numbered files.
     ///
     /// # Errors
     /// If the folder cannot be written, or a row cannot be printed.
     pub fn write_folder(self, folder: &Path) -> Result<Report, Error> {
         self.options.check_destination(folder)?;
-        let failed = |path: &Path, error: io::Error| {
-            Error::Output(io::Error::new(error.kind(), format!("{}: {error}", path.display())))
-        };
+        #[cfg(feature = "arrow")]
+        if self.format == ExportFormat::Parquet {
+            return self.write_parquet_folder(folder);
+        }
+        let failed = |path: &Path, error| Error::Output(naming(path)(error));
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| failed(folder, error))?;
         self.each_table(|export, table| {
             let path = folder.join(format!("{}.{}", table.file_stem, export.format));

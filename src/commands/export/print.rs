@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Export;
 use super::choice::Chosen;
@@ -11,7 +11,7 @@ use crate::base::{Lsn, Malformed, Oid, Xid};
 use crate::catalog::{CatalogError, Class, Relation, View};
 use crate::decode::Pipeline;
 use crate::format::TableEncoder;
-use crate::output::{Destination, Format, Layout, Output, Printer, Request};
+use crate::output::{Destination, Format, Layout, Messages, Output, Printer};
 use crate::rows::{PrintError, Transaction};
 use crate::run::{Error, Loss, Notice};
 use crate::snapshot::{LeafRows, Query};
@@ -22,7 +22,7 @@ const PIECE: usize = 128 << 10;
 
 impl Export {
     /// Has `finish` make something of a table's description at the moment.
-    fn describe<T>(
+    pub(super) fn describe<T>(
         &self,
         oid: Oid,
         finish: impl FnOnce(Relation, &View<'_>) -> Result<T, PrintError>,
@@ -47,41 +47,65 @@ impl Export {
         fits.map_err(|error| Error::Usage(format!("the rows of {} cannot be chosen\n{error}", table.name)))
     }
 
-    pub(super) fn print(&mut self, table: &Chosen, out: &mut (dyn Write + Send)) -> Result<(), Error> {
+    pub(super) fn print(&mut self, table: &Chosen, mut out: &mut (dyn Write + Send)) -> Result<(), Error> {
+        #[cfg(feature = "arrow")]
+        if matches!(self.format, crate::format::ExportFormat::Arrow | crate::format::ExportFormat::Parquet) {
+            return self.print_columns(table, out);
+        }
         let encoder = self.describe(table.oid, |relation, view| {
             TableEncoder::new(self.format, &relation, self.copy.as_ref(), view, Arc::clone(&self.session))
         })?;
-        encoder.warnings.iter().for_each(|warning| self.options.notify(&Notice::Warning(warning.clone())));
-        self.report.warnings.extend_from_slice(&encoder.warnings);
+        encoder.warnings.iter().for_each(|warning| self.warn(warning.clone()));
         out.write_all(&encoder.header).map_err(Error::Output)?;
-        let format = || {
-            let format = encoder.format();
-            Format { request: Request { condition: self.condition.clone(), ..format.request }, ..format }
-        };
-        let formats: Vec<_> = table.leaves.iter().map(|&leaf| (leaf, format())).collect();
+        let formats = table.leaves.iter().map(|_| encoder.format()).collect();
+        self.print_leaves(table, formats, &encoder.left_out, (Layout::default(), &mut out))?;
+        out.write_all(&encoder.footer).and_then(|()| out.flush()).map_err(Error::Output)
+    }
+
+    fn warn(&mut self, warning: String) {
+        self.options.notify(&Notice::Warning(warning.clone()));
+        self.report.warnings.push(warning);
+    }
+
+    /// With a format for each leaf. They count in `left_out` the rows that lack a value.
+    pub(super) fn print_leaves(
+        &mut self,
+        table: &Chosen,
+        formats: Vec<Format>,
+        left_out: &AtomicU64,
+        (layout, out): (Layout, &mut dyn Destination),
+    ) -> Result<(), Error> {
         let mut causes = Vec::new();
-        for (leaf, format) in formats {
+        for (&leaf, mut format) in table.leaves.iter().zip(formats) {
+            format.request.condition.clone_from(&self.condition);
+            let warnings = format.request.warnings.clone();
             let file = self.describe(leaf, |relation, _| Ok(self.past.files_of(&relation).0))?;
             if let count @ 1.. = self.past.rewind.of(file).lost {
                 causes
                     .push(format!("{count} of them were changed since on pages that have no image in the WAL at hand"));
             }
             if let Origin::Pages(_) = self.origin {
-                self.print_pages(leaf, format, out)?;
-            } else if !self.print_fetched(leaf, format, &encoder, out)? {
+                self.print_pages(leaf, format, (layout, out))?;
+            } else if !self.print_fetched(leaf, format, left_out, (layout, out))? {
                 causes.push("the server lacks some rows that the WAL shows as added since".into());
             }
+            warnings.untold().into_iter().for_each(|warning| self.warn(warning));
         }
-        if let count @ 1.. = encoder.left_out.load(Relaxed) {
+        if let count @ 1.. = left_out.load(Relaxed) {
             causes.push(format!("{count} of them have a large value that is damaged or missing"));
         }
         self.report.losses.extend(causes.into_iter().map(|cause| Loss::TableRows { table: table.name.clone(), cause }));
-        out.write_all(&encoder.footer).and_then(|()| out.flush()).map_err(Error::Output)
+        Ok(())
     }
 
-    fn print_pages(&mut self, leaf: Oid, format: Format, mut out: &mut (dyn Write + Send)) -> Result<(), Error> {
+    fn print_pages(
+        &mut self,
+        leaf: Oid,
+        format: Format,
+        (layout, out): (Layout, &mut dyn Destination),
+    ) -> Result<(), Error> {
         let leaf = self.describe(leaf, |relation, view| format.request.table(relation, true, view))?;
-        let printer = Printer::new(format.writer, Layout::default(), &mut out as &mut dyn Destination);
+        let printer = Printer::new(format.writer, layout, out);
         let mut pipeline = Pipeline::new(&self.pool, format.encoder, printer);
         let (rows, losses) = self.past.read(leaf, format.request, &self.options, &mut pipeline)?;
         self.report.stats.rows += rows;
@@ -94,8 +118,8 @@ impl Export {
         &mut self,
         leaf: Oid,
         format: Format,
-        counts: &TableEncoder,
-        out: &mut dyn Write,
+        left_out: &AtomicU64,
+        (layout, out): (Layout, &mut dyn Destination),
     ) -> Result<bool, Error> {
         let stored = self.describe(leaf, |relation, view| format.request.table(relation, true, view))?;
         let Self { options, pool, session, past, origin, report, .. } = self;
@@ -108,22 +132,22 @@ impl Export {
         let (fetched, query) = described.map_err(|error| Error::in_table(moment, &stored.relation, error))?;
         let (leaf, store) = (LeafRows { stored, fetched, query, file, toast_file }, store.read());
         let context = Context { session, lookup: &View::new(&store, Xid::INVALID, Lsn::MAX) };
-        let (transaction, mut lines) = (Transaction::default(), Output::default());
+        let (transaction, mut lines) = (Transaction::default(), Output::new(layout));
         let is_sound = snapshot.read(&leaf, (&mut past.rewind, moment), &context, |table, change| {
             let failed = |error| Error::in_table(moment, &table.relation, error);
             match table.test.as_ref().map_or(Ok(Some(true)), |test| test.matches(change)).map_err(failed)? {
                 Some(false) => return Ok(()),
                 Some(true) => format.encoder.row(&transaction, table, change, &mut lines).map_err(failed)?,
-                None => _ = counts.left_out.fetch_add(1, Relaxed),
+                None => _ = left_out.fetch_add(1, Relaxed),
             }
             report.stats.rows += 1;
             if lines.bytes.len() >= PIECE {
-                out.write_all(&lines.bytes).map_err(Error::Output)?;
+                out.deliver(Messages { bytes: &lines.bytes, layout }).map_err(Error::Output)?;
                 lines.clear();
             }
             Ok(())
         })?;
-        out.write_all(&lines.bytes).map_err(Error::Output)?;
+        out.deliver(Messages { bytes: &lines.bytes, layout }).map_err(Error::Output)?;
         Ok(is_sound)
     }
 }

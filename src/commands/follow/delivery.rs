@@ -173,7 +173,8 @@ impl Recipient for Delivery<'_> {
         let saved = &self.state.slot_state;
         let is_forked = self.gauges.timeline != saved.timeline();
         // Without a server, the next thing to happen may be a failover, and what was delivered is then of interest.
-        let is_due = self.ending.is_some() || is_stuck || is_halted || is_forked || Instant::now() >= self.next_save;
+        let is_time = Instant::now() >= self.next_save && !self.sink.can_wait();
+        let is_due = self.ending.is_some() || is_stuck || is_halted || is_forked || is_time;
         if (is_due && (is_forked || pause.position != saved.position) || self.sink.is_due()) && self.move_state(pause) {
             self.save()?;
         } else if pause.is_caught_up && self.sink.is_holding_back() {

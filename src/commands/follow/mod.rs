@@ -141,7 +141,7 @@ impl Follower {
             let (rotate_size, rotate_every) = (*rotate_size, *rotate_every);
             sink.open(&Opening { mark, format, options, state, rotate_size, rotate_every, skipped_xids, waiting })
         };
-        Course::run(this, shared, index, (sink.kind(), true), open)
+        Course::run(this, shared, index, (sink.kind(format.name), true), open)
     }
 
     /// Follows into a sink of your own. `open` gets the mark of the last [`Sink::commit`] that was saved, or `None` on
@@ -154,6 +154,9 @@ impl Follower {
         open: impl FnOnce(Option<&[u8]>) -> std::io::Result<S>,
     ) -> Result<Report, Error> {
         self.check(None)?;
+        if self.format.name.is_columnar() {
+            return Err(SinkUrl::no_columns());
+        }
         let mut open = Some(open);
         let open = &mut |mark: Option<&[u8]>| {
             let open = open.take().ok_or_else(|| Error::Usage("a sink of your own is opened only once".into()))?;

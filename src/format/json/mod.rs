@@ -5,10 +5,10 @@ mod schema;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::clock::Clock;
 use super::topics::{self, Topics};
+use super::unidentified::Unidentified;
 use super::{FormatOptions, Label, OptionError, integer, put};
 use crate::base::{Lsn, Out, Timestamp, VecWriter, Xid};
 use crate::catalog::{Column, Relation, View};
@@ -36,8 +36,7 @@ struct Names {
     /// `,"name":`
     columns: Vec<Label>,
     definition: Definition,
-    /// That a change does not say which row it is of.
-    has_warned: AtomicBool,
+    unidentified: Unidentified,
 }
 
 pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Format, OptionError> {
@@ -109,17 +108,6 @@ impl Json {
             line.extend_from_within(key);
             Ok(())
         })
-    }
-
-    fn warn_of_unidentified(&self, change: &RowChange<'_>, names: &Names) {
-        if !change.is_old_lost && !names.has_warned.load(Relaxed) {
-            names.has_warned.store(true, Relaxed);
-            self.warnings.add(format!(
-                "{} has no replica identity, so its updates or deletes do not say which row they changed; pass --old-rows, \
-                 or give it a primary key or REPLICA IDENTITY FULL",
-                change.relation
-            ));
-        }
     }
 }
 
@@ -230,7 +218,7 @@ impl Describe for Json {
         let columns: Vec<Label> = relation.columns.iter().map(label).collect();
         let definition = Definition::new(relation, &columns, view, &self.session)?;
         let topic = topics::address(&self.topics.of_table(relation, &self.session), names);
-        Ok(Box::new(Names { topic, table, columns, definition, has_warned: AtomicBool::new(false) }))
+        Ok(Box::new(Names { topic, table, columns, definition, unidentified: Unidentified::default() }))
     }
 }
 
@@ -258,11 +246,7 @@ impl Encoder for Json {
             }
             None => line.extend_from_slice(b"null"),
         }
-        if change.old.is_none()
-            && (change.action == Action::Delete || change.action == Action::Update && key.is_empty())
-        {
-            self.warn_of_unidentified(change, names);
-        }
+        names.unidentified.check(change, &self.warnings);
         row(br#","old":"#, names, change.old, line)?;
         row(br#","new":"#, names, change.new, line)?;
         if let (Action::Update, Some(new)) = (change.action, change.new)

@@ -9,7 +9,7 @@ use crate::support::installation::majors_since;
 use crate::support::{Random, Run, walrow};
 
 /// Transactions that interleave, each in a table of its own so that none waits for another.
-struct Load {
+pub(super) struct Load {
     random: Random,
     /// Each with whether it is in a transaction.
     sessions: Vec<(Session, bool)>,
@@ -19,7 +19,7 @@ struct Load {
 }
 
 impl Load {
-    fn new(database: &Database, seed: u64) -> Self {
+    pub fn new(database: &Database, seed: u64) -> Self {
         let mut main = database.session();
         (0..2).for_each(|own| main.run(&format!("CREATE TABLE own{own} (id serial PRIMARY KEY, note text)")));
         let sessions = (0..2).map(|_| (database.session(), false)).collect();
@@ -69,8 +69,13 @@ impl Load {
         self.prepared.iter().for_each(|n| self.main.run(&format!("COMMIT PREPARED 'g{n}'")));
     }
 
-    /// Kills some runs as they start, and the others a moment after they have begun to stream.
-    fn kill_often(mut self, follow: &Follow, kills: usize) {
+    fn kill_often(self, follow: &Follow, kills: usize) {
+        self.kill_often_with(follow, kills, |note| follow.has(note));
+    }
+
+    /// Kills some runs as they start, and the others a moment after they have begun to stream. `has` looks for a note in
+    /// the sink.
+    pub fn kill_often_with(mut self, follow: &Follow, kills: usize, has: impl Fn(&str) -> bool) {
         for round in 0..kills {
             let mut running = follow.spawn();
             if !self.random.one_in(5) {
@@ -79,7 +84,7 @@ impl Load {
             // However slow the machine, some runs get to the end of the log.
             if round % 5 == 4 {
                 self.main.run(&format!("INSERT INTO parcel (note) VALUES ('round {round}.')"));
-                running.until("the row", |_| follow.has(&format!("round {round}.")));
+                running.until("the row", |_| has(&format!("round {round}.")));
             }
             let delay = Duration::from_micros(self.random.below(60_000) as u64);
             thread::scope(|scope| {

@@ -3,6 +3,8 @@
 mod failover;
 mod kills;
 mod operation;
+#[cfg(feature = "arrow")]
+mod parquet;
 mod slot;
 mod state;
 mod stdout;
