@@ -5,7 +5,7 @@ use std::fs;
 use crate::measure::{best, bytes_read, cluster, heading, once};
 use crate::support::files::{entries, name, size};
 use crate::support::pgbackrest::PgBackRest;
-use crate::support::{Run, scratch, walrow};
+use crate::support::{scratch, walrow};
 
 /// They make a backup of about 1 GB.
 const ROWS: u32 = 7_000_000;

@@ -90,23 +90,6 @@ impl Oid {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Timeline(pub u32);
 
-/// A major version of PostgreSQL, such as 18.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
-pub struct Major(pub u8);
-
-impl Major {
-    /// Whether walrow reads what it writes.
-    pub(crate) fn is_supported(self) -> bool {
-        (12..=18).contains(&self.0)
-    }
-
-    /// Whether this is `major` or a later one.
-    #[inline]
-    pub(crate) fn since(self, major: u8) -> bool {
-        self.0 >= major
-    }
-}
-
 /// A moment as PostgreSQL counts it: microseconds since 2000-01-01 00:00 UTC.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(pub i64);

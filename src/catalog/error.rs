@@ -30,7 +30,7 @@ pub enum CatalogError {
 
     #[error(
         "{origin}: this PostgreSQL {major} is not supported\n\
-         cause: walrow reads PostgreSQL 12 to 18, built with 8 kB pages\n\
+         cause: walrow reads PostgreSQL 9.4 to 19, built with integer times and pages of 8, 16 or 32 kB\n\
          remedy: check that this is the server that wrote the WAL"
     )]
     #[non_exhaustive]

@@ -1,6 +1,6 @@
 //! Where the kept columns lie in each catalog's tuples.
 
-use super::rows::Constraint;
+use super::rows::{Constraint, Former};
 use super::{Attribute, Cell, Class, Group, Key, Kind, Row};
 use crate::base::{Cursor, Malformed, Oid};
 use crate::tuple::{Deformer, Storage, Stored, Tuple};
@@ -14,6 +14,10 @@ enum Place {
     Fixed { start: usize, end: usize },
     /// It has this index, and has to be walked to.
     Later(usize),
+    /// Before 12, `oid` is at the end of the tuple's header.
+    Header,
+    /// This major lacks it, and acts as if it were true.
+    True,
 }
 
 #[derive(Debug, Clone)]
@@ -23,46 +27,64 @@ struct Layout {
     places: Vec<Place>,
     /// Those of a [`Key`]'s group and member.
     key: [Place; 2],
+    /// Where `relname` is, if there is no `relrewrite`. Before 11, only its name tells a transient heap and its table.
+    transient_name: Option<usize>,
 }
 
 impl Layout {
     fn new(kind: Kind, attributes: &[&Attribute]) -> Self {
-        let (mut columns, mut places, mut end) = (Vec::new(), vec![Place::Absent; kind.columns().len()], Some(0));
+        let (mut columns, mut found, mut end) = (Vec::new(), Vec::new(), Some(0));
         for attribute in attributes.iter().filter(|attribute| attribute.attrelid == kind.oid()) {
             let storage = Storage::new(attribute.attlen, attribute.attalign);
             let start = end.filter(|_| attribute.attnotnull && storage.len > 0).map(|end| storage.aligned(end));
             end = start.map(|start| start + storage.len as usize);
-            if let Some(kept) = kind.column(&attribute.attname) {
-                let fixed = start.zip(end).map(|(start, end)| Place::Fixed { start, end });
-                places[kept] = fixed.unwrap_or(Place::Later(columns.len()));
-            }
+            let fixed = start.zip(end).map(|(start, end)| Place::Fixed { start, end });
+            found.push((&attribute.attname, fixed.unwrap_or(Place::Later(columns.len()))));
             columns.push(storage);
         }
+        let find = |name: &str| found.iter().find(|(own, _)| ***own == *name.as_bytes()).map(|(_, place)| *place);
+        let former = |name| match Kind::before_it_was_added(name) {
+            Some(Former::Column(other)) => find(other),
+            Some(Former::True) => Some(Place::True),
+            None => (name == "oid").then_some(Place::Header),
+        };
+        let places: Vec<_> = kind
+            .columns()
+            .iter()
+            .map(|&(name, _)| find(name).or_else(|| former(name)).unwrap_or(Place::Absent))
+            .collect();
         let place = |name: &str| kind.column(name.as_bytes()).map_or(Place::Absent, |index| places[index]);
-        Self { key: kind.key_columns().map(place), columns, places }
+        let transient_name = match (find("relname"), find("relrewrite")) {
+            (Some(Place::Fixed { start, .. }), None) => Some(start),
+            _ => None,
+        };
+        Self { key: kind.key_columns().map(place), transient_name, columns, places }
     }
 
     #[inline(always)]
-    fn cell<'a>(&self, index: usize, tuple: &Deformer<'a>) -> Result<Cell<'a>, Malformed> {
+    fn cell<'a>(&self, index: usize, header: &'a [u8], tuple: &Deformer<'a>) -> Result<Cell<'a>, Malformed> {
         match self.places[index] {
             Place::Fixed { start, end } => {
                 Ok(Cell::Stored(Stored::Plain(tuple.data().get(start..end).ok_or(Malformed::SHORT)?)))
             }
             Place::Later(column) if !tuple.is_null(column) => self.walk(column, tuple.clone()),
+            Place::Header => Ok(Cell::Stored(Stored::Plain(oid_in(header)?))),
+            Place::True => Ok(Cell::Portable(&[1])),
             _ => Ok(Cell::Absent),
         }
     }
 
     /// A part of the key, which is a number at a fixed place, or else 0.
     #[inline(always)]
-    fn key_part(place: Place, data: &[u8]) -> Result<u32, Malformed> {
+    fn key_part(place: Place, header: &[u8], data: &[u8]) -> Result<u32, Malformed> {
         match place {
             Place::Fixed { start, end } if end - start == 2 => {
                 Cursor::at(data, start)?.i16().map(|number| number as u32)
             }
             Place::Fixed { start, .. } => Cursor::at(data, start)?.u32(),
+            Place::Header => Cursor::new(oid_in(header)?).u32(),
             Place::Absent => Ok(0),
-            Place::Later(_) => Err(Malformed("a catalog's key may be null")),
+            _ => Err(Malformed("a catalog's key may be null")),
         }
     }
 
@@ -71,6 +93,10 @@ impl Layout {
         let last = self.columns[..=column].iter().try_fold(None, |_, &storage| tuple.next(storage))?;
         Ok(last.map_or(Cell::Absent, Cell::Stored))
     }
+}
+
+pub(super) fn oid_in(header: &[u8]) -> Result<&[u8], Malformed> {
+    header.last_chunk::<4>().map(|oid| &oid[..]).ok_or(Malformed::SHORT)
 }
 
 #[derive(Debug, Clone)]
@@ -101,9 +127,9 @@ impl Layouts {
     /// The same, with nothing read but its key.
     #[inline]
     pub(super) fn open<'a>(&'a self, kind: Kind, tuple: Tuple<'a>) -> Result<Option<Unread<'a>>, Malformed> {
-        let (layout, (_, data)) = (&self.0[kind as usize], tuple.split()?);
-        let (group, member) = (Layout::key_part(layout.key[0], data)?, Layout::key_part(layout.key[1], data)?);
-        let key = Key { group: Group(kind, Oid(group)), member };
+        let (layout, (header, data)) = (&self.0[kind as usize], tuple.split()?);
+        let [group, member] = layout.key.map(|place| Layout::key_part(place, header, data));
+        let key = Key { group: Group(kind, Oid(group?)), member: member? };
         let is_system_column = kind == Kind::Attribute && key.member.cast_signed() < 1;
         let is_not_null = kind == Kind::Constraint
             && matches!(kind.column(b"contype").map(|index| layout.places[index]),
@@ -122,13 +148,16 @@ pub(super) struct Unread<'a> {
 
 impl Unread<'_> {
     pub fn row(&self) -> Result<Row, Malformed> {
-        let columns = Deformer::new(self.tuple)?;
-        Row::read(
+        let (columns, (header, _)) = (Deformer::new(self.tuple)?, self.tuple.split()?);
+        let mut row = Row::read(
             self.key.group.0,
             #[inline(always)]
-            |index| self.layout.cell(index, &columns),
-        )
-        .map(Row::kept)
+            |index| self.layout.cell(index, header, &columns),
+        )?;
+        if let Row::Class(class) = &mut row {
+            self.find_rewritten(class, columns.data());
+        }
+        Ok(row.kept())
     }
 
     /// If it is of `pg_class`, all but its name.
@@ -137,13 +166,25 @@ impl Unread<'_> {
         if self.key.group.0 != Kind::Class {
             return Ok(None);
         }
-        let columns = Deformer::new(self.tuple)?;
-        Class::read(
+        let (columns, (header, _)) = (Deformer::new(self.tuple)?, self.tuple.split()?);
+        let mut class = Class::read(
             false,
             #[inline(always)]
-            |index| self.layout.cell(index, &columns),
-        )
-        .map(Some)
+            |index| self.layout.cell(index, header, &columns),
+        )?;
+        self.find_rewritten(&mut class, columns.data());
+        Ok(Some(class))
+    }
+
+    #[inline]
+    fn find_rewritten(&self, class: &mut Class, data: &[u8]) {
+        let owner = |start: usize| {
+            let digits = Cursor::new(data.get(start..)?.strip_prefix(b"pg_temp_")?).c_string().ok()?;
+            str::from_utf8(digits).ok()?.parse().ok().map(Oid)
+        };
+        if let Some(start) = self.layout.transient_name {
+            class.relrewrite = owner(start).filter(|_| class.relkind == b'r').unwrap_or(Oid::INVALID);
+        }
     }
 
     /// False only if a tuple with the columns `data` is sure to give the same row.
@@ -151,7 +192,7 @@ impl Unread<'_> {
         let Ok((_, own)) = self.tuple.split() else { return true };
         own.len() != data.len()
             || self.layout.places.iter().any(|place| match *place {
-                Place::Absent => false,
+                Place::Absent | Place::Header | Place::True => false,
                 Place::Fixed { start, end } => own.get(start..end) != data.get(start..end),
                 Place::Later(_) => true,
             })

@@ -5,7 +5,7 @@
 
 use super::field::Float4;
 use super::{Cell, Field, Name, Var};
-use crate::base::{Malformed, Oid};
+use crate::base::{Malformed, Oid, V9_5};
 
 /// A row's identity, which no update changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -149,7 +149,7 @@ catalogs! {
         pubviaroot: bool, pubgencols: u8,
     }
     PublicationRel = "pg_publication_rel" 6106, (prrelid; prpubid) {
-        prpubid: Oid, prrelid: Oid, prqual: Var, prattrs: Vec<i16>,
+        prpubid: Oid, prrelid: Oid, prqual: Var, prattrs: Vec<i16>, prexcept: bool,
     }
     PublicationNamespace = "pg_publication_namespace" 6237, (pnnspid; pnpubid) { pnpubid: Oid, pnnspid: Oid }
     AttrDefault = "pg_attrdef" 2604, (adrelid; adnum) { adrelid: Oid, adnum: i16, adbin: Var }
@@ -177,7 +177,31 @@ catalogs! {
     }
 }
 
+/// What stands for a column on the majors that lack it, where that is not its default.
+pub(crate) enum Former {
+    Column(&'static str),
+    True,
+}
+
 impl Kind {
+    pub fn before_it_was_added(column: &str) -> Option<Former> {
+        match column {
+            "indnkeyatts" => Some(Former::Column("indnatts")),
+            "collisdeterministic" => Some(Former::True),
+            _ => None,
+        }
+    }
+
+    /// The major that added it.
+    pub fn since(self) -> u8 {
+        match self {
+            Self::PublicationNamespace => 15,
+            Self::Publication | Self::PublicationRel | Self::Sequence | Self::PartitionedTable => 10,
+            Self::Origin => V9_5,
+            _ => 0,
+        }
+    }
+
     /// The index in [`Self::columns`] of the one with that name.
     pub fn column(self, name: &[u8]) -> Option<usize> {
         self.columns().iter().position(|(own, _)| own.as_bytes() == name)
@@ -236,6 +260,7 @@ impl Row {
             Self::TsDict(row) => (&row.dictname, row.dictnamespace),
             Self::Namespace(row) => (&row.nspname, Oid::INVALID),
             Self::Role(row) => (&row.rolname, Oid::INVALID),
+            Self::Database(row) => (&row.datname, Oid::INVALID),
             _ => return None,
         })
     }

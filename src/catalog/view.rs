@@ -165,6 +165,7 @@ fn catalog_of(kind: ObjectKind) -> Kind {
         ObjectKind::TextSearchDictionary => Kind::TsDict,
         ObjectKind::Namespace => Kind::Namespace,
         ObjectKind::Role => Kind::Role,
+        ObjectKind::Database => Kind::Database,
     }
 }
 

@@ -224,7 +224,7 @@ impl Definitions {
         let in_file = |view: &View<'_>, tablespace, number| {
             view.class_in(Locator { tablespace, database: marker.database, number }).map(|class| class.oid)
         };
-        let (emptied, is_logical) = match marker.kind {
+        let (emptied, logs_truncates) = match marker.kind {
             MarkerKind::SchemaTouched(schema) => {
                 let mut members: Vec<_> =
                     view.all::<Class>().filter(|class| class.relnamespace == schema).map(|class| class.oid).collect();
@@ -256,14 +256,14 @@ impl Definitions {
                 return Ok(ended.into_iter().collect());
             }
             // A rewrite gives a table the file of a transient heap, TRUNCATE one that nothing has had.
-            MarkerKind::FileAssigned { table, number, is_logical } => {
+            MarkerKind::FileAssigned { table, number, logs_truncates } => {
                 let is_new = |class: &&Class| in_file(&view, class.reltablespace, number).is_none();
-                (view.get::<Class>(table).filter(is_new).map(|class| class.oid), is_logical)
+                (view.get::<Class>(table).filter(is_new).map(|class| class.oid), logs_truncates)
             }
             // Vacuum empties files too, but only those that others can see.
-            MarkerKind::FileEmptied { tablespace, number, is_logical } => {
+            MarkerKind::FileEmptied { tablespace, number, logs_truncates } => {
                 let is_private = in_file(&View::new(&store, Xid::INVALID, marker.lsn), tablespace, number).is_none();
-                (in_file(&view, tablespace, number).filter(|_| is_private), is_logical)
+                (in_file(&view, tablespace, number).filter(|_| is_private), logs_truncates)
             }
             _ => return Ok(Vec::new()),
         };
@@ -284,7 +284,7 @@ impl Definitions {
             (marker.lsn, marker.xid),
             matches!(marker.kind, MarkerKind::FileEmptied { .. }),
         ));
-        if !is_logical {
+        if !logs_truncates {
             self.truncation.empty(table, marker.lsn, marker.xid);
         }
         Ok(findings)

@@ -155,7 +155,7 @@ impl<'a> Dispatcher<'a> {
             is_wanted.then_some(&mut self.touched),
         );
         if !self.touched.is_empty() {
-            self.mark_definitions(txn, xid, origin, state.level == WalLevel::Logical)?;
+            self.mark_definitions(txn, xid, origin, self.scope.logs_truncates(state.level))?;
         }
         Ok(txn)
     }
@@ -167,7 +167,7 @@ impl<'a> Dispatcher<'a> {
         txn: Option<TxnIndex>,
         xid: Xid,
         origin: OriginId,
-        is_logical: bool,
+        logs_truncates: bool,
     ) -> Result<(), Error> {
         let request = &self.scope.request;
         for (lsn, touched) in self.touched.drain(..) {
@@ -178,8 +178,8 @@ impl<'a> Dispatcher<'a> {
                 }
                 Touched::Schema(schema) if request.tracks_schema => MarkerKind::SchemaTouched(schema),
                 Touched::Type(oid) if request.tracks_schema && request.is_shaped => MarkerKind::TypeTouched(oid),
-                Touched::File { table, file } if !is_logical || request.vanished_rows => {
-                    MarkerKind::FileAssigned { table, number: file, is_logical }
+                Touched::File { table, file } if !logs_truncates || request.vanished_rows => {
+                    MarkerKind::FileAssigned { table, number: file, logs_truncates }
                 }
                 _ => continue,
             };
@@ -198,7 +198,7 @@ impl<'a> Dispatcher<'a> {
         state: &mut State,
         feed: &dyn Feed,
     ) -> Result<(), Error> {
-        let (lsn, xid, is_logical) = (record.lsn, record.xid(), rules.is_logical);
+        let (lsn, xid, logs_truncates) = (record.lsn, record.xid(), rules.logs_truncates);
         if rules.needs_pages {
             state.pages.observe(record, content);
         }
@@ -227,11 +227,11 @@ impl<'a> Dispatcher<'a> {
             }
             (Content::Message(message), _) => self.message(record, body.origin, message, txn, state)?,
             (&Content::Storage(StorageChange::Truncate { file, blocks: 0 }), Some(txn))
-                if (!is_logical || self.scope.request.vanished_rows)
+                if (!logs_truncates || self.scope.request.vanished_rows)
                     && rules.is_users(file)
                     && self.transactions.admits(txn, lsn, OriginId(0)) =>
             {
-                let kind = MarkerKind::FileEmptied { tablespace: file.tablespace, number: file.number, is_logical };
+                let kind = MarkerKind::FileEmptied { tablespace: file.tablespace, number: file.number, logs_truncates };
                 self.transactions.mark(txn, lsn, xid, kind)?;
             }
             (Content::Other, _) if rules.wants_sequences && record.rmgr() == Rmgr::SEQ => {
@@ -239,7 +239,7 @@ impl<'a> Dispatcher<'a> {
                     .note(sequence_value(body).map_err(|what| feed.malformed(lsn, what))?, self.scope.database);
             }
             // Locks show where a TRUNCATE begins and ends, and what it names.
-            (Content::Other, Some(txn)) if !is_logical && lsn >= self.scope.first_change => {
+            (Content::Other, Some(txn)) if !logs_truncates && lsn >= self.scope.first_change => {
                 if let Some((_, relation)) = record.exclusive_lock(body).filter(|lock| lock.0 == self.scope.database) {
                     self.transactions.mark(txn, lsn, xid, MarkerKind::Locked(relation))?;
                 }
@@ -252,7 +252,7 @@ impl<'a> Dispatcher<'a> {
             }
             (&Content::WalLevel(level), _) => state.level = level,
             // The plan assumes `replica` where it saw no sign of the level.
-            (Content::NewCid, _) => state.level = WalLevel::Logical,
+            (Content::NewCid, _) if self.scope.major.records_show_level() => state.level = WalLevel::Logical,
             _ => {}
         }
         Ok(())

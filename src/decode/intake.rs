@@ -186,7 +186,7 @@ impl Maker<'_> {
                 true
             }
             _ if (xid, OriginId(0)) != (self.run.xid, self.run.origin) => false,
-            _ if record.is_bare_new_cid() => rules.is_logical,
+            _ if record.is_bare_new_cid() => rules.is_logical || !rules.major.records_show_level(),
             _ => {
                 (self.run.reach, self.run.may_define) == (Reach::Here, rules.marks_definitions)
                     && !record.rmgr().is_custom()
@@ -242,8 +242,9 @@ impl Maker<'_> {
                     return Ok(false);
                 }
                 Content::Other if rules.wants_sequences && record.rmgr() == Rmgr::SEQ => return Ok(false),
+                Content::Other if record.is_of_a_fork(rules.major) => return Ok(false),
                 Content::Other => {}
-                Content::NewCid if rules.is_logical => {}
+                Content::NewCid if rules.is_logical || !rules.major.records_show_level() => {}
                 Content::Storage(StorageChange::Create(_)) if lsn < rules.journaled_until && !shows_all => {}
                 _ => return Ok(false),
             }
@@ -267,7 +268,10 @@ impl Maker<'_> {
         let (rules, file) = (self.rules, heap.file);
         if !record.xid().is_normal() {
             return Ok(());
-        } else if !heap.operation.is_write(rules.major) {
+        }
+        // With decoding switched on at run time, a TRUNCATE may have its record or not, so it is always inferred.
+        let is_inferred = matches!(heap.operation, Operation::Truncate(_)) && !rules.is_logical;
+        if !heap.operation.is_write(rules.major) || is_inferred && !rules.major.records_show_level() {
             self.turn_to(record, body.top_xid, self.run.origin, None);
             return Ok(());
         }

@@ -54,6 +54,9 @@ impl Omissions {
             }
             // Locks and lists of running transactions are logged only for a standby's sake.
             (_, level) if record.rmgr() == Rmgr::STANDBY => *level = Level::Higher,
+            _ if record.is_of_a_fork(body.major) => {
+                return Some(Loss::RecordKind { resource_manager: record.rmgr().0, info: record.info() });
+            }
             _ if record.may_hold_foreign_rows() => {
                 let loss = self.foreign(record, body, tables)?;
                 if !record.xid().is_normal() {

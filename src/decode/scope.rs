@@ -42,7 +42,13 @@ impl Scope<'_> {
     /// Whether writes to the catalogs give markers.
     #[inline]
     pub fn marks_definitions(&self, level: WalLevel) -> bool {
-        self.request.tracks_schema || self.request.vanished_rows || level != WalLevel::Logical
+        self.request.tracks_schema || self.request.vanished_rows || !self.logs_truncates(level)
+    }
+
+    /// Whether TRUNCATE has a record of its own. If not, it is inferred.
+    #[inline]
+    pub fn logs_truncates(&self, level: WalLevel) -> bool {
+        level == WalLevel::Logical && self.major.since(11)
     }
 }
 

@@ -56,7 +56,8 @@ impl ServerValues {
         let Some(server) = self.server.as_ref().filter(|_| Instant::now() >= self.next_attempt) else { return Ok(()) };
         if self.connection.is_none() {
             let mut connection = Connection::open(server)?;
-            if connection.value(&self.identity_check)?.is_none() {
+            let check = connection.adapt(&self.identity_check, server)?;
+            if connection.value(&check)?.is_none() {
                 self.warnings.add("--fill-unchanged does not ask the server, which has another database".into());
                 self.server = None;
                 return Ok(());

@@ -65,8 +65,12 @@ impl FormatMaker for FormatOptions {
     }
 
     fn session(&self, asked: &Arc<Session>) -> Result<Arc<Session>, SettingError> {
-        let is_fixed = matches!(self.name, FormatName::Sql | FormatName::Debezium);
-        Ok(if is_fixed { Arc::new(asked.portable()?) } else { Arc::clone(asked) })
+        let own = match self.name {
+            FormatName::Sql | FormatName::Debezium => Some(asked.portable()?),
+            FormatName::TestDecoding | FormatName::Pgoutput | FormatName::Wal2json => asked.of_plugin()?,
+            _ => None,
+        };
+        Ok(own.map_or_else(|| Arc::clone(asked), Arc::new))
     }
 }
 

@@ -99,6 +99,8 @@ impl Literal {
 pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Format, OptionError> {
     let skips_prepare = |gid: &[u8]| memchr::memmem::find(gid, b"_nodecode").is_some();
     let mut request = Request { messages: true, skips_prepare: Some(skips_prepare), ..Request::default() };
+    // Before 11, the server decodes the rows of a rewrite like any others.
+    request.rewrites = !session.major().since(11);
     let mut plugin = TestDecoding { session, include_xids: true, include_timestamp: false, skip_empty: false };
     for option in options.iter() {
         match option.name {
@@ -214,6 +216,7 @@ impl Describe for TestDecoding {
     fn prepare(&self, relation: &Relation, view: &View<'_>) -> Result<Prepared, PrintError> {
         let rewritten =
             Some(relation.class.relrewrite).filter(|&oid| oid != Oid::INVALID).and_then(|oid| view.get::<Class>(oid));
+        let rewritten = rewritten.filter(|_| self.session.major().since(11));
         let name = rewritten.map_or(relation.name(), |class| &class.relname);
         let name = self.session.quoted_name(&[relation.schema(), name]);
         let headings =
@@ -282,7 +285,7 @@ impl Writer for Lines {
                 let lsn = if let Event::StreamStart { lsn, .. } = event { lsn } else { transaction.begin_lsn };
                 if self.plugin.skip_empty { Ok(()) } else { self.open(transaction, lsn, out) }
             }
-            Event::Truncate(truncate) => {
+            Event::Truncate(truncate) if self.plugin.session.major().since(11) => {
                 self.open(transaction, Lsn(0), out)?;
                 if transaction.is_streamed {
                     return self.plugin.streamed_line(truncate.lsn, "streaming truncate for", transaction, out);

@@ -95,7 +95,7 @@ impl LiveDecoder<'_> {
             losses: Vec::new(),
         };
         // The size of segments is filled in by the first that supplies WAL.
-        let geometry = Geometry { major: seed.major, system_id: seed.system_id, segment_size: 16 << 20 };
+        let geometry = Geometry::usual(seed.major, seed.system_id);
         let pipeline = Pipeline::new(pool, encoder, Printer::new(writer, self.format.layout(), recipient));
         let outlet = RefCell::new(Outlet { pipeline, delivered: std::mem::take(&mut start.delivered) });
         let consumer = &mut &outlet;

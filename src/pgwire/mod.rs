@@ -12,6 +12,7 @@ mod backend;
 mod certificate;
 mod connection;
 mod conninfo;
+mod dialect;
 mod error;
 mod files;
 mod framing;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::connection::Row;
 use super::framing::{Wire, deadline_passed};
 use super::{ConnInfo, Connection, ConnectionError, Fault, Settings, quote_identifier, startup};
-use crate::base::{Cursor, Lsn, Timeline, Timestamp};
+use crate::base::{Cursor, Lsn, Timeline, Timestamp, V9_6};
 
 /// How long a stream that is being read goes without telling the server that it is alive.
 const STATUS_INTERVAL: Duration = Duration::from_secs(10);
@@ -77,7 +77,12 @@ impl Replication {
 
     /// A setting as SHOW prints it, such as `16MB` for `wal_segment_size`.
     pub fn show(&mut self, name: &str) -> Result<String, ConnectionError> {
-        self.command(&format!("SHOW {}", quote_identifier(name)), |row| column(row, 0))
+        let sql = format!("SHOW {}", quote_identifier(name));
+        if self.connection.major().since(10) {
+            return self.command(&sql, |row| column(row, 0));
+        }
+        // Older WAL senders cannot tell, so ask an ordinary session.
+        Ok(Connection::open(&self.info)?.value(&sql)?.unwrap_or_default())
     }
 
     /// The content of a timeline's history file. Timeline 1 has none.
@@ -85,9 +90,10 @@ impl Replication {
         self.command(&format!("TIMELINE_HISTORY {timeline}"), |row| bytes(row, 1).map(<[u8]>::to_vec))
     }
 
-    /// Makes a slot that holds WAL from the last checkpoint's redo point on.
+    /// Makes a slot that holds WAL from the last checkpoint's redo point on; before 9.6, once it is moved.
     pub fn create_slot(&mut self, name: &str) -> Result<(), ConnectionError> {
-        self.command(&format!("CREATE_REPLICATION_SLOT {} PHYSICAL RESERVE_WAL", quote_identifier(name)), |_| Ok(()))
+        let reserve = if self.connection.major().since(V9_6) { " RESERVE_WAL" } else { "" };
+        self.command(&format!("CREATE_REPLICATION_SLOT {} PHYSICAL{reserve}", quote_identifier(name)), |_| Ok(()))
     }
 
     pub fn drop_slot(&mut self, name: &str) -> Result<(), ConnectionError> {
@@ -121,9 +127,7 @@ impl Replication {
             let restart = bytes(row, 1).is_ok().then(|| column(row, 1)).transpose()?;
             Ok(bytes(row, 0).is_ok().then_some(SlotStatus { restart }))
         };
-        let version = self.connection.parameter("server_version").unwrap_or_default();
-        let major = version.split(|c: char| !c.is_ascii_digit()).next().and_then(|major| major.parse::<u32>().ok());
-        if major >= Some(15) {
+        if self.connection.major().since(15) {
             return self.command(&format!("READ_REPLICATION_SLOT {}", quote_identifier(name)), slot);
         }
         // Older WAL senders cannot tell, so ask an ordinary session.

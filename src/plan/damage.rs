@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::base::{Lsn, Pool};
 use crate::run::{Error, Loss, Options, Report};
 use crate::source::Source;
-use crate::wal::{Feed, PAGE_SIZE, Reader, WalError};
+use crate::wal::{Feed, Reader, WalError};
 
 /// Records that are all sound, and what ends them if the log does not.
 struct Stretch {
@@ -17,11 +17,10 @@ struct Stretch {
 
 /// Where reading can go on, if anywhere, after `error` has stopped it at `end`. `None` if that is not about damage.
 pub(crate) fn resumes_at(error: &WalError, source: &Source, end: Lsn) -> Option<Option<Lsn>> {
-    let page_after = |lsn: Lsn| Lsn((lsn.0 + 1).next_multiple_of(PAGE_SIZE as u64));
     match *error {
         // Reading can only start at a page, and that must be one after the damage.
         WalError::Damaged { resumes, .. } => {
-            Some(Some(page_after(end).max(Lsn(page_after(resumes).0 - PAGE_SIZE as u64))))
+            Some(Some(source.geometry().page_end(end).max(source.geometry().page_start(resumes))))
         }
         WalError::Missing { lsn, .. } => Some(source.segment_from(lsn)),
         WalError::Io { lsn, .. } => Some(source.segment_from(source.geometry().segment_end(lsn))),

@@ -371,6 +371,7 @@ impl Scanner<'_> {
             Content::WalLevel(level) if self.level.is_none() || is_lead_in && *level != WalLevel::Logical => {
                 self.level = Some(WalLevel::Replica)
             }
+            _ if !self.seed.major.records_show_level() => {}
             Content::Heap(heap)
                 if self.level.is_none()
                     && matches!(heap.operation, Operation::Insert(insert) if insert.flags.is_logical()) =>
@@ -450,7 +451,8 @@ impl Scanner<'_> {
                 self.altering.push(span);
             }
             if self.level.is_none() && outcome.verdict == Verdict::Commit && outcome.invalidations.is_empty() {
-                self.level = Some(if outcome.database == Oid::INVALID { WalLevel::Replica } else { WalLevel::Logical });
+                let is_replica = outcome.database == Oid::INVALID || !self.seed.major.records_show_level();
+                self.level = Some(if is_replica { WalLevel::Replica } else { WalLevel::Logical });
             }
         } else if outcome.verdict != Verdict::Prepare {
             self.collector.abort(outcome);

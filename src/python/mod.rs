@@ -21,6 +21,7 @@ use crate::commands::{Decoder, split};
 use run::Run;
 
 /// As in the command.
+#[cfg(not(test))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -101,13 +101,13 @@ pub(crate) enum MarkerKind<'a> {
     FileAssigned {
         table: Oid,
         number: Oid,
-        is_logical: bool,
+        logs_truncates: bool,
     },
     /// or, if the file is new in the transaction, as this.
     FileEmptied {
         tablespace: Oid,
         number: Oid,
-        is_logical: bool,
+        logs_truncates: bool,
     },
     /// The relation was locked exclusively.
     Locked(Oid),
@@ -227,8 +227,10 @@ impl<'a> Marker<'a> {
             Invalidations(messages) => (8, [none; 2], 0, [messages.0, empty]),
             TableTouched(oid) => (9, [none, oid], 0, [empty; 2]),
             SchemaTouched(oid) => (10, [none, oid], 0, [empty; 2]),
-            FileAssigned { table, number, is_logical } => (11, [table, number], is_logical.into(), [empty; 2]),
-            FileEmptied { tablespace, number, is_logical } => (12, [tablespace, number], is_logical.into(), [empty; 2]),
+            FileAssigned { table, number, logs_truncates } => (11, [table, number], logs_truncates.into(), [empty; 2]),
+            FileEmptied { tablespace, number, logs_truncates } => {
+                (12, [tablespace, number], logs_truncates.into(), [empty; 2])
+            }
             Locked(oid) => (13, [none, oid], 0, [empty; 2]),
             TypeTouched(oid) => (14, [none, oid], 0, [empty; 2]),
             Tids(tids) => {
@@ -242,7 +244,7 @@ impl<'a> Marker<'a> {
 
     fn read(bytes: &mut &'a [u8]) -> Option<Self> {
         let (Header { lsn, xid, file, extra, tag, flags }, payload, rest) = Header::read(bytes)?;
-        let (Locator { tablespace, database, number }, is_logical) = (file, flags != 0);
+        let (Locator { tablespace, database, number }, logs_truncates) = (file, flags != 0);
         let (first, second) = payload.split_at_checked(extra as usize)?;
         let kind = match tag {
             4 => MarkerKind::Confirm,
@@ -252,8 +254,8 @@ impl<'a> Marker<'a> {
             8 => MarkerKind::Invalidations(Invalidations(first)),
             9 => MarkerKind::TableTouched(number),
             10 => MarkerKind::SchemaTouched(number),
-            11 => MarkerKind::FileAssigned { table: tablespace, number, is_logical },
-            12 => MarkerKind::FileEmptied { tablespace, number, is_logical },
+            11 => MarkerKind::FileAssigned { table: tablespace, number, logs_truncates },
+            12 => MarkerKind::FileEmptied { tablespace, number, logs_truncates },
             13 => MarkerKind::Locked(number),
             14 => MarkerKind::TypeTouched(number),
             15 => {

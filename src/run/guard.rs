@@ -63,7 +63,11 @@ impl Options {
         check_local(path)?;
         let folders = self.places();
         // pg_wal is often a link to another disk.
-        let inputs = folders.flat_map(|folder| [folder.clone(), folder.join("pg_wal")]).chain(self.catalog.clone());
+        let inputs = folders
+            .flat_map(|folder| {
+                crate::source::WAL_FOLDERS.map(|name| folder.join(name)).into_iter().chain([folder.clone()])
+            })
+            .chain(self.catalog.clone());
         let inputs: Vec<_> = inputs.filter_map(|input| input.canonicalize().ok()).collect();
         match surroundings(path).into_iter().find(|place| inputs.contains(place) || is_data_directory(place)) {
             None => Ok(()),

@@ -170,6 +170,13 @@ pub enum Loss {
     )]
     #[non_exhaustive]
     ResourceManager { id: u8 },
+    /// A fork of PostgreSQL wrote records of a kind of its own, which may end transactions.
+    #[display(
+        "the records of kind {info:#04X} of resource manager {resource_manager} are left out, and they may commit \
+         rows: PostgreSQL has no such kind, so a fork of it wrote this WAL"
+    )]
+    #[non_exhaustive]
+    RecordKind { resource_manager: u8, info: u8 },
     /// The server ran with `wal_level=minimal`, which leaves some rows out of the log.
     #[display(
         "from LSN {lsn} the server ran with wal_level=minimal, which does not log the rows of new or truncated \

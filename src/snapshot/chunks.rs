@@ -12,13 +12,11 @@ use crate::rows::{Cells, PrintError, Table, Transaction};
 use crate::run::Error;
 use crate::run::ledger::TableCopy;
 use crate::types::Context;
-use crate::wal::Tid;
+use crate::wal::{Tid, max_tuples};
 
-/// A chunk has at most so many blocks, or so many tuples that are listed.
-const BLOCKS: u32 = 1024;
+/// A chunk has at most so many bytes of blocks, or so many tuples that are listed.
+const BYTES: usize = 8 << 20;
 const LISTED: usize = 50_000;
-/// `MaxHeapTuplesPerPage`.
-const TUPLES_PER_BLOCK: u16 = 291;
 /// More than the rows of any chunk.
 pub(super) const POSITIONS: u64 = 1 << 20;
 /// Output is passed on in pieces of this size.
@@ -37,17 +35,20 @@ pub(super) struct Chunk {
     /// In order. With no blocks, these are the tuples to read; otherwise those to pass over, as the consumer has them.
     pub strays: Vec<Tid>,
     pub is_last: bool,
+    block_size: usize,
 }
 
 impl Chunk {
     /// Those for the rows that a consumer lacks, of a file with so many blocks. There is at least one.
-    pub fn all(source: usize, copy: &TableCopy, size: u32) -> Vec<Self> {
-        let strays = copy.strays.sorted();
+    pub fn all(source: usize, copy: &TableCopy, size: u32, block_size: usize) -> Vec<Self> {
+        let (strays, step) = (copy.strays.sorted(), BYTES / block_size);
         let from = |block: u32| strays.partition_point(|tid| tid.block < block);
-        let chunk = |blocks, strays: &[Tid]| Self { source, blocks, strays: strays.to_vec(), is_last: false };
+        let chunk =
+            |blocks, strays: &[Tid]| Self { source, blocks, strays: strays.to_vec(), is_last: false, block_size };
         let owed = strays[..from(copy.next_block)].chunks(LISTED).map(|tids| chunk(0..0, tids));
-        let starts = (copy.next_block..size.max(copy.next_block.saturating_add(1))).step_by(BLOCKS as usize);
-        let ranges = starts.map(|start| start..start.saturating_add(BLOCKS).min(size).max(start.saturating_add(1)));
+        let starts = (copy.next_block..size.max(copy.next_block.saturating_add(1))).step_by(step);
+        let ranges =
+            starts.map(|start| start..start.saturating_add(step as u32).min(size).max(start.saturating_add(1)));
         let mut chunks: Vec<_> =
             owed.chain(ranges.map(|it| chunk(it.clone(), &strays[from(it.start)..from(it.end)]))).collect();
         chunks.last_mut().into_iter().for_each(|last| last.is_last = true);
@@ -75,7 +76,8 @@ impl Chunk {
             }
             // An older server would scan the whole table for a range.
             _ => listed(
-                &mut (start..end).flat_map(|block| (1..=TUPLES_PER_BLOCK).map(move |offset| Tid { block, offset })),
+                &mut (start..end)
+                    .flat_map(|block| (1..=max_tuples(self.block_size)).map(move |offset| Tid { block, offset })),
             ),
         }
     }

@@ -32,6 +32,7 @@ const PREPARE: &str = "
            (SELECT setting FROM pg_settings WHERE name = 'wal_writer_delay');
     SELECT transactionid FROM pg_locks LEFT JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'transactionid' AND granted AND coalesce(datname = current_database(), true)";
+const FLUSHED: &str = "SELECT pg_current_wal_flush_lsn()";
 const ON_PRIMARY: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
     SELECT pg_current_wal_insert_lsn(), pg_export_snapshot(), txid_current_snapshot()";
 const ON_STANDBY: &str = "BEGIN; SELECT pg_last_wal_replay_lsn(); COMMIT;
@@ -48,7 +49,11 @@ pub(crate) struct Cut {
 /// Its search path is then `pg_catalog`. The WAL comes from [`Options::server`], and nothing is written to it.
 pub(crate) fn export_snapshot(connection: &mut Connection, options: &Options, earliest: Lsn) -> Result<Cut, Error> {
     let deadline = Instant::now() + PATIENCE;
-    let facts = Answer::to(connection, PREPARE)?;
+    let server = options.server.clone().unwrap_or_default();
+    let mut adapt = |sql| connection.adapt(sql, &server).map_err(SourceError::from);
+    let [prepare, on_primary, on_standby, flushed] = [PREPARE, ON_PRIMARY, ON_STANDBY, FLUSHED].map(&mut adapt);
+    let (on_primary, on_standby, flushed) = (on_primary?, on_standby?, flushed?);
+    let facts = Answer::to(connection, &prepare?)?;
     let (is_standby, start, floor) = (facts.get::<char>(0, 0)? == 't', facts.get(0, 1)?, facts.get(0, 2)?);
     let async_delay = 3 * Duration::from_millis(facts.get::<u32>(0, 4)?.into()) + GRACE;
     let open = (1..facts.0.len()).map(|row| facts.get(row, 0).map(Xid)).collect::<Result<_, _>>()?;
@@ -58,7 +63,7 @@ pub(crate) fn export_snapshot(connection: &mut Connection, options: &Options, ea
     log.read_on()?;
     log.read_back(if is_standby { Lsn::MAX } else { floor })?;
     loop {
-        let answer = Answer::to(connection, if is_standby { ON_STANDBY } else { ON_PRIMARY })?;
+        let answer = Answer::to(connection, if is_standby { &on_standby } else { &on_primary })?;
         let lsn = if is_standby {
             // Replay keeps the log's order, but a commit shows a moment before it counts as replayed.
             let (before, after) = (answer.get(0, 0)?, answer.get(1, 0)?);
@@ -66,7 +71,7 @@ pub(crate) fn export_snapshot(connection: &mut Connection, options: &Options, ea
             let unsure = before..=log.source.geometry().record_start(after);
             (!log.commits.iter().any(|(lsn, _)| unsure.contains(lsn))).then_some(after)
         } else {
-            await_flush(connection, &log.source, answer.get(0, 0)?, async_delay)?;
+            await_flush((connection, &flushed), &log.source, answer.get(0, 0)?, async_delay)?;
             log.read_on()?;
             answer.get::<Snapshot>(0, 2)?.cut(&log.commits, log.read.end)
         };
@@ -83,11 +88,16 @@ pub(crate) fn export_snapshot(connection: &mut Connection, options: &Options, ea
 
 /// An asynchronous commit is visible before it is on disk, but for at most `delay`. Other records can stay unflushed for
 /// much longer, and do not matter.
-fn await_flush(connection: &mut Connection, source: &Source, inserted: Lsn, delay: Duration) -> Result<(), Error> {
+fn await_flush(
+    (connection, sql): (&mut Connection, &str),
+    source: &Source,
+    inserted: Lsn,
+    delay: Duration,
+) -> Result<(), Error> {
     let (mut last, mut since) = (Lsn(0), Instant::now());
     loop {
         let is_last_try = since.elapsed() > delay;
-        let flushed = Answer::to(connection, "SELECT pg_current_wal_flush_lsn()")?.get(0, 0)?;
+        let flushed = Answer::to(connection, sql)?.get(0, 0)?;
         if source.geometry().record_start(flushed) >= inserted || (is_last_try && flushed == last) {
             return Ok(());
         }

@@ -35,7 +35,7 @@ fn literal(text: &[u8]) -> Vec<u8> {
 
 pub(super) fn connect(server: &ConnInfo) -> Result<Connection, Error> {
     let mut connection = Connection::open(server).map_err(refused)?;
-    connection.query(SETTINGS).map_err(refused)?;
+    connection.adapt(SETTINGS, server).and_then(|sql| connection.query(&sql)).map_err(refused)?;
     Ok(connection)
 }
 

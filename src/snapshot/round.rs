@@ -21,7 +21,7 @@ use crate::rows::{Event, PrintError, SequenceValue, Table, Transaction, Truncate
 use crate::run::ledger::{Ledger, Stage, TableCopy};
 use crate::run::{Error, Notice, Options, inputs, observer::tell_warnings};
 use crate::types::{Context, type_with_parts};
-use crate::wal::BLOCK_SIZE;
+use crate::wal::{BLOCK_SIZES, USUAL_BLOCK_SIZE};
 
 const SLICE: Duration = Duration::from_secs(1);
 /// While changes wait, a round takes on no more tables, and ends after this time or five times what it took to set up.
@@ -213,11 +213,13 @@ impl<'a> Round<'a> {
             }
         };
         let Some(mut first) = open(if self.is_first { "0" } else { "1s" })? else { return Ok(false) };
+        let block_size = first.value("SHOW block_size").map_err(reader::refused)?.and_then(|size| size.parse().ok());
+        let block_size = block_size.filter(|size| BLOCK_SIZES.contains(size)).unwrap_or(USUAL_BLOCK_SIZE);
         for (index, Source { table, .. }) in self.sources.iter().enumerate() {
             let oid = table.relation.oid();
             let size = first.value(&format!("SELECT pg_catalog.pg_relation_size('{oid}')")).map_err(reader::refused)?;
-            let blocks = size.and_then(|size| size.parse::<u64>().ok()).map_or(0, |size| size / BLOCK_SIZE as u64);
-            self.chunks.extend(Chunk::all(index, &self.copies[&oid], blocks as u32));
+            let blocks = size.and_then(|size| size.parse::<u64>().ok()).map_or(0, |size| size / block_size as u64);
+            self.chunks.extend(Chunk::all(index, &self.copies[&oid], blocks as u32, block_size));
         }
 
         let columns = tables.iter().flat_map(|(relation, _)| relation.columns()).map(|column| column.type_oid());
@@ -380,7 +382,18 @@ impl<'a> Round<'a> {
     fn sequences(&self) -> Vec<SequenceValue> {
         const QUERY: &str =
             "SELECT schemaname, sequencename, last_value FROM pg_sequences WHERE last_value IS NOT NULL";
-        let rows = reader::connect(&self.server).ok().and_then(|mut connection| connection.query(QUERY).ok());
+        // Before 10, only a sequence itself has its value.
+        const OLD_QUERY: &str = "
+            SELECT nspname, relname, substring(query_to_xml(
+                       format('SELECT last_value AS v FROM %s WHERE is_called', c.oid::regclass), false, true, '')::text
+                   FROM '<v>(.*)</v>')
+            FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE CASE WHEN relkind = 'S' AND relpersistence <> 't'
+                       THEN has_sequence_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') END";
+        let ask = |mut connection: Connection| {
+            connection.query(if connection.major().since(10) { QUERY } else { OLD_QUERY }).ok()
+        };
+        let rows = reader::connect(&self.server).ok().and_then(ask);
         let value = |row: TextRow| {
             let [Some(schema), Some(name), Some(value)] = <[_; 3]>::try_from(row).ok()? else { return None };
             Some(SequenceValue { schema, name, last_value: str::from_utf8(&value).ok()?.parse().ok()? })

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::base::Timeline;
+use crate::base::{Major, Timeline};
 use crate::pgwire::ConnectionError;
 use crate::wal::WalError;
 
@@ -56,8 +56,16 @@ pub enum SourceError {
     NoDataDir { path: PathBuf },
 
     #[error(
+        "{origin}: this PostgreSQL {major} runs with wal_level=minimal\n\
+         cause: at that level some rows are not logged, and its WAL does not show where\n\
+         remedy: set wal_level = archive or higher, restart the server, and read the WAL from then on"
+    )]
+    #[non_exhaustive]
+    MinimalLevel { origin: String, major: Major },
+
+    #[error(
         "{}: {what}\n\
-         cause: walrow reads the files of PostgreSQL 12 to 18, built with 8 kB pages\n\
+         cause: walrow reads the files of PostgreSQL 9.4 to 19, built with 8 kB pages, and full backups with 16 or 32 kB\n\
          remedy: check that this is the cluster that wrote the WAL",
         path.display()
     )]

@@ -98,8 +98,10 @@ impl Listing {
             if !seen.insert((metadata.dev(), metadata.ino())) {
                 continue;
             }
-            if folder.join("PG_VERSION").is_file() && folder.join("pg_wal").is_dir() {
-                folders.push(folder.join("pg_wal"));
+            if folder.join("PG_VERSION").is_file()
+                && let Some(wal) = super::WAL_FOLDERS.map(|name| folder.join(name)).into_iter().find(|wal| wal.is_dir())
+            {
+                folders.push(wal);
                 continue;
             }
             let (known, mut base) = (self.segments.len(), None);

@@ -17,7 +17,7 @@ use super::server::{Call, Identity, UNDEFINED_FILE};
 use super::{History, SourceError};
 use crate::base::{Lsn, Timeline, lock};
 use crate::pgwire::{ConnInfo, ConnectionError, Event, Replication};
-use crate::wal::{Extent, Feed, Geometry, PAGE_SIZE, WalError};
+use crate::wal::{Extent, Feed, Geometry, WalError};
 
 /// After this much silence the server is asked for a sign of life, and after three times as much it is given up.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -46,7 +46,7 @@ impl Hub {
     /// Streams from the page that holds `from`.
     pub fn stream(&self, call: Call, from: Lsn) -> Result<Arc<Live>, ConnectionError> {
         let Call { mut replication, identity, label } = call;
-        let start = page_of(from);
+        let start = identity.geometry.page_start(from);
         replication.start(start, identity.history.timeline_of_segment(identity.geometry, start))?;
         let line = Some(Line { replication, heard: Instant::now(), is_asked: false });
         let bytes = VecDeque::with_capacity(self.window);
@@ -65,10 +65,6 @@ impl Hub {
             window.ending.is_none() && (window.start..=window.end()).contains(&lsn)
         })
     }
-}
-
-fn page_of(lsn: Lsn) -> Lsn {
-    Lsn(lsn.0 - lsn.0 % PAGE_SIZE as u64)
 }
 
 /// Why a stream gives no more.
@@ -170,7 +166,8 @@ impl Live {
                     taken += bytes.len();
                     let mut window = lock(&self.window);
                     let excess = (window.bytes.len() + bytes.len()).saturating_sub(self.size);
-                    let dropped = excess.next_multiple_of(PAGE_SIZE).min(window.bytes.len() / PAGE_SIZE * PAGE_SIZE);
+                    let page = self.identity.geometry.page_size;
+                    let dropped = excess.next_multiple_of(page).min(window.bytes.len() / page * page);
                     window.bytes.drain(..dropped);
                     window.bytes.extend(bytes);
                     (window.start, window.server_end) = (Lsn(window.start.0 + dropped as u64), server_end);

@@ -64,6 +64,9 @@ use crate::base::{Lsn, Major, Pool, Timeline};
 use crate::pgwire::ConnInfo;
 use crate::wal::{Extent, Feed, Geometry, Summaries, WalError};
 
+/// Where a data directory has its WAL: from 10, and before.
+pub(crate) const WAL_FOLDERS: [&str; 2] = ["pg_wal", "pg_xlog"];
+
 /// A point of a known cluster's log.
 #[derive(Clone, Copy)]
 pub(crate) struct Landmark {

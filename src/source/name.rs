@@ -136,7 +136,7 @@ mod tests {
     fn a_damaged_name_is_read_or_passed_over() {
         let samples =
             ["000000010000000A000000FE.gz.partial", "FFFFFFFFFFFFFFFFFFFFFFFF", "00000002.history.br", "a.tgz"];
-        let geometry = Geometry { major: crate::base::Major(18), system_id: 1, segment_size: 1 << 30 };
+        let geometry = Geometry { segment_size: 1 << 30, ..Geometry::usual(crate::base::Major(18), 1) };
         crate::base::fuzz::fuzz(&samples, 5000, |_, bytes| {
             let name = Name::parse(&String::from_utf8_lossy(bytes));
             if let Some(Name { kind: Kind::Segment(id), .. }) = name {

@@ -4,8 +4,8 @@
 
 use super::name::timeline_of;
 use super::{DataDir, Landmark, SourceError};
-use crate::base::{Cursor, Lsn, Major, Malformed, Timeline};
-use crate::wal::{BLOCK_SIZE, Checkpoint};
+use crate::base::{Cursor, Lsn, Major, Malformed, Timeline, V9_5, V9_6};
+use crate::wal::{BLOCK_SIZES, Checkpoint, USUAL_BLOCK_SIZE, WalLevel, file_checksum};
 
 const DB_SHUTDOWNED: u32 = 1;
 
@@ -15,6 +15,7 @@ pub(crate) struct RecoveryStart {
     pub major: Major,
     pub(super) catalog_version: u32,
     pub(super) blocks_per_file: u32,
+    pub block_size: usize,
     /// Whether data pages have checksums.
     pub has_checksums: bool,
     /// The last one that `pg_control` knows. In a backup, it may be later than `redo`.
@@ -49,7 +50,7 @@ impl RecoveryStart {
             return Err(SourceError::NoDataDir { path: path() });
         };
         let version = String::from_utf8_lossy(&version).trim().chars().take(16).collect::<String>();
-        let Some(major) = version.parse().ok().map(Major).filter(|major| major.is_supported()) else {
+        let Some(major) = Some(Major::of_version(&version)).filter(|major| major.is_supported()) else {
             return Err(unsupported(format!("it is of PostgreSQL {version}")));
         };
         let damaged = |file: &str, Malformed(what)| SourceError::DamagedDataDir { path: path().join(file), what };
@@ -59,8 +60,20 @@ impl RecoveryStart {
             parsed => parsed,
         }
         .map_err(|what| damaged("global/pg_control", what))?;
-        if Cursor::at(&control, 216).and_then(|mut data| data.u32()) != Ok(BLOCK_SIZE as u32) {
-            return Err(unsupported("its pages are not of 8 kB".into()));
+        let has_usual_pages_only = directory.is_incremental() || !major.since(V9_5);
+        if !BLOCK_SIZES.contains(&start.block_size) || has_usual_pages_only && start.block_size != USUAL_BLOCK_SIZE {
+            return Err(unsupported(format!("its pages are of {} bytes", start.block_size)));
+        }
+        let [_, min_recovery, block_size, ..] = major.offsets().control;
+        let at = |offset| Cursor::at(&control, offset);
+        // `enableIntTimes`.
+        if !major.since(10) && at(block_size + 32).and_then(|mut data| data.u8()) == Ok(0) {
+            return Err(unsupported("its times are floating-point numbers".into()));
+        }
+        if !major.since(V9_6)
+            && at(min_recovery + 36).and_then(|data| WalLevel::parse(data, major)) == Ok(WalLevel::Minimal)
+        {
+            return Err(SourceError::MinimalLevel { origin: path().display().to_string(), major });
         }
         if let Some(label) = directory.read("backup_label")? {
             let label = Label::parse(&String::from_utf8_lossy(&label)).map_err(|what| damaged("backup_label", what))?;
@@ -76,21 +89,22 @@ impl RecoveryStart {
     /// `ControlFileData` (`catalog/pg_control.h`).
     fn parse(bytes: &[u8], major: Major) -> Result<Self, Malformed> {
         let at = |offset| Cursor::at(bytes, offset);
-        let checked = if major.since(18) { 292 } else { 288 };
-        if at(checked)?.u32()? != crc32c::crc32c(&bytes[..checked]) {
+        let [checkpoint, min_recovery, block_size, checksums, checked] = major.offsets().control;
+        if at(checked)?.u32()? != file_checksum(&bytes[..checked], major) {
             return Err(Malformed("its checksum is wrong"));
         }
-        let checkpoint = Checkpoint::parse(at(40)?.rest(), major)?;
+        let checkpoint = Checkpoint::parse(at(checkpoint)?.rest(), major)?;
         Ok(Self {
             system_id: at(0)?.u64()?,
             major,
             catalog_version: at(12)?.u32()?,
-            blocks_per_file: at(220)?.u32()?,
-            has_checksums: at(252)?.u32()? != 0,
+            blocks_per_file: at(block_size + 4)?.u32()?,
+            block_size: at(block_size)?.u32()? as usize,
+            has_checksums: at(checksums)?.u32()? != 0,
             checkpoint,
             redo: checkpoint.redo,
             timeline: checkpoint.timeline,
-            min_recovery: (Lsn(at(136)?.u64()?), Timeline(at(144)?.u32()?)),
+            min_recovery: (Lsn(at(min_recovery)?.u64()?), Timeline(at(min_recovery + 8)?.u32()?)),
             state: if at(16)?.u32()? == DB_SHUTDOWNED { State::ShutDown } else { State::Open },
         })
     }

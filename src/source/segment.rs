@@ -11,7 +11,7 @@ use super::cache::Identity;
 use super::file::Home;
 use super::{Bytes, Content, File, SourceError, Spool};
 use crate::base::{Lsn, Pool, Timeline, lock};
-use crate::wal::{Extent, Feed, Geometry, PAGE_SIZE, Reader, SegmentHeader, WalError};
+use crate::wal::{Extent, Feed, Geometry, Reader, SegmentHeader, WalError};
 
 /// What all segments of an archive share.
 pub(super) struct Cluster {
@@ -166,7 +166,7 @@ impl Segment {
         let best = tried.first_mut().and_then(|(best, error)| Some((best.take()?, error.is_some())));
         match (best, tried.into_iter().find_map(|(_, error)| error)) {
             (Some(((reach, mut best), false)), Some(error)) => {
-                best.failure = Some((whole_pages(reach.0 - self.start.0), Arc::new(error)));
+                best.failure = Some((self.cluster.geometry.page_start(reach).0 - self.start.0, Arc::new(error)));
                 Ok(best)
             }
             (Some(((_, best), _)), _) => Ok(best),
@@ -194,7 +194,7 @@ impl Segment {
                 if spooled.len() > geometry.segment_size {
                     return Err(SourceError::TooLarge { file: file.label.to_string() }.into());
                 }
-                let pages = whole_pages(spooled.len());
+                let pages = geometry.page_start(Lsn(spooled.len())).0;
                 // A partial file stops in the middle of its stream.
                 let error = error.filter(|_| !file.name.is_partial);
                 let error = error.map(|source| failed(file.corrupt(source), Lsn(self.start.0 + pages)));
@@ -219,10 +219,6 @@ fn again(error: &Arc<WalError>) -> WalError {
         }
         _ => WalError::Source(Box::new(Arc::clone(error))),
     }
-}
-
-fn whole_pages(len: u64) -> u64 {
-    len - len % PAGE_SIZE as u64
 }
 
 impl Opened {

@@ -199,17 +199,18 @@ impl Call {
     pub(super) fn open(info: &ConnInfo) -> Result<Self, SourceError> {
         let (mut replication, label) = (Replication::open(info)?, format!("the server ({info})"));
         let system = replication.identify_system()?;
-        let version = replication.show("server_version_num")?.parse::<u32>().ok();
-        let major = version.and_then(|version| u8::try_from(version / 10_000).ok()).map(Major);
-        let Some((major, segment_size)) = major.zip(segment_size(&replication.show("wal_segment_size")?)) else {
-            let cause = "its version or its wal_segment_size is not one that PostgreSQL has".into();
+        let major = Major::of_version(&replication.show("server_version_num")?);
+        let page_size = replication.show("wal_block_size")?.parse().ok().filter(|&size| Geometry::is_page_size(size));
+        let Some((page_size, segment_size)) = page_size.zip(segment_size(&replication.show("wal_segment_size")?))
+        else {
+            let cause = "its wal_block_size or its wal_segment_size is not one that PostgreSQL has".into();
             return Err(ConnectionError::Protocol { server: label, cause }.into());
         };
         let history = match system.timeline {
             Timeline(1) => History::unknown(system.timeline),
             timeline => History::parse(timeline, &replication.timeline_history(timeline)?, &label)?,
         };
-        let geometry = Geometry { major, system_id: system.id, segment_size };
+        let geometry = Geometry { major, system_id: system.id, segment_size, page_size };
         Ok(Self { replication, identity: Identity { geometry, history, flushed: system.flushed }, label })
     }
 }

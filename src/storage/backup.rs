@@ -52,7 +52,7 @@ impl Backup {
             State::StandbyBackup => Some(start.min_recovery.0),
             State::Backup | State::Open => None,
         };
-        let backup = Self { commit_log: CommitLog::read(&directory)?, directory, start, end };
+        let backup = Self { commit_log: CommitLog::read(&directory, &start)?, directory, start, end };
         backup.check_segments(read_from, source).map(|()| backup)
     }
 

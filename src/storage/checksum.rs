@@ -1,7 +1,5 @@
 //! A data page's checksum (`storage/checksum_impl.h`): 32 interleaved hashes of its words, folded into 16 bits.
 
-use crate::wal::BLOCK_SIZE;
-
 #[rustfmt::skip]
 const FIRST_STATES: [u32; 32] = [
     0x5B1F36E9, 0xB8525960, 0x02AB50AA, 0x1DE66D2A, 0x79FF467A, 0x9BB9F8A3, 0x217E7CD2, 0x83E13D2C,
@@ -11,7 +9,7 @@ const FIRST_STATES: [u32; 32] = [
 ];
 
 /// Whether the page's `pd_checksum` is right for that place in its file.
-pub(super) fn is_right(page: &[u8; BLOCK_SIZE], block: u32) -> bool {
+pub(super) fn is_right(page: &[u8], block: u32) -> bool {
     const FNV_PRIME: u32 = 16_777_619;
     let rows = page.as_chunks::<128>().0;
     let (mut states, mut first) = (FIRST_STATES, rows[0]);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{checksum, header};
 use crate::base::{Cursor, Lsn, Malformed};
 use crate::tuple::Tuple;
-use crate::wal::{BLOCK_SIZE, Image, MAX_OFFSET};
+use crate::wal::{Image, MAX_BLOCK_SIZE, MAX_OFFSET, USUAL_BLOCK_SIZE};
 
 /// `SizeOfPageHeaderData`.
 const PAGE_HEADER: usize = 24;
@@ -114,22 +114,25 @@ impl Page {
         // The hole comes after the header, so an index page shows at once.
         if image.header.compression.is_none()
             && usize::from(image.header.hole_offset) >= PAGE_HEADER
-            && usize::from(Cursor::at(image.bytes, 16)?.u16()?) != BLOCK_SIZE
+            && usize::from(Cursor::at(image.bytes, 16)?.u16()?) != image.bytes.len() + usize::from(image.hole_len())
         {
             return Ok(());
         }
-        self.bytes.resize(BLOCK_SIZE, 0);
-        image.restore(self.bytes.first_chunk_mut().ok_or(Malformed::SHORT)?)?;
+        image.restore(&mut self.bytes)?;
         self.find_tuples();
         Ok(())
     }
 
-    pub fn load(&mut self, block: u32, page: &[u8; BLOCK_SIZE], has_checksum: bool) {
-        /// `pd_special` and `pd_pagesize_version` of a heap page.
-        const HEAP_PAGE: [u8; 4] = [0x00, 0x20, 0x04, 0x20];
+    /// `page` has one of the sizes that a page can have.
+    pub fn load(&mut self, block: u32, page: &[u8], has_checksum: bool) {
+        // `pd_special` and `pd_pagesize_version` of a heap page.
+        let heap_page = [page.len() as u16, page.len() as u16 | 4].map(u16::to_le_bytes);
         self.clear();
         self.bytes.extend_from_slice(page);
-        if page[16..20] == HEAP_PAGE && (!has_checksum || checksum::is_right(page, block)) && self.find_tuples() {
+        if page[16..20] == *heap_page.as_flattened()
+            && (!has_checksum || checksum::is_right(page, block))
+            && self.find_tuples()
+        {
             // The high half comes first.
             self.loaded = Lsn(Cursor::new(page).u64().unwrap_or_default().rotate_left(32));
         } else if page.iter().any(|&byte| byte != 0) {
@@ -143,7 +146,7 @@ impl Page {
         let page = &self.bytes[..];
         let [lower, special] = [12, 16].map(|at| u16::from_le_bytes([page[at], page[at + 1]]));
         // An index or sequence page has a special area. Until the catalog says whose file it is, any may turn up.
-        if usize::from(special) != BLOCK_SIZE {
+        if usize::from(special) != page.len() {
             return false;
         }
         let pointers = page.get(PAGE_HEADER..lower.into()).unwrap_or_default();
@@ -151,11 +154,11 @@ impl Page {
             let pointer = u32::from_le_bytes(*pointer);
             let item = ItemId { start: pointer & 0x7FFF, len: pointer >> 17 };
             let is_tuple =
-                pointer >> 15 & 3 == LP_NORMAL && item.len as usize >= header::SIZE && item.range().end <= BLOCK_SIZE;
+                pointer >> 15 & 3 == LP_NORMAL && item.len as usize >= header::SIZE && item.range().end <= page.len();
             if is_tuple { item } else { ItemId::default() }
         }));
         // Tuples that overlapped would grow to megabytes once they were moved apart.
-        let fits = self.items.iter().map(|item| item.len).sum::<u32>() as usize <= BLOCK_SIZE;
+        let fits = self.items.iter().map(|item| item.len).sum::<u32>() as usize <= page.len();
         if !fits {
             self.items.clear();
         }
@@ -164,7 +167,7 @@ impl Page {
 
     pub fn put(&mut self, offset: u16, omitted: &[u8; Tuple::OMITTED], tuple: &[u8]) -> Result<(), Malformed> {
         let (offset, len) = (usize::from(offset), omitted.len() + tuple.len());
-        if !(1..=MAX_OFFSET).contains(&offset) || !(header::SIZE..BLOCK_SIZE).contains(&len) {
+        if !(1..=MAX_OFFSET).contains(&offset) || !(header::SIZE..MAX_BLOCK_SIZE).contains(&len) {
             return Err(Malformed("a tuple does not fit a page"));
         }
         if self.items.len() < offset {
@@ -192,7 +195,7 @@ impl Page {
             return;
         }
         let live: usize = self.items.iter().map(|item| item.len as usize).sum();
-        let mut bytes = Vec::with_capacity(((live + len) * 5 / 4).max(BLOCK_SIZE));
+        let mut bytes = Vec::with_capacity(((live + len) * 5 / 4).max(USUAL_BLOCK_SIZE));
         for item in self.items.iter_mut().filter(|item| item.len > 0) {
             let start = bytes.len() as u32;
             bytes.extend_from_slice(&self.bytes[item.range()]);

@@ -12,7 +12,7 @@
 use super::{Page, header};
 use crate::base::{Lsn, Malformed, Map, Xid};
 use crate::tuple::Tuple;
-use crate::wal::{BLOCK_SIZE, Body, Checkpoint, Heap, Locator, Operation, StorageChange, Tid, Update};
+use crate::wal::{Body, Checkpoint, Heap, Locator, Operation, StorageChange, Tid, Update};
 
 /// What a page costs apart from its tuples, in a hash table that is half full.
 const OVERHEAD: usize = 2 * size_of::<(u32, Page)>();
@@ -59,7 +59,7 @@ impl Pages {
     }
 
     /// Takes a page from a data file. It may be later than the next records, which are then passed over.
-    pub fn load(&mut self, file: Locator, block: u32, bytes: &[u8; BLOCK_SIZE], has_checksum: bool) {
+    pub fn load(&mut self, file: Locator, block: u32, bytes: &[u8], has_checksum: bool) {
         self.change(file, block, Lsn(0), |page| page.load(block, bytes, has_checksum));
     }
 

@@ -15,7 +15,7 @@ use super::values::Assembly;
 use super::{Found, StorageError, TidSet};
 use crate::base::{Cursor, Major, Malformed, Map, Oid, SpillError, XidSet};
 use crate::tuple::{ToastChunk, ToastPointer, Tuple};
-use crate::wal::{BLOCK_SIZE, Content, Heap, Locator, Operation, Records, Tid};
+use crate::wal::{Content, Heap, Locator, MAX_BLOCK_SIZE, Operation, Records, Tid, USUAL_BLOCK_SIZE};
 
 /// A file's removed tuples go to disk in pieces of about this size.
 const EXTENT: usize = 64 << 10;
@@ -171,7 +171,11 @@ impl Rewind {
     }
 
     pub fn removed<'a>(&self, file: Locator, place: Place, buffer: &'a mut Vec<u8>) -> Result<&'a [u8], SpillError> {
-        self.read(file, place, BLOCK_SIZE + 2, buffer)?;
+        // Most are short, so a longer one takes a second read.
+        self.read(file, place, USUAL_BLOCK_SIZE + 2, buffer)?;
+        if next_tuple(&mut Cursor::new(buffer)).is_none() {
+            self.read(file, place, MAX_BLOCK_SIZE + 2, buffer)?;
+        }
         Ok(next_tuple(&mut Cursor::new(buffer)).unwrap_or_default())
     }
 
@@ -195,7 +199,7 @@ impl Rewind {
     /// Appends the joined chunks of a value that was removed from `file`. False, with nothing appended, if it was not.
     pub fn value(&self, file: Locator, pointer: ToastPointer, out: &mut Vec<u8>) -> Result<bool, SpillError> {
         let places = self.files.get(&file).and_then(|it| it.chunks.as_ref()?.get(&pointer.value));
-        let Some(places) = places.filter(|places| places.len() * BLOCK_SIZE >= pointer.stored_size) else {
+        let Some(places) = places.filter(|places| places.len() * MAX_BLOCK_SIZE >= pointer.stored_size) else {
             return Ok(false);
         };
         let (start, mut buffer) = (out.len(), Vec::new());

@@ -17,7 +17,7 @@ use super::{Backup, FileFilter, Found, PageCache, StorageError, Verdicts};
 use crate::base::{Lsn, Major, Map, Oid, Pool, Set, Xid};
 use crate::tuple::ToastPointer;
 use crate::wal::{
-    BLOCK_SIZE, Checkpoint, ChunkProcessor, Content, Failure, Locator, Outcome, Reader, Record, Records, Rmgr,
+    Checkpoint, ChunkProcessor, Content, Failure, Locator, MAX_BLOCK_SIZE, Outcome, Reader, Record, Records, Rmgr,
     StorageChange, Verdict, WalLevel,
 };
 
@@ -343,7 +343,7 @@ impl PageStore {
         let start = out.len();
         loop {
             let shards = self.shards.iter().chain(earlier.iter().flat_map(|earlier| &earlier.shards));
-            if shards.flat_map(|shard| shard.values.blocks(file, pointer.value, now)).count() * BLOCK_SIZE
+            if shards.flat_map(|shard| shard.values.blocks(file, pointer.value, now)).count() * MAX_BLOCK_SIZE
                 >= pointer.stored_size
             {
                 out.resize(start + pointer.stored_size, 0);

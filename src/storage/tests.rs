@@ -3,8 +3,8 @@
 use super::{Page, Pages};
 use crate::base::fuzz::fuzz;
 use crate::base::{Lsn, Malformed};
+use crate::wal::Content;
 use crate::wal::samples::{FIXTURE, MAJOR, SHOP, parse};
-use crate::wal::{BLOCK_SIZE, Content};
 
 fn apply(pages: &mut Pages, bytes: &[u8]) -> Result<(), Malformed> {
     let (record, body, content) = parse(bytes, Lsn(1), MAJOR)?;
@@ -38,11 +38,11 @@ fn a_damaged_record_is_applied_to_the_pages_of_its_time_or_refused() {
 }
 
 /// The heap pages of which the fixture has images.
-fn heap_pages() -> Vec<[u8; BLOCK_SIZE]> {
+fn heap_pages() -> Vec<Vec<u8>> {
     let bodies = FIXTURE.records.iter().map(|bytes| parse(bytes, Lsn(1), MAJOR).unwrap().1);
     let images = bodies.flat_map(|body| body.blocks()).filter(|block| block.fork == 0).filter_map(|block| block.image);
     let pages = images.map(|image| {
-        let mut page = [0; BLOCK_SIZE];
+        let mut page = Vec::new();
         image.restore(&mut page).unwrap();
         page
     });
@@ -55,7 +55,7 @@ fn a_damaged_page_from_a_file_is_read_or_marked() {
     // All that is parsed is in the header and the line pointers.
     let heads: Vec<_> = pages.iter().map(|page| &page[..200]).collect();
     fuzz(&heads, 3000, |index, head| {
-        let (mut bytes, mut page, mut spilled) = (pages[index], Page::default(), Vec::new());
+        let (mut bytes, mut page, mut spilled) = (pages[index].clone(), Page::default(), Vec::new());
         bytes[..head.len()].copy_from_slice(head);
         page.load(0, &bytes, false);
         page.write(&mut spilled);
@@ -66,7 +66,7 @@ fn a_damaged_page_from_a_file_is_read_or_marked() {
 
 #[test]
 fn a_page_whose_tuples_overlap_has_none() {
-    let (mut bytes, mut page) = (heap_pages()[0], Page::default());
+    let (mut bytes, mut page) = (heap_pages().remove(0), Page::default());
     bytes[12..14].copy_from_slice(&8000_u16.to_le_bytes());
     bytes[24..8000].as_chunks_mut().0.fill((8000 << 17 | 1_u32 << 15).to_le_bytes());
     page.load(0, &bytes, false);

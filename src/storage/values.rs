@@ -11,8 +11,8 @@ use crate::base::{Lsn, Map, Oid, Xid};
 use crate::tuple::{ToastChunk, Tuple};
 use crate::wal::Locator;
 
-/// `TOAST_MAX_CHUNK_SIZE`: the size of every chunk but a value's last.
-const CHUNK_SIZE: usize = 1996;
+/// `TOAST_MAX_CHUNK_SIZE`: the size of every chunk but a value's last, for pages of 8, 16 and 32 kB.
+const CHUNK_SIZES: [usize; 3] = [1996, 4044, 8140];
 
 /// Each value's blocks, and when they were first and last seen to have it.
 type Blocks = BTreeMap<(Oid, u32), RangeInclusive<Lsn>>;
@@ -86,19 +86,22 @@ impl ValueIndex {
 /// A value that is being put together.
 pub(super) struct Assembly<'a> {
     pub value: Oid,
-    /// Each chunk's place, and whether it has been filled.
-    places: Vec<(&'a mut [u8], bool)>,
+    room: &'a mut [u8],
+    /// The sizes of a chunk that the chunks so far leave open. The first is taken to be the one.
+    sizes: &'static [usize],
+    /// Whether each chunk has come.
+    filled: Vec<bool>,
     /// False once a chunk did not fit: ids wrap around, and a dead value may have had this one.
     fits: bool,
 }
 
 impl<'a> Assembly<'a> {
     pub fn new(value: Oid, room: &'a mut [u8]) -> Self {
-        Self { value, places: room.chunks_mut(CHUNK_SIZE).map(|place| (place, false)).collect(), fits: true }
+        Self { value, filled: vec![false; room.len().div_ceil(CHUNK_SIZES[0])], room, sizes: &CHUNK_SIZES, fits: true }
     }
 
     pub fn is_whole(&self) -> bool {
-        self.fits && self.places.iter().all(|(_, is_filled)| *is_filled)
+        self.fits && !self.filled.contains(&false)
     }
 
     /// Takes a stored tuple, if it is one of the value's chunks.
@@ -109,13 +112,37 @@ impl<'a> Assembly<'a> {
     pub fn offer_tuple(&mut self, tuple: Tuple<'_>) {
         let chunk = ToastChunk::parse(tuple);
         let Some(chunk) = chunk.ok().filter(|chunk| chunk.value == self.value) else { return };
-        match self.places.get_mut(chunk.sequence as usize) {
-            Some((place, is_filled @ false)) if place.len() == chunk.data.len() => {
-                place.copy_from_slice(chunk.data);
-                *is_filled = true;
+        self.place(chunk.sequence as usize, chunk.data);
+    }
+
+    fn place(&mut self, nth: usize, data: &[u8]) {
+        let place = self.room.chunks_mut(self.sizes[0]).nth(nth).filter(|place| place.len() == data.len());
+        match (place, self.sizes) {
+            (Some(place), _) if std::mem::replace(&mut self.filled[nth], true) => self.fits &= place == data,
+            (Some(place), _) => place.copy_from_slice(data),
+            (None, [size, larger @ ..]) if !larger.is_empty() => {
+                let earlier = self.room.chunks(*size).enumerate().filter(|(nth, _)| self.filled[*nth]);
+                let earlier: Vec<_> = earlier.map(|(nth, data)| (nth, data.to_vec())).collect();
+                (self.sizes, self.filled) = (larger, vec![false; self.room.len().div_ceil(larger[0])]);
+                earlier.iter().for_each(|(nth, data)| self.place(*nth, data));
+                self.place(nth, data);
             }
-            Some((place, true)) if *place == chunk.data => {}
-            _ => self.fits = false,
+            (None, _) => self.fits = false,
         }
+    }
+}
+
+#[test]
+fn chunks_of_each_size_are_joined_in_any_order() {
+    for (size, len) in
+        CHUNK_SIZES.into_iter().flat_map(|size| [size + 1996, 3 * size, 1996, 100].map(|len| (size, len)))
+    {
+        let (value, mut room) = (Vec::from_iter((0..len).map(|at| (at % 251) as u8)), vec![0; len]);
+        let mut assembly = Assembly::new(Oid(1), &mut room);
+        for (nth, data) in value.chunks(size).enumerate().rev() {
+            assert!(!assembly.is_whole());
+            assembly.place(nth, data);
+        }
+        assert!(assembly.is_whole() && room == value, "{size} {len}");
     }
 }

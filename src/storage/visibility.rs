@@ -7,9 +7,9 @@
 
 use std::path::PathBuf;
 
-use crate::base::{Cursor, Map, Xid, XidSet};
-use crate::source::{DataDir, SourceError};
-use crate::wal::{BLOCK_SIZE, MultiXact};
+use crate::base::{Cursor, Major, Map, Xid, XidSet};
+use crate::source::{DataDir, RecoveryStart, SourceError};
+use crate::wal::MultiXact;
 
 const HEAP_XMAX_KEYSHR_LOCK: u16 = 0x0010;
 const HEAP_XMAX_EXCL_LOCK: u16 = 0x0040;
@@ -75,18 +75,29 @@ pub(crate) fn is_alive<E>(
 }
 
 /// The files of `pg_xact` by their numbers: two bits a transaction.
-pub(crate) struct CommitLog(Map<usize, Vec<u8>>);
+pub(crate) struct CommitLog {
+    segments: Map<usize, Vec<u8>>,
+    major: Major,
+    block_size: usize,
+}
 
 impl CommitLog {
-    pub fn read(directory: &DataDir) -> Result<Self, SourceError> {
-        let (files, mut segments) = (directory.list("pg_xact")?, Map::default());
+    fn folder(major: Major) -> &'static str {
+        if major.since(10) { "pg_xact" } else { "pg_clog" }
+    }
+
+    pub fn read(
+        directory: &DataDir,
+        &RecoveryStart { major, block_size, .. }: &RecoveryStart,
+    ) -> Result<Self, SourceError> {
+        let (files, mut segments) = (directory.list(Self::folder(major))?, Map::default());
         directory.read_each(&files, |index, input| {
             match files[index].file_name().and_then(|name| usize::from_str_radix(name.to_str()?, 16).ok()) {
                 Some(number) => input.read_to_end(segments.entry(number).or_default()).map(drop),
                 None => Ok(()),
             }
         })?;
-        Ok(Self(segments))
+        Ok(Self { segments, major, block_size })
     }
 }
 
@@ -105,13 +116,14 @@ impl Judge<'_> {
 
     fn committed(&self, xid: Xid) -> Result<bool, SourceError> {
         const TRANSACTION_STATUS_COMMITTED: u8 = 1;
-        const SEGMENT_SIZE: usize = SLRU_PAGES_PER_SEGMENT * BLOCK_SIZE;
+        let CommitLog { segments, major, block_size } = self.commit_log;
+        let size = SLRU_PAGES_PER_SEGMENT * block_size;
         if let Some(known) = self.verdicts.committed(xid) {
             return Ok(known);
         }
-        let (segment, at) = (xid.0 as usize / 4 / SEGMENT_SIZE, xid.0 as usize / 4 % SEGMENT_SIZE);
-        let byte = self.commit_log.0.get(&segment).and_then(|bytes| bytes.get(at));
-        let byte = byte.ok_or_else(|| self.lacking(format!("pg_xact/{segment:04X}").into()))?;
+        let (segment, at) = (xid.0 as usize / 4 / size, xid.0 as usize / 4 % size);
+        let byte = segments.get(&segment).and_then(|bytes| bytes.get(at));
+        let byte = byte.ok_or_else(|| self.lacking(format!("{}/{segment:04X}", CommitLog::folder(*major)).into()))?;
         Ok(byte >> (xid.0 % 4 * 2) & 3 == TRANSACTION_STATUS_COMMITTED)
     }
 
@@ -119,24 +131,29 @@ impl Judge<'_> {
     fn updater(&self, multi: Xid) -> Result<Xid, SourceError> {
         /// Members come in groups: four status bytes, then four xids.
         const GROUP_SIZE: usize = 20;
-        const GROUPS_PER_PAGE: usize = BLOCK_SIZE / GROUP_SIZE;
         /// No multixact has more members than a server has connections and prepared transactions.
         const MAX_MEMBERS: u32 = 1 << 19;
         if let Some(updater) = self.verdicts.updater(multi) {
             return Ok(updater);
         }
+        // From 19, an offset has 64 bits, and so the members' files have longer names.
+        let (block_size, is_wide) = (self.commit_log.block_size, self.commit_log.major.since(19));
+        let (size, groups_per_page) = (SLRU_PAGES_PER_SEGMENT * block_size, block_size / GROUP_SIZE);
         let mut segment = (PathBuf::new(), Vec::new());
         let mut word = |folder: &str, at: usize| {
-            const SIZE: usize = SLRU_PAGES_PER_SEGMENT * BLOCK_SIZE;
-            let file = PathBuf::from(format!("pg_multixact/{folder}/{:04X}", at / SIZE));
+            let digits = if is_wide && folder == "members" { 15 } else { 4 };
+            let file = PathBuf::from(format!("pg_multixact/{folder}/{:0digits$X}", at / size));
             if segment.0 != file {
                 segment = (file.clone(), self.directory.read(&file)?.unwrap_or_default());
             }
-            Cursor::at(&segment.1, at % SIZE).and_then(|mut data| data.u32()).map_err(|_| self.lacking(file))
+            Cursor::at(&segment.1, at % size).and_then(|mut data| data.u32()).map_err(|_| self.lacking(file))
         };
-        let first = word("offsets", multi.0 as usize * 4)?;
-        for member in (0..MAX_MEMBERS).map(|nth| first.wrapping_add(nth) as usize) {
-            let group = member / 4 / GROUPS_PER_PAGE * BLOCK_SIZE + member / 4 % GROUPS_PER_PAGE * GROUP_SIZE;
+        let at = multi.0 as usize * if is_wide { 8 } else { 4 };
+        let (low, high) = (word("offsets", at)?, if is_wide { word("offsets", at + 4)? } else { 0 });
+        let (first, mask) =
+            (low as usize | (high as usize) << 32, if is_wide { usize::MAX >> 4 } else { u32::MAX as usize });
+        for member in (0..MAX_MEMBERS as usize).map(|nth| first.wrapping_add(nth) & mask) {
+            let group = member / 4 / groups_per_page * block_size + member / 4 % groups_per_page * GROUP_SIZE;
             if MultiXact::is_update(word("members", group)?.to_le_bytes()[member % 4].into()) {
                 return word("members", group + 4 + member % 4 * 4).map(Xid);
             }

@@ -9,8 +9,8 @@ use std::io::Write;
 use super::digits;
 use crate::base::{Out, VecWriter};
 
-/// An `extra_float_digits` that loses nothing.
-pub(super) const SHORTEST: i8 = 1;
+/// In place of an `extra_float_digits`: the fewest digits that lose nothing.
+pub(super) const SHORTEST: i8 = i8::MAX;
 
 const MIN_POWER: i32 = -292;
 const MAX_POWER: i32 = 324;

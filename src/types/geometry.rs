@@ -7,7 +7,7 @@ use crate::base::Cursor;
 pub(super) fn fill(pattern: &str, data: &mut Cursor<'_>, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
     for mark in pattern.bytes() {
         match mark {
-            b'#' => float::float8(data.f64()?, cx.session.settings.extra_float_digits, out),
+            b'#' => float::float8(data.f64()?, cx.session.float_digits, out),
             _ => out.push(mark),
         }
     }

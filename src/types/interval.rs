@@ -15,7 +15,6 @@ struct Interval {
 }
 
 pub(super) fn text(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-    const MINUTE: i64 = 60_000_000;
     let mut data = Cursor::new(datum);
     let (time, days, months) = (data.i64()?, data.i32()?, data.i32()?);
     let is_extreme = matches!((time, days, months), (i64::MIN, i32::MIN, i32::MIN) | (i64::MAX, i32::MAX, i32::MAX));
@@ -23,10 +22,16 @@ pub(super) fn text(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed
         datetime::infinity(time < 0, out);
         return Ok(());
     }
+    of_parts([months / 12, months % 12, days].map(i64::from), time, cx, out)
+}
+
+#[inline]
+pub(super) fn of_parts([years, months, days]: [i64; 3], time: i64, cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    const MINUTE: i64 = 60_000_000;
     let interval = Interval {
-        years: (months / 12).into(),
-        months: (months % 12).into(),
-        days: days.into(),
+        years,
+        months,
+        days,
         hours: time / (60 * MINUTE),
         minutes: time / MINUTE % 60,
         micros: time % MINUTE,

@@ -27,7 +27,7 @@ use Kind::{Call, Infix, Word};
 
 /// By `JsonPathItemType`.
 #[rustfmt::skip]
-const KINDS: [Kind; 54] = [
+const KINDS: [Kind; 62] = [
     Word("null"), Kind::String(""), Kind::Numeric, Kind::Bool, Infix(" && ", 1), Infix(" || ", 0),
     Call("!(", 1, ")"), Call("(", 1, ") is unknown"),
     Infix(" == ", 2), Infix(" != ", 2), Infix(" < ", 2), Infix(" > ", 2), Infix(" <= ", 2), Infix(" >= ", 2),
@@ -40,6 +40,8 @@ const KINDS: [Kind; 54] = [
     Word(".bigint()"), Word(".boolean()"), Word(".date()"), Call(".decimal(", 2, ")"), Word(".integer()"),
     Word(".number()"), Word(".string()"), Call(".time(", 1, ")"), Call(".time_tz(", 1, ")"),
     Call(".timestamp(", 1, ")"), Call(".timestamp_tz(", 1, ")"),
+    Call(".replace(", 2, ")"), Word(".lower()"), Word(".upper()"), Call(".ltrim(", 1, ")"), Call(".rtrim(", 1, ")"),
+    Call(".btrim(", 1, ")"), Word(".initcap()"), Call(".split_part(", 2, ")"),
 ];
 
 impl Kind {

@@ -78,6 +78,7 @@ pub(crate) enum ObjectKind {
     TextSearchDictionary,
     Namespace,
     Role,
+    Database,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -6,6 +6,7 @@
 //!
 //! A datum lacks its 4-byte varlena header, so what PostgreSQL aligns to 8 bytes inside one lies at offsets 4, 12...
 
+mod abstime;
 mod array;
 mod datetime;
 mod describe;

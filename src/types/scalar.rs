@@ -88,8 +88,12 @@ pub(super) fn xid8(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed 
     Ok(())
 }
 
-pub(super) fn lsn(datum: &[u8], _: &Context<'_>, out: &mut Vec<u8>) -> Printed {
-    Lsn(Cursor::new(datum).u64()?).write(out);
+pub(super) fn lsn(datum: &[u8], cx: &Context<'_>, out: &mut Vec<u8>) -> Printed {
+    let lsn = Lsn(Cursor::new(datum).u64()?);
+    match cx.session.major().since(19) {
+        true => out.extend(format!("{:X}/{:08X}", lsn.0 >> 32, lsn.0 as u32).bytes()),
+        false => lsn.write(out),
+    }
     Ok(())
 }
 

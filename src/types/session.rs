@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::encoding::Conversion;
+use super::float::SHORTEST;
 use super::{Encoding, Lookup, Printed, Printers, SettingError, Settings, Type, datetime, escape, keywords};
 use crate::base::{Major, Map, Oid, Out, Timestamp};
 
@@ -24,8 +25,11 @@ pub(crate) struct Session {
     pub database_name: Vec<u8>,
     /// Whether this very database will read the values, so that an OID can stand in for a name that is ambiguous.
     pub is_read_back_here: bool,
+    asked: Settings,
     /// With the monetary symbols in the database's encoding.
     pub(super) settings: Settings,
+    /// `extra_float_digits`, or [`SHORTEST`].
+    pub(super) float_digits: i8,
     pub(super) printers: Printers,
     /// The schemas to search, in the database's encoding, with the implicit `pg_catalog`.
     pub(super) search_path: Vec<Vec<u8>>,
@@ -35,6 +39,8 @@ pub(crate) struct Session {
     from_utf8: Option<Conversion>,
     pub(super) builtin_types: Mutex<Map<Oid, Arc<Type>>>,
 }
+
+const DIGITS: &str = "extra_float_digits";
 
 fn conversion(from: Encoding, to: Encoding) -> Option<Conversion> {
     (from != to && to != Encoding::SQL_ASCII).then(|| Conversion::new(from, to))
@@ -55,7 +61,10 @@ impl Session {
         }
         // Text that claims to be UTF-8 is checked like text that claims nothing: JSON must be valid even after damage.
         let claimed = if encoding == Encoding::UTF8 { Encoding::SQL_ASCII } else { encoding };
+        // Before 12, any number of extra digits is just that. Unless one is asked for, no digit is lost even so.
+        let is_shortest = settings.extra_float_digits > 0 && (major.since(12) || !settings.given.contains_key(DIGITS));
         let mut session = Self {
+            float_digits: if is_shortest { SHORTEST } else { settings.extra_float_digits },
             major,
             database: Oid::INVALID,
             grammar: major,
@@ -63,6 +72,7 @@ impl Session {
             database_name: Vec::new(),
             is_read_back_here: false,
             settings: settings.clone(),
+            asked: settings.clone(),
             printers: printers.clone(),
             search_path: Vec::new(),
             to_client,
@@ -86,6 +96,17 @@ impl Session {
         let plain = Self::new(self.major, self.encoding, &Settings::default(), &self.printers)?;
         let (database, database_name) = (self.database, self.database_name.clone());
         Ok(Self { grammar: Major(u8::MAX), database, database_name, ..plain })
+    }
+
+    /// With the defaults that an output plugin has on this major: before 12, floats are rounded. `None` if it has them.
+    pub fn of_plugin(&self) -> Result<Option<Self>, SettingError> {
+        if self.major.since(12) || self.settings.given.contains_key(DIGITS) {
+            return Ok(None);
+        }
+        let mut settings = self.asked.clone();
+        settings.set(DIGITS, "0")?;
+        let (database, database_name) = (self.database, self.database_name.clone());
+        Ok(Some(Self { database, database_name, ..Self::new(self.major, self.encoding, &settings, &self.printers)? }))
     }
 
     fn convert_monetary_symbols(&mut self) -> Result<(), SettingError> {
@@ -116,7 +137,7 @@ impl Session {
             ("datestyle", "ISO, MDY"),
             ("timezone", "UTC"),
             ("intervalstyle", "postgres"),
-            ("extra_float_digits", "1"),
+            (DIGITS, "3"),
             ("bytea_output", "hex"),
             ("lc_monetary", "C"),
             ("quote_all_identifiers", "off"),

@@ -23,7 +23,7 @@ pub(super) fn output(symbol: &[u8], settings: &Settings) -> Option<(Printer, Alp
         "numeric_out" => (numeric::text, Word),
         "cash_out" => (money::text, Any),
         "xidout" | "cidout" => (scalar::unsigned_32, Word),
-        "xid8out" => (scalar::xid8, Word),
+        "xid8out" | "oid8out" => (scalar::xid8, Word),
         "pg_lsn_out" => (scalar::lsn, Word),
         "tidout" => (scalar::tid, Plain),
         "pg_snapshot_out" | "txid_snapshot_out" => (scalar::snapshot, Plain),
@@ -41,6 +41,9 @@ pub(super) fn output(symbol: &[u8], settings: &Settings) -> Option<(Printer, Alp
         // The other styles show the zone's abbreviation, which a POSIX rule can make anything.
         "timestamptz_out" => (datetime::timestamptz, if settings.date_style == DateStyle::Iso { Plain } else { Any }),
         "interval_out" => (interval::text, Plain),
+        "abstimeout" => (super::abstime::abstime, Any),
+        "reltimeout" => (super::abstime::reltime, Plain),
+        "tintervalout" => (super::abstime::tinterval, Any),
         "inet_out" => (network::text::<false>, Word),
         "cidr_out" => (network::text::<true>, Word),
         "macaddr_out" => (network::mac::<6>, Word),
@@ -62,6 +65,7 @@ pub(super) fn output(symbol: &[u8], settings: &Settings) -> Option<(Printer, Alp
         }
         "regnamespaceout" => (|datum, cx, out| reference::named(ObjectKind::Namespace, datum, cx, out), Names),
         "regroleout" => (|datum, cx, out| reference::named(ObjectKind::Role, datum, cx, out), Names),
+        "regdatabaseout" => (|datum, cx, out| reference::named(ObjectKind::Database, datum, cx, out), Names),
         "regprocout" => (|datum, cx, out| reference::routine(ObjectKind::Function, datum, cx, out), Names),
         "regoperout" => (|datum, cx, out| reference::routine(ObjectKind::Operator, datum, cx, out), Names),
         "regprocedureout" => (|datum, cx, out| reference::signature(ObjectKind::Function, datum, cx, out), Names),
@@ -98,13 +102,11 @@ pub(super) fn send(symbol: &[u8]) -> Option<Printer> {
         "int2send" | "tidsend" => send::numbers::<2, 2>,
         "int4send" | "float4send" | "oidsend" | "xidsend" | "cidsend" | "date_send" => send::numbers::<4, 4>,
         "regprocsend" | "regproceduresend" | "regopersend" | "regoperatorsend" | "regclasssend" | "regtypesend"
-        | "regcollationsend" | "regconfigsend" | "regdictionarysend" | "regrolesend" | "regnamespacesend" => {
-            send::numbers::<4, 4>
-        }
-        "int8send" | "float8send" | "cash_send" | "xid8send" | "pg_lsn_send" | "time_send" | "timestamp_send"
-        | "timestamptz_send" | "point_send" | "lseg_send" | "line_send" | "box_send" | "circle_send" => {
-            send::numbers::<8, 8>
-        }
+        | "regcollationsend" | "regconfigsend" | "regdictionarysend" | "regrolesend" | "regnamespacesend"
+        | "regdatabasesend" | "abstimesend" | "reltimesend" | "tintervalsend" => send::numbers::<4, 4>,
+        "int8send" | "float8send" | "cash_send" | "xid8send" | "oid8send" | "pg_lsn_send" | "time_send"
+        | "timestamp_send" | "timestamptz_send" | "point_send" | "lseg_send" | "line_send" | "box_send"
+        | "circle_send" => send::numbers::<8, 8>,
         "timetz_send" | "interval_send" => send::numbers::<8, 4>,
         "bit_send" | "varbit_send" => send::numbers::<4, 1>,
         "pg_snapshot_send" | "txid_snapshot_send" => send::numbers::<4, 8>,

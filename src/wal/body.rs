@@ -4,8 +4,11 @@
 
 use crate::base::{Compression, Cursor, Major, Malformed, Oid, Xid};
 
-/// `BLCKSZ`.
-pub(crate) const BLOCK_SIZE: usize = 8192;
+/// `BLCKSZ`, unless the server was built with another.
+pub(crate) const USUAL_BLOCK_SIZE: usize = 8192;
+pub(crate) const MAX_BLOCK_SIZE: usize = 32768;
+/// Those that are read. `pg_control` names a cluster's, and so does each page's header.
+pub(crate) const BLOCK_SIZES: [usize; 3] = [USUAL_BLOCK_SIZE, 16384, MAX_BLOCK_SIZE];
 
 const XLR_MAX_BLOCK_ID: u8 = 32;
 const XLR_BLOCK_ID_TOPLEVEL_XID: u8 = 252;
@@ -14,9 +17,9 @@ const XLR_BLOCK_ID_DATA_LONG: u8 = 254;
 const XLR_BLOCK_ID_DATA_SHORT: u8 = 255;
 
 const BKPBLOCK_FORK_MASK: u8 = 0x0F;
-const BKPBLOCK_HAS_IMAGE: u8 = 0x10;
-const BKPBLOCK_WILL_INIT: u8 = 0x40;
-const BKPBLOCK_SAME_REL: u8 = 0x80;
+pub(super) const BKPBLOCK_HAS_IMAGE: u8 = 0x10;
+pub(super) const BKPBLOCK_WILL_INIT: u8 = 0x40;
+pub(super) const BKPBLOCK_SAME_REL: u8 = 0x80;
 
 /// `RelFileLocator`: which file a relation's pages are in.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -86,7 +89,8 @@ pub(crate) struct Image<'a> {
 pub(crate) struct ImageHeader {
     len: u16,
     pub hole_offset: u16,
-    pub hole_len: u16,
+    /// Recorded only for an image that is compressed.
+    hole_len: u16,
     pub compression: Option<Compression>,
     /// False if the image is there only for `wal_consistency_checking`.
     pub apply: bool,
@@ -97,32 +101,43 @@ impl ImageHeader {
     fn parse(data: &mut Cursor<'_>, major: Major) -> Result<Self, Malformed> {
         let (len, hole_offset, flags) = (data.u16()?, data.u16()?, data.u8()?);
         let (apply, compression) = match (major.since(15), flags & !1) {
-            (false, bits) => (bits & 0x04 != 0, (bits & 0x02 != 0).then_some(Compression::Pglz)),
+            (false, bits) => (bits & 0x04 != 0 || !major.since(10), (bits & 0x02 != 0).then_some(Compression::Pglz)),
             (true, bits) if bits & 0x04 != 0 => (bits & 0x02 != 0, Some(Compression::Pglz)),
             (true, bits) if bits & 0x08 != 0 => (bits & 0x02 != 0, Some(Compression::Lz4)),
             (true, bits) => (bits & 0x02 != 0, (bits & 0x10 != 0).then_some(Compression::Zstd)),
         };
-        let hole_len = match compression {
-            Some(_) if flags & 1 != 0 => data.u16()?,
-            Some(_) => 0,
-            None => (BLOCK_SIZE as u16).saturating_sub(len),
-        };
+        let hole_len = if compression.is_some() && flags & 1 != 0 { data.u16()? } else { 0 };
         Ok(Self { len, hole_offset, hole_len, compression, apply })
     }
 }
 
 impl Image<'_> {
-    pub fn restore(self, page: &mut [u8; BLOCK_SIZE]) -> Result<(), Malformed> {
-        let hole_start = usize::from(self.header.hole_offset);
-        let hole_end = hole_start + usize::from(self.header.hole_len);
-        if hole_end > BLOCK_SIZE || self.bytes.len() > BLOCK_SIZE {
-            return Err(Malformed("a page image is larger than a page"));
+    /// The hole runs from the page's `pd_lower` to its `pd_upper`.
+    pub fn hole_len(self) -> u16 {
+        let upper = || Cursor::at(self.bytes, 14).and_then(|mut data| data.u16()).unwrap_or_default();
+        match self.header {
+            ImageHeader { compression: None, hole_offset: lower @ 1.., .. } => upper().saturating_sub(lower),
+            header => header.hole_len,
         }
-        let len = BLOCK_SIZE - (hole_end - hole_start);
+    }
+
+    /// Makes `page` the whole page. No record says how large that is, but only one size fits.
+    pub fn restore(self, page: &mut Vec<u8>) -> Result<(), Malformed> {
+        const MISFIT: Malformed = Malformed("a page image is not of a page of 8, 16 or 32 kB");
+        let (hole_start, hole_len) = (usize::from(self.header.hole_offset), usize::from(self.hole_len()));
+        let hole_end = hole_start + hole_len;
+        let mut sizes = BLOCK_SIZES.into_iter().filter(|&size| hole_end <= size);
         if let Some(compression) = self.header.compression {
-            compression.decompress(self.bytes, &mut page[..len])?;
-            page.copy_within(hole_start..len, hole_end);
+            let unpack = |size: usize| {
+                page.resize(size, 0);
+                compression.decompress(self.bytes, &mut page[..size - hole_len]).map(|()| size)
+            };
+            let mut tries = sizes.map(unpack);
+            let first = tries.next().ok_or(MISFIT)?;
+            let size = first.or_else(|error| tries.find_map(Result::ok).ok_or(error))?;
+            page.copy_within(hole_start..size - hole_len, hole_end);
         } else {
+            page.resize(sizes.find(|&size| size == self.bytes.len() + hole_len).ok_or(MISFIT)?, 0);
             page[..hole_start].copy_from_slice(&self.bytes[..hole_start]);
             page[hole_end..].copy_from_slice(&self.bytes[hole_start..]);
         }

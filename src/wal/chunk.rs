@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::page::Opening;
-use super::{ChunkProcessor, Fault, Geometry, PAGE_SIZE, Record, Summary, crc};
-use crate::base::{Cursor, Lsn};
+use super::{ChunkProcessor, Fault, Geometry, Record, Summary, crc};
+use crate::base::{Cursor, Lsn, V9_5};
 
 /// A checked record, by its offsets in the chunk.
 #[derive(Debug, Clone, Copy)]
@@ -134,15 +134,17 @@ impl Chunk {
             }
         }
         while at < self.len {
-            if at % PAGE_SIZE == 0 {
+            if geometry.is_page_start(self.lsn(at)) {
                 if let Opening::Continuation(_) = geometry.check_page(&self.bytes[at..self.len], self.lsn(at))? {
                     return Err(Fault::Continuation);
                 }
                 at += geometry.header_size(self.lsn(at));
             }
-            let page_end = (at + 1).next_multiple_of(PAGE_SIZE).min(self.len);
+            let page_end = ((at | (geometry.page_size - 1)) + 1).min(self.len);
             let from = at;
-            at = self.scan_page(from..page_end, filter, kernel);
+            if geometry.major.since(V9_5) {
+                at = self.scan_page(from..page_end, filter, kernel);
+            }
             if at > from && at >= page_end {
                 continue;
             }
@@ -159,8 +161,9 @@ impl Chunk {
                     }
                 }
             };
+            let previous = self.last.as_ref().map(|last| last.start);
+            let len = geometry.check_record(&mut self.bytes[at..at + len], previous)?;
             let record = Record::new(self.lsn(at), self.lsn(end), &self.bytes[at..at + len]);
-            record.check(self.last.as_ref().map(|last| last.start), crc::checksum)?;
             self.first.get_or_insert((record.lsn, record.previous()));
             self.last = Some(record.lsn..record.end);
             if filter.keeps(record) {
@@ -209,7 +212,7 @@ impl Chunk {
     /// Moves the `remaining` bytes of a record down to `first_page`, and says how many there were.
     fn gather(&mut self, geometry: Geometry, first_page: usize, remaining: usize) -> Result<(usize, Gathered), Fault> {
         let mut gathered = 0;
-        for page in (first_page..self.len).step_by(PAGE_SIZE) {
+        for page in (first_page..self.len).step_by(geometry.page_size) {
             self.crossed = self.lsn(page);
             match geometry.check_page(&self.bytes[page..self.len], self.lsn(page))? {
                 Opening::Continuation(announced) if announced == remaining - gathered => {}
@@ -217,7 +220,7 @@ impl Chunk {
                 _ => return Err(Fault::Continuation),
             }
             let start = page + geometry.header_size(self.lsn(page));
-            let end = (start + remaining - gathered).min(page + PAGE_SIZE).min(self.len);
+            let end = (start + remaining - gathered).min(page + geometry.page_size).min(self.len);
             self.bytes.copy_within(start..end, first_page + gathered);
             gathered += end - start;
             if gathered == remaining {
@@ -240,18 +243,22 @@ pub(super) fn find_sound_record(
     after: Lsn,
     last_good: Lsn,
 ) -> Option<Lsn> {
-    bytes.chunks(PAGE_SIZE).zip((start.0..).step_by(PAGE_SIZE)).find_map(|(page, address)| {
+    let size = geometry.page_size;
+    bytes.chunks(size).zip((start.0..).step_by(size)).find_map(|(page, address)| {
         // A page whose header is the damage still has its records, but only the one at hand is worth that search.
-        let is_suspect = (after.0..after.0 + PAGE_SIZE as u64).contains(&address) || address <= after.0;
-        if address + PAGE_SIZE as u64 <= after.0 || !is_suspect && geometry.check_page(page, Lsn(address)).is_err() {
+        let is_suspect = (after.0..after.0 + size as u64).contains(&address) || address <= after.0;
+        if address + size as u64 <= after.0 || !is_suspect && geometry.check_page(page, Lsn(address)).is_err() {
             return None;
         }
         (0..page.len()).step_by(8).find_map(|at| {
             let lsn = Lsn(address + at as u64);
             let len = Record::length(Cursor::new(&page[at..]).u32().ok()?).ok()?;
-            let record = Record::new(lsn, lsn, page.get(at..at + len)?);
-            (lsn > after && (last_good..lsn).contains(&record.previous()) && record.check(None, crc::checksum).is_ok())
-                .then_some(lsn)
+            let bytes = page.get(at..at + len)?;
+            let link = Lsn(Cursor::at(bytes, if geometry.major.since(V9_5) { 8 } else { 16 }).ok()?.u64().ok()?);
+            (lsn > after
+                && (last_good..lsn).contains(&link)
+                && geometry.check_record(&mut bytes.to_vec(), None).is_ok())
+            .then_some(lsn)
         })
     })
 }

@@ -69,7 +69,7 @@ impl<'a> Cleanup<'a> {
         let (mut data, count_at) = (Cursor::new(block.data), |at| Cursor::at(body.main, at)?.u16().map(usize::from));
         match (opcode, body.major.0) {
             (_, 17..) => {
-                let flags = Cursor::at(body.main, 1)?.u8()?;
+                let flags = Cursor::at(body.main, (!body.major.since(19)).into())?.u8()?;
                 let mut array = |flag: u8, padding, item_size| {
                     if flags & flag == 0 {
                         return Ok(&[][..]);

@@ -1,7 +1,7 @@
 //! Records about the cluster rather than about a row: checkpoints, running transactions, files, and messages.
 
-use super::{Locator, Xids};
-use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Timestamp, Xid};
+use super::{Locator, Xids, crc};
+use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Timestamp, V9_6, Xid};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WalLevel {
@@ -11,11 +11,12 @@ pub(crate) enum WalLevel {
 }
 
 impl WalLevel {
-    pub(super) fn parse(mut data: Cursor<'_>) -> Result<Self, Malformed> {
-        match data.u32()? {
-            0 => Ok(Self::Minimal),
-            1 => Ok(Self::Replica),
-            2 => Ok(Self::Logical),
+    /// Before 9.6, `replica` was two levels: `archive` and `hot_standby`.
+    pub fn parse(mut data: Cursor<'_>, major: Major) -> Result<Self, Malformed> {
+        match (data.u32()?, major.since(V9_6)) {
+            (0, _) => Ok(Self::Minimal),
+            (1, _) | (2, false) => Ok(Self::Replica),
+            (2, true) | (3, false) => Ok(Self::Logical),
             _ => Err(Malformed("wal_level has an unknown value")),
         }
     }
@@ -38,20 +39,21 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub fn parse(bytes: &[u8], major: Major) -> Result<Self, Malformed> {
-        let at = |offset| Cursor::at(bytes, offset);
+        let (at, [next_xid, time, _]) = (|offset| Cursor::at(bytes, offset), major.offsets().checkpoint);
         Ok(Self {
             redo: Lsn(at(0)?.u64()?),
             timeline: Timeline(at(8)?.u32()?),
             full_page_writes: at(16)?.u8()? != 0,
-            wal_level: if major.since(17) { Some(WalLevel::parse(at(20)?)?) } else { None },
-            next_xid: Xid(at(24)?.u32()?),
-            time: Timestamp::from_unix_micros(at(64)?.i64()?.saturating_mul(1_000_000)),
+            wal_level: if major.since(17) { Some(WalLevel::parse(at(20)?, major)?) } else { None },
+            next_xid: Xid(at(next_xid)?.u32()?),
+            time: Timestamp::from_unix_micros(at(time)?.i64()?.saturating_mul(1_000_000)),
         })
     }
 
-    /// `oldestActiveXid` is filled in only for a standby's sake.
+    /// `oldestActiveXid` is filled in only for a standby's sake. Before 9.6, `archive` leaves it out too.
     pub(super) fn parse_online(bytes: &[u8], major: Major) -> Result<Self, Malformed> {
-        let (checkpoint, is_minimal) = (Self::parse(bytes, major)?, Cursor::at(bytes, 80)?.u32()? == 0);
+        let (checkpoint, [.., oldest_active]) = (Self::parse(bytes, major)?, major.offsets().checkpoint);
+        let is_minimal = major.since(V9_6) && Cursor::at(bytes, oldest_active)?.u32()? == 0;
         Ok(Self { wal_level: checkpoint.wal_level.or(is_minimal.then_some(WalLevel::Minimal)), ..checkpoint })
     }
 }
@@ -83,8 +85,8 @@ pub(crate) struct MultiXact<'a> {
 }
 
 impl<'a> MultiXact<'a> {
-    pub(super) fn parse(mut data: Cursor<'a>) -> Result<Self, Malformed> {
-        let (id, _offset, count) = (Xid(data.u32()?), data.u32()?, data.u32()?);
+    pub(super) fn parse(mut data: Cursor<'a>, major: Major) -> Result<Self, Malformed> {
+        let (id, _offset, count) = (Xid(data.u32()?), data.take(if major.since(19) { 12 } else { 4 })?, data.u32()?);
         Ok(Self { id, members: data.items(count as usize, 8)? })
     }
 
@@ -118,7 +120,7 @@ impl<'a> RelationMap<'a> {
     pub fn from_file(database: Oid, file: &'a [u8], major: Major) -> Result<Self, Malformed> {
         let (map, mut data) = (Self::unchecked(database, file)?, Cursor::new(file));
         let checked = data.take(if major.since(16) { 520 } else { 504 })?;
-        if data.u32()? == crc32c::crc32c(checked) { Ok(map) } else { Err(Malformed("its checksum is wrong")) }
+        if data.u32()? == crc::of_file(checked, major) { Ok(map) } else { Err(Malformed("its checksum is wrong")) }
     }
 
     fn unchecked(database: Oid, file: &'a [u8]) -> Result<Self, Malformed> {
@@ -152,7 +154,7 @@ impl StorageChange {
     }
 }
 
-pub(super) fn parse_storage(info: u8, mut data: Cursor<'_>) -> Result<Option<StorageChange>, Malformed> {
+pub(super) fn parse_storage(info: u8, mut data: Cursor<'_>, major: Major) -> Result<Option<StorageChange>, Malformed> {
     const SMGR_TRUNCATE_HEAP: u32 = 0x0001;
     Ok(match info {
         super::record::XLOG_SMGR_CREATE => {
@@ -160,7 +162,9 @@ pub(super) fn parse_storage(info: u8, mut data: Cursor<'_>) -> Result<Option<Sto
             (fork == 0).then_some(StorageChange::Create(file))
         }
         0x20 => {
-            let (blocks, file, flags) = (data.u32()?, Locator::parse(&mut data)?, data.u32()?);
+            let (blocks, file) = (data.u32()?, Locator::parse(&mut data)?);
+            // The flags came with 9.6, and before that every fork was cut.
+            let flags = if major.since(V9_6) { data.u32()? } else { SMGR_TRUNCATE_HEAP };
             (flags & SMGR_TRUNCATE_HEAP != 0).then_some(StorageChange::Truncate { file, blocks })
         }
         _ => None,

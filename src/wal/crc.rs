@@ -3,6 +3,8 @@
 //! Most records are under 200 bytes, where a general routine spends its time on set-up and on the odd bytes at the end.
 //! The kernel here pads the *front* to a whole word instead, which takes no branch.
 
+use crate::base::{Major, V9_5};
+
 /// The way that this processor computes a checksum.
 #[derive(Clone, Copy)]
 pub(super) struct Kernel {
@@ -41,6 +43,29 @@ impl Kernel {
         }
         portable(header, body)
     }
+}
+
+/// The checksum of 9.4: the table of the reflected CRC-32, but used from the high end, which no standard does.
+pub(super) fn legacy(parts: &[&[u8]]) -> u32 {
+    const TABLE: [u32; 256] = {
+        let (mut table, mut step) = ([0; 256], 0);
+        while step < 256 * 8 {
+            let state = if step % 8 == 0 { step as u32 / 8 } else { table[step / 8] };
+            table[step / 8] = if state & 1 == 1 { state >> 1 ^ 0xEDB8_8320 } else { state >> 1 };
+            step += 1;
+        }
+        table
+    };
+    !parts
+        .iter()
+        .copied()
+        .flatten()
+        .fold(u32::MAX, |state, &byte| TABLE[usize::from((state >> 24) as u8 ^ byte)] ^ state << 8)
+}
+
+/// That of `pg_control` or a relation map.
+pub(crate) fn of_file(bytes: &[u8], major: Major) -> u32 {
+    if major.since(V9_5) { crc32c::crc32c(bytes) } else { legacy(&[bytes]) }
 }
 
 /// For a record here and there.

@@ -51,7 +51,7 @@ pub enum WalError {
 
     #[error(
         "{file}: {what}\n\
-         cause: walrow reads the WAL of PostgreSQL 12 to 18, from 64-bit little-endian builds with 8 kB pages\n\
+         cause: walrow reads the WAL of PostgreSQL 9.4 to 19, from 64-bit little-endian builds\n\
          remedy: check that the file is a WAL segment of such a server"
     )]
     #[non_exhaustive]

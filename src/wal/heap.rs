@@ -3,11 +3,16 @@
 //! A *tuple* here is `xl_heap_header` followed by the stored tuple from its byte 23 on.
 
 use super::body::SimpleBody;
-use super::{BLOCK_SIZE, Body, Content, Locator};
-use crate::base::{Cursor, Major, Malformed, Oid, Xid};
+use super::{Body, Content, Locator, MAX_BLOCK_SIZE};
+use crate::base::{Cursor, Major, Malformed, Oid, V9_5, Xid};
 
 /// `MaxOffsetNumber`.
-pub(crate) const MAX_OFFSET: usize = BLOCK_SIZE / 4;
+pub(crate) const MAX_OFFSET: usize = MAX_BLOCK_SIZE / 4;
+
+/// `MaxHeapTuplesPerPage`.
+pub(crate) const fn max_tuples(block_size: usize) -> u16 {
+    ((block_size - 24) / 28) as u16
+}
 
 pub(super) const XLOG_HEAP2_NEW_CID: u8 = 0x70;
 const XLOG_HEAP_OPMASK: u8 = 0x70;
@@ -269,7 +274,8 @@ pub(super) fn parse_heap2<'a>(info: u8, body: &Body<'a>) -> Result<Content<'a>, 
     if opcode == 0x60 {
         return parse_xmax(&mut main).and_then(|(offset, xmax)| heap(offset, Operation::LockUpdated(xmax)));
     }
-    let (flags, _padding, count) = (InsertFlags(main.u8()?), main.u8()?, main.u16()?);
+    let (flags, _padding) = (InsertFlags(main.u8()?), main.take(body.major.since(V9_5).into())?);
+    let count = main.u16()?;
     if usize::from(count) > MAX_OFFSET {
         return Err(Malformed("a record inserts more tuples than a page holds"));
     }

@@ -1,25 +1,13 @@
 //! Page headers, and the arithmetic of pages and segments (`access/xlog_internal.h`).
 
-use super::{Fault, WalError};
-use crate::base::{Cursor, Lsn, Major, Malformed, Timeline};
+use super::{Fault, Record, WalError, crc, old_framing};
+use crate::base::{Cursor, Lsn, Major, Malformed, Timeline, V9_5};
 
-/// `XLOG_BLCKSZ`.
-pub(crate) const PAGE_SIZE: usize = 8192;
-
-const MAGICS: [(u16, Major); 7] = [
-    (0xD101, Major(12)),
-    (0xD106, Major(13)),
-    (0xD10D, Major(14)),
-    (0xD110, Major(15)),
-    (0xD113, Major(16)),
-    (0xD116, Major(17)),
-    (0xD118, Major(18)),
-];
+/// `XLOG_BLCKSZ`, unless the server was built with another.
+pub(crate) const USUAL_PAGE_SIZE: usize = 8192;
 
 const XLP_FIRST_IS_CONTRECORD: u16 = 0x0001;
 const XLP_LONG_HEADER: u16 = 0x0002;
-const XLP_FIRST_IS_OVERWRITE_CONTRECORD: u16 = 0x0008;
-const XLP_ALL_FLAGS: u16 = 0x000F;
 const SHORT_HEADER: usize = 24;
 const LONG_HEADER: usize = 40;
 
@@ -30,6 +18,8 @@ pub(crate) struct Geometry {
     pub system_id: u64,
     /// A power of two from 1 MB to 1 GB.
     pub segment_size: u64,
+    /// A power of two from 1 kB to 64 kB.
+    pub page_size: usize,
 }
 
 /// How a page begins.
@@ -84,23 +74,49 @@ impl SegmentHeader {
         if page.flags & XLP_LONG_HEADER == 0 || !is_segment_size(segment_size) {
             return Ok(None);
         }
-        let Some(&(_, major)) = MAGICS.iter().find(|(magic, _)| *magic == page.magic) else {
+        let Some(major) = Major::of_magic(page.magic) else {
             let writer = match page.magic {
-                0xD000..0xD101 => "PostgreSQL 11 or older",
-                0xD119..0xD200 => "a PostgreSQL newer than 18",
+                0xD000..0xD07E => "PostgreSQL 9.3 or older",
+                0xD123..0xD200 => "a PostgreSQL newer than 19's first release candidate",
                 _ => "no released PostgreSQL",
             };
             return unsupported(format!("the page magic {:04X} is that of {writer}", page.magic));
         };
-        if page_size as usize != PAGE_SIZE {
+        if !Geometry::is_page_size(page_size as usize) {
             return unsupported(format!("the segment has pages of {page_size} bytes"));
         }
-        let geometry = Geometry { major, system_id, segment_size: segment_size.into() };
+        let geometry = Geometry { major, system_id, segment_size: segment_size.into(), page_size: page_size as usize };
         Ok(Some(Self { geometry, address: page.address }))
     }
 }
 
 impl Geometry {
+    /// For naming segments, where the WAL's own is not known.
+    pub fn usual(major: Major, system_id: u64) -> Self {
+        Self { major, system_id, segment_size: 16 << 20, page_size: USUAL_PAGE_SIZE }
+    }
+
+    pub fn is_page_size(size: usize) -> bool {
+        size.is_power_of_two() && (1 << 10..=64 << 10).contains(&size)
+    }
+
+    /// The start of the page that holds `lsn`.
+    #[inline]
+    pub fn page_start(self, lsn: Lsn) -> Lsn {
+        Lsn(lsn.0 & !(self.page_size as u64 - 1))
+    }
+
+    /// The start of the page after the one that holds `lsn`.
+    #[inline]
+    pub fn page_end(self, lsn: Lsn) -> Lsn {
+        Lsn(self.page_start(lsn).0.saturating_add(self.page_size as u64))
+    }
+
+    #[inline]
+    pub fn is_page_start(self, lsn: Lsn) -> bool {
+        self.page_start(lsn) == lsn
+    }
+
     /// The start of the segment that holds `lsn`.
     #[inline]
     pub fn segment_start(self, lsn: Lsn) -> Lsn {
@@ -118,7 +134,7 @@ impl Geometry {
 
     /// Where a record would start if one ended at `lsn`: past the page header, if that is a page's edge.
     pub fn record_start(self, lsn: Lsn) -> Lsn {
-        if lsn.0.is_multiple_of(PAGE_SIZE as u64) { Lsn(lsn.0 + self.header_size(lsn) as u64) } else { lsn }
+        if self.is_page_start(lsn) { Lsn(lsn.0 + self.header_size(lsn) as u64) } else { lsn }
     }
 
     #[inline]
@@ -126,11 +142,21 @@ impl Geometry {
         if self.segment_start(page) == page { LONG_HEADER } else { SHORT_HEADER }
     }
 
+    /// Checks a whole record, and returns its length once it has today's framing.
+    pub(super) fn check_record(self, bytes: &mut [u8], previous: Option<Lsn>) -> Result<usize, Fault> {
+        if !self.major.since(V9_5) {
+            return old_framing::reframe(bytes, previous);
+        }
+        Record::new(Lsn(0), Lsn(0), bytes).check(previous, crc::checksum).map(|()| bytes.len())
+    }
+
     /// Checks that `bytes` start with the header of the page at `address`.
     pub(super) fn check_page(self, bytes: &[u8], address: Lsn) -> Result<Opening, Fault> {
         let mut data = Cursor::new(bytes);
         let page = PageHeader::parse(&mut data).map_err(|_| Fault::Cut)?;
-        let expected = MAGICS.iter().find(|(_, major)| *major == self.major).map_or(0, |(magic, _)| *magic);
+        let expected = self.major.offsets().magic;
+        // `XLP_FIRST_IS_OVERWRITE_CONTRECORD` is the highest flag.
+        let overwrites: u16 = if self.major.since(19) { 0x0004 } else { 0x0008 };
         let is_long = self.header_size(address) == LONG_HEADER;
         if page.magic == 0 && page.address == Lsn(0) {
             return Err(Fault::Blank);
@@ -152,13 +178,13 @@ impl Geometry {
         if page.magic != expected {
             return Err(Fault::Magic { found: page.magic, expected });
         }
-        if page.flags & !XLP_ALL_FLAGS != 0 || (page.flags & XLP_LONG_HEADER != 0) != is_long {
+        if page.flags >= 2 * overwrites || (page.flags & XLP_LONG_HEADER != 0) != is_long {
             return Err(Fault::PageHeader);
         }
-        match page.flags & (XLP_FIRST_IS_CONTRECORD | XLP_FIRST_IS_OVERWRITE_CONTRECORD) {
+        match page.flags & (XLP_FIRST_IS_CONTRECORD | overwrites) {
             0 => Ok(Opening::Record),
             XLP_FIRST_IS_CONTRECORD if page.remaining > 0 => Ok(Opening::Continuation(page.remaining as usize)),
-            XLP_FIRST_IS_OVERWRITE_CONTRECORD => Ok(Opening::Overwrite),
+            flag if flag == overwrites => Ok(Opening::Overwrite),
             _ => Err(Fault::PageHeader),
         }
     }

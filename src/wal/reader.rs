@@ -12,8 +12,8 @@ use super::buffer::Buffer;
 use super::chunk::{Chunk, Gathered, Tail, find_sound_record};
 use super::thin::summarize;
 use super::{
-    Body, ChunkProcessor, Content, Extent, Failure, Fault, Feed, Geometry, PAGE_SIZE, Piece, Record, RecordFilter,
-    Records, Skim, Summary, WalError, crc,
+    Body, ChunkProcessor, Content, Extent, Failure, Fault, Feed, Geometry, Piece, Record, RecordFilter, Records, Skim,
+    Summary, WalError,
 };
 use crate::base::{Cursor, Lsn, Pool, Task};
 
@@ -146,7 +146,7 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
 
     /// Goes on from a record's start or end, or a segment's start.
     pub fn seek(&mut self, to: Lsn) {
-        let page = Lsn(to.0 - to.0 % PAGE_SIZE as u64);
+        let page = self.geometry.page_start(to);
         (self.from, self.position, self.previous, self.ending) = (to, to, None, None);
         (self.joint, self.ahead.range, self.tail) = Default::default();
         self.restart_at(page);
@@ -258,7 +258,7 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
         }
         self.read_ahead()?;
         let Some(Pending { file, chunk, .. }) = self.pending.pop_front() else {
-            (self.ending, self.is_starved) = (Some(Fault::Cut), self.requested.0.is_multiple_of(PAGE_SIZE as u64));
+            (self.ending, self.is_starved) = (Some(Fault::Cut), self.geometry.is_page_start(self.requested));
             return Ok(false);
         };
         let (records, digest, summary) = self.pool.wait(chunk)?;
@@ -282,7 +282,7 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
     }
 
     fn read_ahead(&mut self) -> Result<(), WalError> {
-        while self.requested.0.is_multiple_of(PAGE_SIZE as u64) {
+        while self.geometry.is_page_start(self.requested) {
             let is_needed = self.pending.is_empty();
             let has_room = self.pending.len() < self.pool.depth();
             if !(is_needed || has_room && self.requested < self.until) {
@@ -386,8 +386,9 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
                     Gathered::Unfinished => {}
                     Gathered::Cancelled(_) => self.joint = Joint::default(),
                     Gathered::Whole(end) => {
+                        let len = self.geometry.check_record(&mut self.joint.bytes, self.previous)?;
+                        self.joint.bytes.truncate(len);
                         let record = Record::new(self.joint.lsn, chunk.lsn(end), &self.joint.bytes);
-                        record.check(self.previous, crc::checksum)?;
                         self.joint.is_ready =
                             (self.from..self.until).contains(&record.lsn) && self.filter.keeps(record);
                         (self.previous, self.joint.end) = (Some(record.lsn), record.end);
@@ -457,7 +458,7 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
         }
         // The server writes whole pages, so the last may show a record that is still being inserted.
         let is_early_copy = |feed: &dyn Feed, resumes: Lsn| {
-            let next_page = Lsn(lsn.0.saturating_add(PAGE_SIZE as u64));
+            let next_page = Lsn(lsn.0.saturating_add(feed.geometry().page_size as u64));
             let is_last_page =
                 matches!(fault, Fault::Checksum { .. }) && resumes >= feed.geometry().segment_end(next_page);
             (fault.is_unwritten() || is_last_page) && feed.may_be_early_copy(lsn)
@@ -477,7 +478,7 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
     fn find_later_record(&mut self) -> Result<Option<Lsn>, WalError> {
         let after = self.geometry.record_start(self.position);
         let last_good = self.previous.unwrap_or(self.geometry.segment_start(after));
-        let mut at = Lsn(after.0 - after.0 % PAGE_SIZE as u64);
+        let mut at = self.geometry.page_start(after);
         let mut buffer = Buffer::default();
         loop {
             let mut next = self.geometry.segment_end(at);
@@ -487,7 +488,7 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
                     if let Some(found) = find_sound_record(&buffer[..len], at, self.geometry, after, last_good) {
                         return Ok(Some(found));
                     }
-                    if at < self.geometry.segment_end(after) && len > 0 && len.is_multiple_of(PAGE_SIZE) {
+                    if at < self.geometry.segment_end(after) && len > 0 && len.is_multiple_of(self.geometry.page_size) {
                         next = Lsn(at.0.saturating_add(len as u64));
                     }
                 }

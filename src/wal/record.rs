@@ -144,7 +144,8 @@ impl<'a> Record<'a> {
     /// `xl_tot_len`.
     #[inline]
     pub fn size(self) -> usize {
-        self.bytes.len()
+        // A record of 9.4 has become shorter, and one from a summary has no length of its own.
+        self.bytes.len().max(u32::from_le_bytes(self.field(0)) as usize)
     }
 
     #[inline]
@@ -183,6 +184,17 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn may_hold_foreign_rows(self) -> bool {
         self.rmgr().is_custom() || self.rmgr() == Rmgr::GENERIC || (self.rmgr(), self.info()) == (Rmgr::XLOG, XLOG_FPI)
+    }
+
+    /// Whether it is of a kind that a fork of that major has added to the log's or the transactions' own.
+    #[inline]
+    pub fn is_of_a_fork(self, major: Major) -> bool {
+        match (self.rmgr(), self.info()) {
+            (Rmgr::XACT, info) => info & 0x70 > if major.since(14) { 0x60 } else { 0x50 },
+            (Rmgr::XLOG, 0xC0 | 0xF0) => !major.since(19),
+            (Rmgr::XLOG, 0xE0) => !major.since(17),
+            _ => false,
+        }
     }
 
     /// Index records are most of the log, and say nothing about rows. Nor does pruning, unless it has an image.
@@ -322,20 +334,22 @@ impl<'a> Record<'a> {
                     Content::Outcome(Outcome::parse(verdict, self, body)?)
                 }
                 0x50 => Content::Assignment { top: Xid(main.u32()?), subxids: Xids::counted(&mut main)? },
-                0x60 => Content::Invalidations(Invalidations::counted(&mut main)?),
+                0x60 if body.major.since(14) => Content::Invalidations(Invalidations::counted(&mut main)?),
                 _ => Content::Other,
             },
             (Rmgr::XLOG, XLOG_CHECKPOINT_SHUTDOWN) => Content::Checkpoint(Checkpoint::parse(body.main, body.major)?),
             (Rmgr::XLOG, XLOG_CHECKPOINT_ONLINE) => {
                 Content::Checkpoint(Checkpoint::parse_online(body.main, body.major)?)
             }
-            (Rmgr::XLOG, XLOG_PARAMETER_CHANGE) => Content::WalLevel(WalLevel::parse(Cursor::at(body.main, 20)?)?),
+            (Rmgr::XLOG, XLOG_PARAMETER_CHANGE) => {
+                Content::WalLevel(WalLevel::parse(Cursor::at(body.main, body.major.offsets().wal_level)?, body.major)?)
+            }
             (Rmgr::XLOG, XLOG_FPW_CHANGE) => Content::FullPageWrites(main.u8()? != 0),
             (Rmgr::STANDBY, XLOG_RUNNING_XACTS) => Content::RunningXacts(RunningXacts::parse(main)?),
             (Rmgr::XLOG, XLOG_BACKUP_END) => Content::BackupEnd { started: Lsn(main.u64()?) },
-            (Rmgr::MULTIXACT, XLOG_MULTIXACT_CREATE_ID) => Content::MultiXact(MultiXact::parse(main)?),
+            (Rmgr::MULTIXACT, XLOG_MULTIXACT_CREATE_ID) => Content::MultiXact(MultiXact::parse(main, body.major)?),
             (Rmgr::RELMAP, 0) => Content::RelationMap(RelationMap::parse(main)?),
-            (Rmgr::SMGR, _) => control::parse_storage(info, main)?.map_or(Content::Other, Content::Storage),
+            (Rmgr::SMGR, _) => control::parse_storage(info, main, body.major)?.map_or(Content::Other, Content::Storage),
             (Rmgr::LOGICALMSG, 0) => Content::Message(LogicalMessage::parse(main)?),
             _ => Content::Other,
         })

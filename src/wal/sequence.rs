@@ -13,6 +13,8 @@ pub(crate) fn sequence_value(body: &Body<'_>) -> Result<(Locator, Option<i64>), 
     let mut main = Cursor::new(body.main);
     let (file, tuple) = (Locator::parse(&mut main)?, main.rest());
     let mut data = Cursor::at(tuple, Cursor::at(tuple, HEADER_SIZE_AT)?.u8()?.into())?;
-    let (last_value, _log_cnt, is_called) = (data.i64()?, data.i64()?, data.u8()? != 0);
+    // Before 10, the tuple has the sequence's name and options too.
+    let [before, between] = if body.major.since(10) { [0, 8] } else { [64, 49] };
+    let (_, last_value, _, is_called) = (data.take(before)?, data.i64()?, data.take(between)?, data.u8()? != 0);
     Ok((file, is_called.then_some(last_value)))
 }

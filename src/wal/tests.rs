@@ -2,6 +2,7 @@
 
 use super::buffer::Buffer;
 use super::chunk::{Chunk, find_sound_record};
+use super::page::USUAL_PAGE_SIZE;
 use super::samples::{EVERY_RECORD, FIXTURE, MAJOR, SHOP, parse, records_of};
 use super::*;
 use crate::base::fuzz::fuzz;
@@ -33,7 +34,7 @@ fn read_all_of(bytes: &[u8], major: Major) -> Result<(), Malformed> {
         _ => _ = (record.first_file(major), record.exclusive_lock(&body), Kind::of(record).name(major)),
     }
     describe(record, &body, &mut Unheard)?;
-    body.blocks().filter_map(|block| block.image).try_for_each(|image| image.restore(&mut [0; BLOCK_SIZE]))
+    body.blocks().filter_map(|block| block.image).try_for_each(|image| image.restore(&mut Vec::new()))
 }
 
 #[test]
@@ -50,7 +51,7 @@ fn a_damaged_record_of_any_kind_is_read_or_refused_on_every_major() {
         let mut other = bytes.to_vec();
         other.iter_mut().skip(16).zip([rng.u8(..), rng.u8(..=Rmgr::LOGICALMSG.0)]).for_each(|(old, new)| *old = new);
         for bytes in [bytes, &other] {
-            _ = read_all_of(bytes, Major(rng.u8(12..=18)));
+            _ = read_all_of(bytes, Major(rng.u8(4..=19)));
         }
         read_all_of(bytes, MAJOR).is_ok()
     });
@@ -61,8 +62,8 @@ fn damaged_pages_yield_no_record_that_was_not_written() {
     let (log, size) = (&*FIXTURE, FIXTURE.header.geometry.segment_size as usize);
     let written: Set<&[u8]> = log.records.iter().map(Vec::as_slice).collect();
     // The pages around a segment's edge.
-    let offsets = [size - PAGE_SIZE, size, size + PAGE_SIZE];
-    let samples = offsets.map(|offset| &log.bytes[offset..][..2 * PAGE_SIZE]);
+    let offsets = [size - USUAL_PAGE_SIZE, size, size + USUAL_PAGE_SIZE];
+    let samples = offsets.map(|offset| &log.bytes[offset..][..2 * USUAL_PAGE_SIZE]);
     fuzz(&samples, 2000, |index, bytes| {
         let (start, geometry) = (Lsn(log.header.address.0 + offsets[index] as u64), log.header.geometry);
         _ = (SegmentHeader::parse(bytes, "a file"), find_sound_record(bytes, start, geometry, start, Lsn(0)));

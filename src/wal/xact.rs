@@ -1,7 +1,7 @@
 //! Transaction records (`access/xact.h`) and the invalidation messages that they carry (`storage/sinval.h`).
 
 use super::{Body, Locator, Record};
-use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timestamp, Xid};
+use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timestamp, V9_6, Xid};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -111,13 +111,19 @@ impl<'a> Outcome<'a> {
         let (xid, database, time, _owner) = (Xid(data.u32()?), Oid(data.u32()?), Timestamp(data.i64()?), data.u32()?);
         let (subxids, commit_files, abort_files) = (data.u32()?, data.u32()?, data.u32()?);
         let (commit_stats, abort_stats) = if body.major.since(15) { (data.u32()?, data.u32()?) } else { (0, 0) };
-        let (invalidations, _init_file_flag, gid_len) = (data.u32()?, data.u16()?, data.u16()?);
-        let (origin_lsn, origin_time) = (Lsn(data.u64()?), Timestamp(data.i64()?));
+        let (invalidations, _init_file_flag) = (data.u32()?, data.u8()?);
+        // Before 9.6 the name is in the header, and before 11 there is no origin.
+        let (inline_gid, gid_len) = match body.major.since(V9_6) {
+            true => (None, data.u8().and_then(|_padding| data.u16())?),
+            false => (Some(data.take(203)?), 0),
+        };
+        let (origin_lsn, origin_time) =
+            if body.major.since(11) { (Lsn(data.u64()?), Timestamp(data.i64()?)) } else { Default::default() };
         let mut list = |count: u32, item_size| {
             let items = data.items(count as usize, item_size)?;
             data.take(items.len().wrapping_neg() % 8).map(|_| items)
         };
-        let gid = Cursor::new(list(gid_len.into(), 1)?).c_string()?;
+        let gid = Cursor::new(inline_gid.unwrap_or(list(gid_len.into(), 1)?)).c_string()?;
         let subxids = Xids(list(subxids, 4)?);
         for (count, item_size) in [commit_files, abort_files].map(|count| (count, Locator::SIZE)) {
             list(count, item_size)?;

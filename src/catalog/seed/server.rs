@@ -5,11 +5,12 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 
 use super::{Seed, Snapshot, missing};
-use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, Xid};
-use crate::catalog::rows::Constraint;
+use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Timeline, V9_6, Xid};
+use crate::catalog::rows::{Constraint, Former};
 use crate::catalog::{CatalogError, Cell, Field, Files, Kind, Proc, Row};
 use crate::pgwire::{ConnInfo, Connection, TextRow};
-use crate::wal::PAGE_SIZE;
+use crate::source::SourceError;
+use crate::wal::BLOCK_SIZES;
 
 /// The lock comes before the snapshot so that the mapped catalogs, whose files are not versioned, stay where they are.
 /// SQL_ASCII asks for names as they are stored. After much DDL, stale statistics would have whole catalogs scanned for the
@@ -30,7 +31,8 @@ const FACTS: &str = "
                               (SELECT min_recovery_end_timeline FROM pg_control_recovery()),
                               (SELECT received_tli FROM pg_stat_get_wal_receiver()))
                 ELSE ('x' || left(pg_walfile_name(pg_current_wal_insert_lsn()), 8))::bit(32)::int END,
-           (SELECT oid FROM pg_database WHERE datname = current_database())";
+           (SELECT oid FROM pg_database WHERE datname = current_database()),
+           current_setting('wal_block_size'), current_setting('wal_level')";
 
 /// Those of indexes and TOAST tables are half of the largest catalog, and decoding looks up none of them.
 const COLUMNS_WITH_VALUES: &str =
@@ -63,17 +65,28 @@ impl Seed {
 
         let oids = Kind::ALL.iter().map(|kind| kind.oid().to_string()).collect::<Vec<_>>().join(",");
         let is_followed = format!("attrelid = ANY ('{{{oids}}}') AND attnum > 0");
+        let major = connection.major();
+        let unsupported = || CatalogError::UnsupportedServer { origin: origin.clone(), major };
+        if !major.is_supported() || connection.parameter("integer_datetimes") == Some("off") {
+            return Err(unsupported());
+        }
+        let (begin, facts) = (connection.adapt(BEGIN, server)?, connection.adapt(FACTS, server)?);
         let answer = connection.query(&format!(
-            "{BEGIN} {first} {FACTS}; SELECT attrelid, attname FROM pg_attribute WHERE {is_followed}"
+            "{begin} {first} {facts}; SELECT attrelid, attname FROM pg_attribute WHERE {is_followed}"
         ))?;
         let (facts, columns) = answer.split_first().ok_or(UNEXPECTED).map_err(malformed)?;
         let (mut seed, mut flush) = read_facts(facts, &origin).map_err(malformed)?;
-        if !seed.major.is_supported() || parsed(facts, 5) != Ok(PAGE_SIZE) {
-            return Err(CatalogError::UnsupportedServer { origin, major: seed.major });
+        if !parsed(facts, 5).is_ok_and(|size| BLOCK_SIZES.contains(&size)) {
+            return Err(unsupported());
+        } else if !major.since(V9_6) && parsed::<String>(facts, 11).is_ok_and(|level| level == "minimal") {
+            return Err(SourceError::MinimalLevel { origin, major }.into());
         }
 
         let columns: Vec<_> = columns.iter().map(|row| (parsed(row, 0).map(Oid), parsed::<String>(row, 1))).collect();
-        let has = |kind: Kind, name: &str| columns.contains(&(Ok(kind.oid()), Ok(name.to_owned())));
+        let has = |kind: Kind, name: &str| {
+            // Before 12, `oid` is a system column.
+            columns.iter().any(|(of, own)| *of == Ok(kind.oid()) && (name == "oid" || own.as_deref() == Ok(name)))
+        };
         let copy = |kind, condition: &str| copy_statement(kind, |name| has(kind, name), condition);
         let is_builtin = format!("oid < {}", Oid::FIRST_NORMAL);
         let outline = [(Kind::Class, &*is_builtin), (Kind::Attribute, &is_followed), (Kind::Database, "true")];
@@ -87,7 +100,7 @@ impl Seed {
         if !waits {
             flush.deadline = Instant::now();
         }
-        flush.await_async_commits(&mut connection)?;
+        flush.await_async_commits(&mut connection, server)?;
         seed.may_see_unflushed = !waits && !flush.is_done();
         (seed.lsn, seed.since) = (flush.sound_end(), flush.sound_end());
         let kinds: Vec<Kind> = Kind::ALL.iter().copied().filter(|&kind| has(kind, kind.columns()[0].0)).collect();
@@ -163,8 +176,8 @@ fn read_facts(row: &TextRow, origin: &str) -> Result<(Seed, Flush), Malformed> {
     let delay: String = parsed(row, 6)?;
     let delay = delay.parse::<jiff::SignedDuration>().map_err(|_| UNEXPECTED)?.unsigned_abs();
     let deadline = Instant::now() + 3 * delay + Duration::from_millis(20);
-    let flush = Flush { inserted: parsed(row, 2)?, flushed: parsed(row, 3)?, deadline };
-    let cluster = (parsed::<i64>(row, 7)?.cast_unsigned(), Major((parsed::<u32>(row, 4)? / 10_000) as u8));
+    let flush = Flush { inserted: parsed(row, 2)?, flushed: parsed(row, 3)?, deadline, page_size: parsed(row, 10)? };
+    let cluster = (parsed::<i64>(row, 7)?.cast_unsigned(), Major::of_version(&parsed::<String>(row, 4)?));
     let (timeline, files) = (Timeline(parsed(row, 8)?), Files::new(Oid(parsed(row, 9)?)));
     let snapshot = Snapshot { visible_before, running: running.to_vec(), xmax };
     Ok((Seed { snapshot, ..Seed::new(origin.to_owned(), cluster, timeline, files, flush.inserted) }, flush))
@@ -178,7 +191,11 @@ fn copy_statement(kind: Kind, has: impl Fn(&str) -> bool, condition: &str) -> St
         let _ = match name {
             "prosrc" => write!(columns, "CASE WHEN prolang IN ({internal}, {c}) THEN prosrc END, "),
             _ if name != "attmissingval" && has(name) => write!(columns, "{name}{cast}, "),
-            _ => write!(columns, "NULL, "),
+            _ => match Kind::before_it_was_added(name) {
+                Some(Former::Column(other)) => write!(columns, "{other}, "),
+                Some(Former::True) => write!(columns, "true, "),
+                None => write!(columns, "NULL, "),
+            },
         };
     }
     let rest = match kind {
@@ -194,21 +211,23 @@ struct Flush {
     inserted: Lsn,
     flushed: Lsn,
     deadline: Instant,
+    page_size: u64,
 }
 
 impl Flush {
     fn is_done(&self) -> bool {
         // At a page's edge, the insert position is past a header that is not yet written.
-        let is_at_header = self.flushed.0.is_multiple_of(PAGE_SIZE as u64) && self.inserted.0 <= self.flushed.0 + 40;
+        let is_at_header = self.flushed.0.is_multiple_of(self.page_size) && self.inserted.0 <= self.flushed.0 + 40;
         self.flushed >= self.inserted || is_at_header
     }
 
     /// An asynchronous commit is visible before it is on disk, but for at most three times `wal_writer_delay`. Other
     /// records can stay unflushed for much longer, and do not matter.
-    fn await_async_commits(&mut self, connection: &mut Connection) -> Result<(), CatalogError> {
+    fn await_async_commits(&mut self, connection: &mut Connection, server: &ConnInfo) -> Result<(), CatalogError> {
+        let sql = connection.adapt("SELECT pg_current_wal_flush_lsn()", server)?;
         while !self.is_done() {
             let is_last_try = Instant::now() >= self.deadline;
-            let answer = connection.query("SELECT pg_current_wal_flush_lsn()")?;
+            let answer = connection.query(&sql)?;
             self.flushed = answer.first().and_then(|row| parsed(row, 0).ok()).unwrap_or(self.flushed);
             if is_last_try || self.is_done() {
                 break;
@@ -265,7 +284,7 @@ mod tests {
         let tables: Vec<_> = rows.iter().map(copy).collect();
         fuzz(&tables, 5000, |index, table| read_rows(&[rows[index].0.kind()], &[table.to_vec()]).is_ok());
 
-        fuzz(&["750:753:750,752|f|0/15E8|0/15E0|180001|8192|200ms|7400000000000000001|1|5"], 3000, |_, line| {
+        fuzz(&["750:753:750,752|f|0/15E8|0/15E0|180001|8192|200ms|7400000000000000001|1|5|8192"], 3000, |_, line| {
             let row = line.split(|&byte| byte == b'|').map(|cell| Some(cell.to_vec())).collect();
             read_facts(&row, "a server").is_ok()
         });

@@ -198,7 +198,8 @@ impl<'a> Course<'a> {
             slot_state.database,
             slot_state.system_id.cast_signed()
         );
-        let name = Connection::open(&server).and_then(|mut connection| connection.value(&sql));
+        let name = Connection::open(&server)
+            .and_then(|mut connection| connection.adapt(&sql, &server).and_then(|sql| connection.value(&sql)));
         let Ok(Some(name)) = name else { return Ok(()) };
         let remedy = "name that database, or give this one a --state of its own";
         Err(Error::state(

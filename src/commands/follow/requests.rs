@@ -210,8 +210,9 @@ fn resolve(
          OR NOT pg_catalog.has_schema_privilege(relnamespace, 'USAGE'))",
         Vec::from_iter(tables.iter().map(Oid::to_string)).join(",")
     );
-    let barred =
-        Connection::open(server).and_then(|mut connection| connection.value(&sql)).map_err(SourceError::from)?;
+    let barred = Connection::open(server)
+        .and_then(|mut connection| connection.adapt(&sql, server).and_then(|sql| connection.value(&sql)))
+        .map_err(SourceError::from)?;
     if let Some(table) = barred.and_then(|oid| oid.parse().ok()).map(|oid| census.name(Oid(oid))) {
         return Ok(Err(format!(
             "follow's role cannot read all of {table}; grant it SELECT, and BYPASSRLS if the table has row-level security"

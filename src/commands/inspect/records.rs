@@ -2,7 +2,7 @@
 
 use super::{Document, Hex, Names, Step};
 use crate::base::{Compression, Major, Malformed};
-use crate::wal::{self, BLOCK_SIZE, Block, Field, Fields, Kind, Record};
+use crate::wal::{self, Block, Field, Fields, Kind, Record};
 
 fn header(record: Record<'_>, major: Major, out: &mut Document) {
     out.begin();
@@ -86,11 +86,11 @@ fn write_block(block: Block<'_>, hex: &[Hex], out: &mut Document) -> Result<(), 
     out.open_line("image");
     out.put("length", Field::size(image.bytes.len()));
     out.put("hole_offset", Field::number(image.header.hole_offset));
-    out.put("hole_length", Field::number(image.header.hole_len));
+    out.put("hole_length", Field::number(image.hole_len()));
     out.put("compression", Field::Word(compression_name(image.header.compression)));
     out.put("apply", Field::Bool(image.header.apply));
     if hex.contains(&Hex::Images) {
-        let mut page = [0; BLOCK_SIZE];
+        let mut page = Vec::new();
         image.restore(&mut page)?;
         out.put("page", Field::Bytes(&page));
     }

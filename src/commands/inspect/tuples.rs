@@ -8,7 +8,7 @@ use crate::tuple::Tuple;
 use crate::wal::{self, Body, Cleanup, Content, Fate, Field, Fields, Heap, Locator, Operation, Tid};
 
 /// `MaxHeapTuplesPerPage`.
-pub(super) const MAX_OFFSET: u16 = 291;
+pub(super) const MAX_OFFSET: u16 = crate::wal::max_tuples(crate::wal::MAX_BLOCK_SIZE);
 
 pub(super) struct Tuples(PageCache);
 

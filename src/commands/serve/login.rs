@@ -63,7 +63,7 @@ pub(super) fn took_us_for_the_client(link: &mut Link, user: &[u8], over_unix: bo
     let method = if over_unix { "peer" } else { "ident" };
     // By the name that logged in, since startup options can make a superuser's session look like another's.
     let (name, roles) = (text_constant(user, "SQL_ASCII"), "pg_catalog.pg_roles WHERE rolname OPERATOR(pg_catalog.=)");
-    if link.ask(&format!("SELECT rolsuper FROM {roles} {name}::pg_catalog.name"))? != ["f"] {
+    if link.ask(&format!("SELECT rolsuper FROM {roles} {name}::pg_catalog.name"))? != ["f"] && link.major()? >= 10 {
         let rules = "pg_catalog.pg_hba_file_rules WHERE auth_method OPERATOR(pg_catalog.=)";
         return is_true(link, &format!("SELECT EXISTS (SELECT FROM {rules} '{method}')"));
     }

@@ -28,6 +28,7 @@ use super::today::Catalogs;
 use super::{Decoder, Operation, Spool};
 use crate::base::{Lsn, Xid};
 use crate::catalog::View;
+use crate::format::sql::Dialect;
 use crate::run::{Error, Loss, Notice, Options, Report};
 use large_objects::LargeObjects;
 use mapping::Mappings;
@@ -85,7 +86,8 @@ impl Decoder {
         seen.idle_xids.retain(|&xid| remade.iter().all(|(table, _)| table.xid != xid));
         let (mappings, mut steps) = (Mappings::new(&seen, remade, &today, &session), Spool::new(&options));
         // The script begins with what its steps come to, so they wait in a spool of their own.
-        let (tallies, large_objects) = write_steps(spool, &mappings, undo, &options, &mut steps)?;
+        let (tallies, large_objects) =
+            write_steps(spool, &mappings, (undo, Dialect(session.major())), &options, &mut steps)?;
         report.losses.extend(mappings.refusals.iter().cloned().chain(large_objects));
         let (from, to) = (report.from, report.to);
         let idle = seen.idle_xids.iter().map(|&xid| Loss::NothingToUndo { xid: Some(xid), from, to });
@@ -118,12 +120,13 @@ impl Decoder {
 fn write_steps(
     mut recorded: Spool,
     mappings: &Mappings<'_>,
-    undo: &UndoOptions,
+    (undo, dialect): (&UndoOptions, Dialect),
     options: &Options,
     out: &mut Spool,
 ) -> Result<(Vec<Tally>, Option<Loss>), Error> {
     let (targets, failed) = (&mappings.targets, out.failure());
-    let (mut steps, mut net, mut is_whole) = (Steps::new(undo, targets, &mut out.writer), Net::default(), true);
+    let (mut steps, mut net, mut is_whole) =
+        (Steps::new(undo, targets, dialect, &mut out.writer), Net::default(), true);
     let (mut commit, mut large_objects) = (Commit::default(), LargeObjects::default());
     // Large objects are in no table, so under a choice of tables they count where one of those changed too.
     let mut is_selected = false;

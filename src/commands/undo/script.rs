@@ -7,8 +7,8 @@ use std::io::{self, Write};
 
 use super::dropped::Remade;
 use super::{Tally, Target, UndoOptions};
-use crate::format::sql::TRIGGERS;
 use crate::format::sql::syntax::{PIN_MONEY, comment, join, preamble, quoted, sql};
+use crate::format::sql::{Dialect, TRIGGERS};
 use crate::run::Loss;
 use crate::types::Session;
 
@@ -61,8 +61,10 @@ impl Script<'_> {
     pub fn begin(&self, out: &mut dyn Write) -> io::Result<()> {
         let UndoOptions { skip_conflicts, keep_triggers, .. } = *self.options;
         preamble(self.session).try_for_each(|text| line(text, out))?;
-        line(include_str!("sql/begin.sql"), out)?;
-        line(sql!("CALL pg_temp.expect_database(", quoted(&self.session.database_name), ");"), out)?;
+        let dialect = Dialect(self.session.major());
+        let arrow = dialect.arrow();
+        line(dialect.adapt(include_str!("sql/begin.sql")), out)?;
+        line(dialect.call(sql!("expect_database(", quoted(&self.session.database_name), ")")), out)?;
         if self.targets.iter().any(|target| target.table.has_money()) {
             line(PIN_MONEY, out)?;
         }
@@ -70,12 +72,22 @@ impl Script<'_> {
         let add_table = |(Target { table, .. }, tally): (&Target, &Tally)| {
             let updated =
                 join(tally.updated_columns.iter().map(|&at| quoted(&table.columns[at].attribute.attname)), ", ");
-            let others = format!(", inserts => {}, deletes => {}", tally.inserted > 0, tally.deleted > 0);
-            sql!("CALL pg_temp.add_table(", table.regclass, others, ", updates => ARRAY[", updated, "]::name[]);")
+            let others = format!(", inserts {arrow} {}, deletes {arrow} {}", tally.inserted > 0, tally.deleted > 0);
+            dialect.call(sql!(
+                "add_table(",
+                table.regclass,
+                others,
+                ", updates ",
+                arrow,
+                " ARRAY[",
+                updated,
+                "]::name[])"
+            ))
         };
         self.targets.iter().zip(self.tallies).try_for_each(|table| line(add_table(table), out))?;
         let parts = [
             ("", true),
+            (include_str!("sql/run.sql"), keep_triggers || !dialect.has_procedures()),
             (include_str!("sql/skip.sql"), skip_conflicts),
             (include_str!("sql/attempt.sql"), skip_conflicts && !keep_triggers),
             (include_str!("sql/keep_triggers.sql"), keep_triggers),
@@ -84,28 +96,34 @@ impl Script<'_> {
             (include_str!("sql/foreign_keys.sql"), true),
             (include_str!("sql/not_valid.sql"), true),
         ];
-        parts.into_iter().filter(|(_, is_needed)| *is_needed).try_for_each(|(text, _)| line(text, out))?;
-        writeln!(out, "CALL pg_temp.note_foreign_keys(keeps_triggers => {keep_triggers});")?;
-        writeln!(out, "CALL pg_temp.lift_not_valid(keeps_triggers => {keep_triggers});")?;
+        parts
+            .into_iter()
+            .filter(|(_, is_needed)| *is_needed)
+            .try_for_each(|(text, _)| line(dialect.adapt(text), out))?;
+        line(dialect.call(format!("note_foreign_keys(keeps_triggers {arrow} {keep_triggers})")), out)?;
+        line(dialect.call(format!("lift_not_valid(keeps_triggers {arrow} {keep_triggers})")), out)?;
         line("\n-- ========== The changes, newest first ==========", out)
     }
 
     pub fn end(&self, out: &mut dyn Write) -> io::Result<()> {
         let UndoOptions { skip_conflicts, keep_triggers, .. } = *self.options;
         line("\n-- ========== The end of the changes ==========\n", out)?;
+        let dialect = Dialect(self.session.major());
+        let arrow = dialect.arrow();
         if keep_triggers {
-            writeln!(out, "CALL pg_temp.finish(skips => {skip_conflicts});\nSET CONSTRAINTS ALL IMMEDIATE;")?;
+            line(dialect.call(format!("finish(skips {arrow} {skip_conflicts})")), out)?;
+            line("SET CONSTRAINTS ALL IMMEDIATE;", out)?;
         }
-        line("CALL pg_temp.restore_not_valid();", out)?;
-        writeln!(out, "CALL pg_temp.check_foreign_keys(is_partial => {});", self.is_partial)?;
+        line(dialect.call("restore_not_valid()"), out)?;
+        line(dialect.call(format!("check_foreign_keys(is_partial {arrow} {})", self.is_partial)), out)?;
         if !keep_triggers {
-            line("CALL pg_temp.triggers_on();\n", out)?;
-            line(include_str!("sql/deferrable.sql"), out)?;
+            line(sql!(dialect.call("triggers_on()"), "\n"), out)?;
+            line(dialect.adapt(include_str!("sql/deferrable.sql")), out)?;
         }
         let definitions = || self.remade.iter().map(|it| &it.definition);
         definitions().try_for_each(|it| out.write_all(&it.after))?;
         definitions().flat_map(|it| &it.foreign_keys).try_for_each(|key| out.write_all(&key.statement))?;
-        line(include_str!("sql/sequences.sql"), out)?;
+        line(dialect.adapt(include_str!("sql/sequences.sql")), out)?;
         if let Some(path) = &self.options.conflicts {
             let copy = r"COPY pg_temp.walrow_conflicts TO STDOUT (FORMAT csv, HEADER) \g ";
             line(sql!(copy, psql_argument(path.as_os_str().as_encoded_bytes())), out)?;

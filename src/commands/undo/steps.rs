@@ -7,6 +7,7 @@ use super::statement::{RowStatement, Statement};
 use super::{Commit, Target, UndoOptions};
 use crate::base::Map;
 use crate::commands::operation::local_time;
+use crate::format::sql::Dialect;
 use crate::format::sql::syntax::{dollar_quoted, quoted, sql};
 
 /// Staging costs about as much as this many statements that each find their row by its key.
@@ -24,6 +25,7 @@ pub(super) struct Tally {
 pub(super) struct Steps<'a, W> {
     options: &'a UndoOptions,
     targets: &'a [Target],
+    dialect: Dialect,
     /// By target.
     pub tallies: Vec<Tally>,
     /// The staging tables, by their columns. Runs share them, since every table holds locks until COMMIT.
@@ -34,9 +36,9 @@ pub(super) struct Steps<'a, W> {
 }
 
 impl<'a, W: Write> Steps<'a, W> {
-    pub fn new(options: &'a UndoOptions, targets: &'a [Target], out: W) -> Self {
+    pub fn new(options: &'a UndoOptions, targets: &'a [Target], dialect: Dialect, out: W) -> Self {
         let tallies = vec![Tally::default(); targets.len()];
-        Self { options, targets, tallies, staging: Map::default(), staged_rows: 0, transaction: None, out }
+        Self { options, targets, dialect, tallies, staging: Map::default(), staged_rows: 0, transaction: None, out }
     }
 
     fn line(&mut self, text: impl AsRef<[u8]>) -> io::Result<()> {
@@ -90,19 +92,28 @@ impl<'a, W: Write> Steps<'a, W> {
         if self.options.keep_triggers {
             self.attempt(statement, &text, &sql!("SELECT ", name, ", ", is_rewritten, sides), "")
         } else if self.options.skip_conflicts {
-            self.line(sql!("CALL pg_temp.attempt(", dollar_quoted(&text), ", ", name, sides, ");"))
+            self.line(self.dialect.call(sql!("attempt(", dollar_quoted(&text), ", ", name, sides, ")")))
         } else if statement.shape.verb == Verb::Insert {
             self.line(sql!(text, ";"))
         } else {
-            self.line(sql!(text, ";\nCALL pg_temp.expect(1, :ROW_COUNT, ", name, ");"))
+            self.expect(&text, 1, &name)
         }
+    }
+
+    /// A statement, and the check that it changed so many rows.
+    fn expect(&mut self, text: &[u8], count: u64, what: &[u8]) -> io::Result<()> {
+        let check = |hit: &[u8]| self.dialect.call(sql!(format!("expect({count}, "), hit, ", ", what, ")"));
+        self.line(match self.dialect.has_procedures() {
+            true => sql!(text, ";\n", check(b":ROW_COUNT")),
+            false => check(&sql!("pg_temp.run(", dollar_quoted(text), ")")),
+        })
     }
 
     /// A step for sql/keep_triggers.sql.
     fn attempt(&mut self, statement: Statement<'_>, text: &[u8], probe: &[u8], staged: &str) -> io::Result<()> {
         let table = if statement.shape.verb == Verb::Insert { &b"NULL"[..] } else { &statement.target.table.regclass };
         let (text, probe) = (dollar_quoted(text), dollar_quoted(probe));
-        self.line(sql!("CALL pg_temp.attempt(", text, ", ", table, ",\n  ", probe, staged, ");"))
+        self.line(self.dialect.call(sql!("attempt(", text, ", ", table, ",\n  ", probe, staged, ")")))
     }
 
     fn staged(&mut self, statement: Statement<'_>, columns: Vec<u8>, run: &Run) -> io::Result<()> {
@@ -111,7 +122,7 @@ impl<'a, W: Write> Steps<'a, W> {
         let sides = if self.options.conflicts.is_some() { statement.sides_of_record() } else { sql!("NULL::text[]") };
         if merges && shape.restored.len() > 1 {
             let what = sql!("'only part of ' || ", statement.name_of_record(), " || ' goes back'");
-            let report = sql!("CALL pg_temp.report(", what, ", 'changed since: ' || r.kept, ", sides, ");");
+            let report = self.dialect.perform(sql!("report(", what, ", 'changed since: ' || r.kept, ", sides, ")"));
             self.line(for_each(&statement.partly_mergeable(&staging, first), &report))?;
         }
         if self.options.keep_triggers {
@@ -121,12 +132,11 @@ impl<'a, W: Write> Steps<'a, W> {
             self.attempt(statement, &statement.for_all(b"staged"), &probe, &rows)
         } else if self.options.skip_conflicts {
             let can_collide = shape.is_ordered(target) || shape.verb == Verb::Insert;
-            self.line(row_by_row(statement, &staging, Some(&sides), can_collide))
+            self.line(row_by_row(self.dialect, statement, &staging, Some(&sides), can_collide))
         } else if shape.is_ordered(target) || statement.replaces() {
-            self.line(row_by_row(statement, &staging, None, false))
+            self.line(row_by_row(self.dialect, statement, &staging, None, false))
         } else {
-            let check = format!(";\nCALL pg_temp.expect({}, :ROW_COUNT, ", run.count);
-            self.line(sql!(statement.for_all(staging.as_bytes()), check, quoted(&target.table.name), ");"))
+            self.expect(&statement.for_all(staging.as_bytes()), run.count, &quoted(&target.table.name))
         }
     }
 
@@ -140,7 +150,7 @@ impl<'a, W: Write> Steps<'a, W> {
                 let n = if keeps { "n bigint PRIMARY KEY, " } else { "n bigint, " };
                 sql!("\nCREATE TEMP TABLE ", name, " (", n, columns, ") ON COMMIT DROP;")
             }
-            (Some(_), true) => sql!("\nCALL pg_temp.empty('", name, "');"),
+            (Some(_), true) => sql!("\n", self.dialect.call(sql!("empty('", name, "')"))),
             (Some(_), false) => sql!("\nTRUNCATE ", name, ";"),
         })?;
         self.line(format!("COPY {name} FROM stdin;"))?;
@@ -157,10 +167,18 @@ impl<'a, W: Write> Steps<'a, W> {
 }
 
 /// A block that finds all the rows at once, and then changes them in order. With `sides`, one that is not there is skipped.
-fn row_by_row(statement: Statement<'_>, staging: &str, sides: Option<&[u8]>, skips_collisions: bool) -> Vec<u8> {
+fn row_by_row(
+    dialect: Dialect,
+    statement: Statement<'_>,
+    staging: &str,
+    sides: Option<&[u8]>,
+    skips_collisions: bool,
+) -> Vec<u8> {
     let what = statement.name_of_record();
-    let skip = |why: &str| sql!("CALL pg_temp.skip(", what, why, ", sides => ", sides.unwrap_or_default(), ");");
-    let missing = if sides.is_some() { skip("") } else { sql!("CALL pg_temp.expect(1, 0, ", what, ");") };
+    let skip = |why: &str| {
+        dialect.perform(sql!("skip(", what, why, ", sides ", dialect.arrow(), " ", sides.unwrap_or_default(), ")"))
+    };
+    let missing = if sides.is_some() { skip("") } else { dialect.perform(sql!("expect(1, 0, ", what, ")")) };
     let mut body = sql!(statement.for_record(), ";\n  IF NOT FOUND THEN ", missing, " END IF;");
     if skips_collisions {
         let handler = "\n  EXCEPTION WHEN unique_violation OR exclusion_violation THEN ";

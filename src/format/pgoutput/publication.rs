@@ -54,7 +54,9 @@ fn publishes(publication: &Publication, action: Action) -> bool {
 }
 
 fn entry<'a>(publication: &Publication, class: &Class, view: &View<'a>) -> Option<&'a PublicationRel> {
-    view.members::<PublicationRel>(class.oid).into_iter().find(|entry| entry.prpubid == publication.oid)
+    view.members::<PublicationRel>(class.oid)
+        .into_iter()
+        .find(|entry| entry.prpubid == publication.oid && !entry.prexcept)
 }
 
 fn has_schema_of(publication: &Publication, class: &Class, view: &View<'_>) -> bool {
@@ -69,6 +71,11 @@ impl<'a> Coverage<'a> {
         lineage.insert(0, class);
         // Each publication that has the table, with how far above it its rows are to appear.
         let level = |&publication: &&'a Publication| {
+            // EXCEPT names a partitioned table by its root.
+            let root = view.members::<PublicationRel>(lineage.last()?.oid);
+            if root.iter().any(|entry| entry.prpubid == publication.oid && entry.prexcept) {
+                return None;
+            }
             let topmost = lineage.iter().rposition(|class| {
                 has_schema_of(publication, class, view) || entry(publication, class, view).is_some()
             })?;

@@ -7,6 +7,7 @@
 
 mod column;
 pub(crate) mod definition;
+mod dialect;
 mod statements;
 pub(crate) mod syntax;
 mod table;
@@ -17,13 +18,14 @@ pub(crate) use column::{Operand, SqlColumn, not_in_log};
 pub(crate) use table::SqlTable;
 
 use super::{FormatOptions, OptionError, RowsLeft};
-use crate::base::{Lsn, Oid, Set};
+use crate::base::{Lsn, Oid, Set, V9_5};
 use crate::catalog::{Relation, View};
 use crate::output::{Describe, EncodedRows, Encoder, Format, Origins, Output, Printed, Request, Writer};
 use crate::rows::{Event, Prepared, PrintError, RowChange, Table, Transaction, Truncate};
 use crate::types::Session;
+pub(crate) use dialect::Dialect;
 use statements::Statements;
-use syntax::put;
+use syntax::sql;
 
 /// Sets `session_replication_role`, and makes the procedures for the triggers and rules that fire in spite of that.
 pub(crate) const TRIGGERS: &str = include_str!("triggers.sql");
@@ -65,8 +67,10 @@ impl Script {
             return Ok(());
         }
         // A row that a policy hid would be passed over in silence; this makes it an error.
-        let settings = syntax::preamble(&self.sql.session).chain(["SET row_security = off;".to_owned()]);
-        let triggers = syntax::one_a_line(TRIGGERS).filter(|_| self.sql.as_replica);
+        let dialect = Dialect(self.sql.session.major());
+        let row_security = dialect.0.since(V9_5).then(|| "SET row_security = off;".to_owned());
+        let (settings, triggers) = (syntax::preamble(&self.sql.session).chain(row_security), dialect.adapt(TRIGGERS));
+        let triggers = syntax::one_a_line(&triggers).filter(|_| self.sql.as_replica);
         settings.chain(triggers).try_for_each(|text| line(Lsn(0), &text, out))
     }
 
@@ -92,7 +96,7 @@ impl Script {
             line(lsn, syntax::PIN_MONEY, out)?;
         }
         if self.sql.as_replica {
-            put([b"CALL pg_temp.triggers_off(", &table.regclass, b");"], out.begin(lsn));
+            out.begin(lsn).extend(Dialect(self.sql.session.major()).call(sql!("triggers_off(", table.regclass, ")")));
             out.end()?;
         }
         Ok(())
@@ -104,7 +108,11 @@ impl Script {
         let has_switched = self.sql.as_replica && !self.entered.is_empty();
         self.is_in_transaction = false;
         self.entered.clear();
-        if has_switched { line(transaction.commit_lsn, call, out) } else { Ok(()) }
+        if !has_switched {
+            return Ok(());
+        }
+        out.begin(transaction.commit_lsn).extend(Dialect(self.sql.session.major()).call(call));
+        out.end()
     }
 
     fn two_phase(&mut self, [before, after]: [&str; 2], transaction: &Transaction, out: &mut Output) -> Printed {
@@ -169,13 +177,17 @@ impl Writer for Script {
                 out.end()
             }
             Event::Commit if self.is_in_transaction => {
-                self.leave("CALL pg_temp.triggers_on();", transaction, out)?;
+                self.leave("triggers_on()", transaction, out)?;
                 line(transaction.end_lsn, "COMMIT;", out)
             }
             Event::Prepare => {
                 // Even an empty one has to be there for its verdict.
                 self.begin(transaction, out)?;
-                self.leave("CALL pg_temp.triggers_on(prepares => true);", transaction, out)?;
+                self.leave(
+                    &format!("triggers_on(prepares {} true)", Dialect(self.sql.session.major()).arrow()),
+                    transaction,
+                    out,
+                )?;
                 self.two_phase(["PREPARE TRANSACTION ", ";"], transaction, out)
             }
             Event::CommitPrepared => self.two_phase(["COMMIT PREPARED ", ";"], transaction, out),

@@ -25,7 +25,7 @@ pub(crate) const SETTINGS: &str = include_str!("settings.sql");
 pub(crate) fn preamble(session: &Session) -> impl Iterator<Item = String> {
     let start =
         [r"\set ON_ERROR_STOP on".to_owned(), format!("SET client_encoding = '{}';", session.encoding().name())];
-    start.into_iter().chain(one_a_line(SETTINGS))
+    start.into_iter().chain(Vec::from_iter(one_a_line(&super::Dialect(session.major()).adapt(SETTINGS))))
 }
 
 /// The statements of one of our files, which has a blank line between them, each on a line and without its comments.

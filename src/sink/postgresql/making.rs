@@ -84,7 +84,7 @@ impl Applier {
 
     /// A stored generated column is an ordinary one on the target, since the log has its values.
     fn generation(&self, column: &OutlineColumn) -> Vec<u8> {
-        let kind = if self.target.major() >= 18 { ") VIRTUAL" } else { ") STORED" };
+        let kind = if self.target.major().since(18) { ") VIRTUAL" } else { ") STORED" };
         match column.attribute.attgenerated {
             b'v' => sql!(" GENERATED ALWAYS AS (", column.expression.as_deref().unwrap_or_default(), kind),
             _ => Vec::new(),

@@ -102,9 +102,8 @@ impl Target {
         Ok(Self { connection, is_replica_role, observer: opening.waiting.observer.clone() })
     }
 
-    pub fn major(&self) -> u32 {
-        let version = self.connection.parameter("server_version").unwrap_or_default();
-        version.split(|char: char| !char.is_ascii_digit()).next().and_then(|major| major.parse().ok()).unwrap_or(0)
+    pub fn major(&self) -> crate::base::Major {
+        self.connection.major()
     }
 
     pub fn warn(&self, text: String) {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::Kind;
 use crate::source::blob::{Blob, ReadAt, Sequential};
-use crate::wal::BLOCK_SIZE;
+use crate::wal::USUAL_BLOCK_SIZE;
 
-const BLOCK: u64 = BLOCK_SIZE as u64;
+const BLOCK: u64 = USUAL_BLOCK_SIZE as u64;
 const INCREMENTAL_MAGIC: u32 = 0xD3AE_1F0D;
 const WAL_G_MAGIC: u32 = u32::from_le_bytes(*b"wi1\x55");
 /// 128 GB, where a server that is built as usual has files of 1 GB.
@@ -84,17 +84,17 @@ mod tests {
     fn increment(kept: u32, blocks: &[u32]) -> Vec<u8> {
         let words = [INCREMENTAL_MAGIC, blocks.len() as u32, kept].into_iter().chain(blocks.iter().copied());
         let mut bytes: Vec<_> = words.flat_map(u32::to_le_bytes).collect();
-        bytes.resize(if blocks.is_empty() { bytes.len() } else { BLOCK_SIZE }, 0);
-        bytes.extend(blocks.iter().flat_map(|&block| [100 + block as u8; BLOCK_SIZE]));
+        bytes.resize(if blocks.is_empty() { bytes.len() } else { USUAL_BLOCK_SIZE }, 0);
+        bytes.extend(blocks.iter().flat_map(|&block| [100 + block as u8; USUAL_BLOCK_SIZE]));
         bytes
     }
 
     /// The byte that each page is filled with, where the earlier file's were 1, 2 and 3.
     fn pages(own: &[u8]) -> io::Result<Vec<u8>> {
-        let earlier: Vec<_> = (1..=3).flat_map(|fill| [fill; BLOCK_SIZE]).collect();
+        let earlier: Vec<_> = (1..=3).flat_map(|fill| [fill; USUAL_BLOCK_SIZE]).collect();
         let (blob, mut bytes) = (apply(&Kind::Incremental, Arc::new(own.to_vec()), Arc::new(earlier))?, Vec::new());
         Sequential::buffered(&blob).take(8 * BLOCK).read_to_end(&mut bytes)?;
-        Ok(bytes.chunks(BLOCK_SIZE).map(|page| page[BLOCK_SIZE / 2]).collect())
+        Ok(bytes.chunks(USUAL_BLOCK_SIZE).map(|page| page[USUAL_BLOCK_SIZE / 2]).collect())
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{Checker, Folder, Manifest, Opened, Part, Tars};
 use crate::base::Map;
+use crate::source::WAL_FOLDERS;
 use crate::source::blob::{Blob, Sequential};
 use crate::source::place::{Entries, Place};
 use crate::source::recovery::Label;
@@ -97,7 +98,10 @@ impl Layer {
                 let parts = [Part::new(base, "")].into_iter().chain(Part::of_tablespaces(entries)).collect();
                 Self::new(&root, own("pg_wal").unwrap_or(base).path(), Tars::new(parts, spool), Kind::Full)
             }
-            None => Self::new(&root, root.join("pg_wal").path(), Folder::new(&root, tablespaces, spool), Kind::Full),
+            None => {
+                let wal = root.join(WAL_FOLDERS.into_iter().find(|name| entries.has(name)).unwrap_or(WAL_FOLDERS[0]));
+                Self::new(&root, wal.path(), Folder::new(&root, tablespaces, spool), Kind::Full)
+            }
         };
         layer.described_by(&root.join("backup_manifest"))
     }

@@ -31,7 +31,7 @@ pub(super) use tars::{Part, Tars};
 use super::blob::{Blob, Sequential};
 use super::{RecoveryStart, SourceError};
 use crate::base::Oid;
-use crate::wal::{BLOCK_SIZE, Locator};
+use crate::wal::Locator;
 
 pub(crate) const GLOBAL_TABLESPACE: Oid = Oid(1664);
 const DEFAULT_TABLESPACE: Oid = Oid(1663);
@@ -118,8 +118,8 @@ impl DataDir {
         &self,
         cluster: &RecoveryStart,
         relations: &[Locator],
-        is_damaged: impl Fn(u32, &[u8; BLOCK_SIZE]) -> bool,
-        mut each: impl FnMut(Locator, u32, &[u8; BLOCK_SIZE]),
+        is_damaged: impl Fn(u32, &[u8]) -> bool,
+        mut each: impl FnMut(Locator, u32, &[u8]),
     ) -> Result<Vec<Locator>, SourceError> {
         let (mut starts, mut files, mut missing) = (Vec::new(), Vec::new(), Vec::new());
         for &relation in relations {
@@ -135,7 +135,7 @@ impl DataDir {
                 if is_damaged(block, page) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             };
             if let Some(mismatch) = mismatch
-                && each_page(&blob, first, find).map_err(failed)?.is_continue()
+                && each_page(&blob, cluster.block_size, first, find).map_err(failed)?.is_continue()
             {
                 return Err(mismatch);
             }
@@ -143,9 +143,14 @@ impl DataDir {
                 each(relation, block, page);
                 ControlFlow::Continue(())
             };
-            each_page(&blob, first, show).map(drop).map_err(failed)
+            each_page(&blob, cluster.block_size, first, show).map(drop).map_err(failed)
         })?;
         Ok(missing)
+    }
+
+    /// Whether some of its files hold only the blocks that have changed.
+    pub(super) fn is_incremental(&self) -> bool {
+        self.layers.len() > 1
     }
 
     /// Fails if a relation's file lies behind a link out of this copy, and has changed since the copy was made.
@@ -224,10 +229,11 @@ fn open(layers: &[Arc<Layer>], file: &Path) -> Result<Option<Opened>, SourceErro
 
 fn each_page(
     blob: &Blob,
+    block_size: usize,
     first: u32,
-    mut each: impl FnMut(u32, &[u8; BLOCK_SIZE]) -> ControlFlow<()>,
+    mut each: impl FnMut(u32, &[u8]) -> ControlFlow<()>,
 ) -> io::Result<ControlFlow<()>> {
-    let (mut input, mut page) = (Sequential::buffered(blob), [0; BLOCK_SIZE]);
+    let (mut input, mut page) = (Sequential::buffered(blob), vec![0; block_size]);
     for block in first..u32::MAX {
         match input.read_exact(&mut page) {
             // A block that is being added is in the WAL.

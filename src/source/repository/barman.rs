@@ -9,7 +9,8 @@
 
 use std::sync::Arc;
 
-use super::shelf::{Listed, chain, major_of, time_of};
+use super::shelf::{Listed, chain, time_of};
+use crate::base::Major;
 use crate::source::datadir::{Kind, Layer, Part, Tars};
 use crate::source::name::timeline_of;
 use crate::source::place::{Entries, Place};
@@ -36,7 +37,7 @@ impl Info {
             place: place.clone(),
             layers: None,
             parent: self.get("parent_backup_id").map(String::from),
-            major: major_of(self.get("version")?.parse().ok()?),
+            major: Major::of_version(self.get("version")?),
             system_id: self.get("systemid").and_then(|id| id.parse().ok()),
             timeline: timeline_of(self.get("begin_wal")?)?,
             span: self.get("begin_xlog")?.parse().ok()?..self.get("end_xlog")?.parse().ok()?,

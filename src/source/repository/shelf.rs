@@ -220,8 +220,3 @@ pub(super) fn chain(
 pub(super) fn time_of(text: &str) -> Option<Timestamp> {
     text.parse::<jiff::Timestamp>().ok().map(|time| Timestamp::from_unix_micros(time.as_microsecond()))
 }
-
-/// From `server_version_num`, or from the major alone.
-pub(super) fn major_of(version: u32) -> Major {
-    Major(u8::try_from(if version < 10_000 { version } else { version / 10_000 }).unwrap_or_default())
-}

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::shelf::{Listed, chain, major_of, time_of};
-use crate::base::{Lsn, Map};
+use super::shelf::{Listed, chain, time_of};
+use crate::base::{Lsn, Major, Map};
 use crate::source::datadir::{Kind, Layer, Part, Stored, Tars};
 use crate::source::name::timeline_of;
 use crate::source::place::{Place, relative};
@@ -73,7 +73,7 @@ pub(super) fn backups(prefix: &Place) -> Result<Vec<Listed>, SourceError> {
             place: folder.join(name),
             layers: None,
             parent: sentinel.delta_from,
-            major: major_of(sentinel.pg_version),
+            major: Major::of_version(&sentinel.pg_version.to_string()),
             system_id: sentinel.system_identifier,
             timeline,
             span: Lsn(start)..Lsn(end),

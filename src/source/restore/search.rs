@@ -71,7 +71,7 @@ pub(in crate::source) fn add_to(
 }
 
 fn geometry_of(segment_size: u64) -> Geometry {
-    Geometry { major: Major(0), system_id: 0, segment_size }
+    Geometry { segment_size, ..Geometry::usual(Major(0), 0) }
 }
 
 fn segment_name(history: &History, geometry: Geometry, number: u64) -> String {

@@ -3,7 +3,7 @@
 use super::layout::Member::*;
 use super::layout::{Member, Struct};
 use super::{Described, Field, Fields, FlagNames, list, xact};
-use crate::base::Cursor;
+use crate::base::{Cursor, V9_6};
 use crate::wal::{Body, Cleanup, Content, Fate, Operation, Record};
 
 const INSERT: Member = Flags8(
@@ -18,7 +18,7 @@ const INSERT: Member = Flags8(
     ],
 );
 const DELETE: FlagNames =
-    &["ALL_VISIBLE_CLEARED", "CONTAINS_OLD_TUPLE", "CONTAINS_OLD_KEY", "IS_SUPER", "IS_PARTITION_MOVE"];
+    &["ALL_VISIBLE_CLEARED", "CONTAINS_OLD_TUPLE", "CONTAINS_OLD_KEY", "IS_SUPER", "IS_PARTITION_MOVE", "NO_LOGICAL"];
 const UPDATE: FlagNames = &[
     "OLD_ALL_VISIBLE_CLEARED",
     "NEW_ALL_VISIBLE_CLEARED",
@@ -37,6 +37,8 @@ const PRUNE: FlagNames = &[
     "HAS_REDIRECTIONS",
     "HAS_DEAD_ITEMS",
     "HAS_NOW_UNUSED_ITEMS",
+    "VM_ALL_VISIBLE",
+    "VM_ALL_FROZEN",
 ];
 const INFOBITS: FlagNames = &["IS_MULTI", "LOCK_ONLY", "EXCL_LOCK", "KEYSHR_LOCK", "KEYS_UPDATED"];
 const INFOMASK: FlagNames = &[
@@ -87,12 +89,15 @@ pub(super) fn describe(record: Record<'_>, body: &Body<'_>, mut main: Struct<'_,
         (0x30, ..=13) => main.show(&[File("file"), HORIZON]),
         (0x30, 16) => main.show(&[HORIZON, U16("nplans"), IS_CATALOG]),
         (0x10..=0x30, _) => {
-            let [_reason, flags] = main.data.array()?;
+            // Before 19, the first byte is the reason.
+            let flags = main.data.u16()? >> if body.major.since(19) { 0 } else { 8 };
             main.out.put("flags", Field::Flags(flags.into(), PRUNE));
             main.data.u32().into_iter().for_each(|xid| main.out.put("conflict_horizon", Field::number(xid)));
             Ok(())
         }
-        (0x40, _) => main.show(&[HORIZON, Flags8("flags", &["ALL_VISIBLE", "ALL_FROZEN", "IS_CATALOG_REL"])]),
+        (0x40, _) => {
+            main.show(&[HORIZON, Since(V9_6, &Flags8("flags", &["ALL_VISIBLE", "ALL_FROZEN", "IS_CATALOG_REL"]))])
+        }
         _ => main.show(&[U32("top_xid"), Cid("cmin"), Cid("cmax"), Cid("combocid"), File("file"), ItemPointer("tid")]),
     }?;
     Cleanup::parse(record, body)?.inspect(|cleanup| offsets(cleanup, main.out));
@@ -107,7 +112,8 @@ fn operation(operation: Operation<'_>, mut main: Struct<'_, '_>) -> Described {
             tuple("new_tuple", insert.tuple, main.out)
         }
         Operation::MultiInsert(insert) => {
-            main.show(&[INSERT, U16("ntuples")])?;
+            main.show(&[INSERT])?;
+            main.out.put("ntuples", Field::number(insert.count));
             list(main.out, "offsets", insert.tuples().flatten().map(|(offset, _)| Field::number(offset)));
             main.out.open_list("new_tuples");
             insert.tuples().try_for_each(|each| tuple("", each?.1, main.out))?;
@@ -134,9 +140,12 @@ fn operation(operation: Operation<'_>, mut main: Struct<'_, '_>) -> Described {
             main.numbers("relids", truncate.relations.len() / 4)
         }
         Operation::Confirm => main.show(&[U16("offnum")]),
-        Operation::Lock(_) | Operation::LockUpdated(_) => {
-            main.show(&[U32("xmax"), U16("offnum"), INFOBITS_SET, Flags8("flags", &["ALL_FROZEN_CLEARED"])])
-        }
+        Operation::Lock(_) | Operation::LockUpdated(_) => main.show(&[
+            U32("xmax"),
+            U16("offnum"),
+            INFOBITS_SET,
+            Since(V9_6, &Flags8("flags", &["ALL_FROZEN_CLEARED"])),
+        ]),
         Operation::Inplace(_) => {
             main.show(&[U16("offnum")])?;
             if main.major.since(18) { xact::standalone_invalidations(main) } else { Ok(()) }

@@ -3,6 +3,7 @@
 use super::layout::Member::*;
 use super::layout::{FORKS, Member, Struct};
 use super::{Described, Field, list, xact};
+use crate::base::{V9_5, V9_6};
 use crate::wal::{LogicalMessage, RelationMap, Rmgr};
 
 const WAL_LEVEL: Member = Enum("wal_level", &["minimal", "replica", "logical"]);
@@ -21,17 +22,21 @@ const CHECKPOINT: &[Member] = &[
     U32("previous_timeline"),
     Bool("full_page_writes"),
     Since(17, &WAL_LEVEL),
-    U64("next_xid"),
+    Since(19, &Bool("logical_decoding")),
+    Until(11, &U32("next_xid_epoch")),
+    Until(11, &U32("next_xid")),
+    Since(12, &U64("next_xid")),
     U32("next_oid"),
     U32("next_multi"),
-    U32("next_multi_offset"),
+    Until(18, &U32("next_multi_offset")),
+    Since(19, &U64("next_multi_offset")),
     U32("oldest_xid"),
     U32("oldest_xid_database"),
     U32("oldest_multi"),
     U32("oldest_multi_database"),
     Seconds("time"),
-    U32("oldest_commit_ts_xid"),
-    U32("newest_commit_ts_xid"),
+    Since(V9_5, &U32("oldest_commit_ts_xid")),
+    Since(V9_5, &U32("newest_commit_ts_xid")),
     U32("oldest_active_xid"),
 ];
 
@@ -44,7 +49,7 @@ pub(super) fn describe(rmgr: Rmgr, info: u8, mut main: Struct<'_, '_>) -> Descri
             main.numbers("tablespaces", count)
         }
         (Rmgr::MULTIXACT, 0x20) => {
-            main.show(&[U32("multi"), U32("offset")])?;
+            main.show(&[U32("multi"), Until(18, &U32("offset")), Since(19, &U64("offset"))])?;
             let count = main.count()?;
             main.structs("members", count, &[U32("xid"), Enum("mode", LOCK_MODES)])
         }
@@ -87,23 +92,27 @@ fn fixed(rmgr: Rmgr, info: u8) -> &'static [Member] {
         (Rmgr::XLOG, 0x60) => &[
             U32("max_connections"),
             U32("max_worker_processes"),
-            U32("max_wal_senders"),
+            Since(12, &U32("max_wal_senders")),
             U32("max_prepared_transactions"),
             U32("max_locks_per_transaction"),
-            WAL_LEVEL,
+            Until(V9_5, &Enum("wal_level", &["minimal", "archive", "hot_standby", "logical"])),
+            Since(V9_6, &WAL_LEVEL),
             Bool("wal_log_hints"),
-            Bool("track_commit_timestamp"),
+            Since(V9_5, &Bool("track_commit_timestamp")),
         ],
         (Rmgr::XLOG, 0x70) => &[Time("time"), Text("name")],
         (Rmgr::XLOG, 0x80) => &[Bool("full_page_writes")],
         (Rmgr::XLOG, 0x90) => &[Time("time"), U32("timeline"), U32("previous_timeline"), Since(17, &WAL_LEVEL)],
         (Rmgr::XLOG, 0xD0) => &[Position("overwritten_lsn"), Time("time")],
         (Rmgr::XLOG, 0xE0) => &[WAL_LEVEL],
+        (Rmgr::XLOG, 0xF0) => &[Since(19, &Bool("logical_decoding"))],
         (Rmgr::SMGR, 0x10) => &[File("file"), Enum("fork", FORKS)],
-        (Rmgr::SMGR, 0x20) => &[U32("blocks"), File("file"), Flags32("forks", &["HEAP", "VM", "FSM"])],
+        (Rmgr::SMGR, 0x20) => &[U32("blocks"), File("file"), Since(V9_6, &Flags32("forks", &["HEAP", "VM", "FSM"]))],
         (Rmgr::CLOG | Rmgr::COMMIT_TS, 0x00) | (Rmgr::MULTIXACT, 0x00 | 0x10) => &[NARROW_PAGE, WIDE_PAGE],
-        (Rmgr::CLOG, 0x10) => &[NARROW_PAGE, WIDE_PAGE, U32("oldest_xid"), U32("oldest_xid_database")],
-        (Rmgr::COMMIT_TS, 0x10) => &[NARROW_PAGE, WIDE_PAGE, U32("oldest_xid")],
+        (Rmgr::CLOG, 0x10) => {
+            &[NARROW_PAGE, WIDE_PAGE, Since(10, &U32("oldest_xid")), Since(10, &U32("oldest_xid_database"))]
+        }
+        (Rmgr::COMMIT_TS, 0x10) => &[NARROW_PAGE, WIDE_PAGE, Since(10, &U32("oldest_xid"))],
         (Rmgr::COMMIT_TS, 0x20) => &[Time("time"), U16("origin"), U32("xid")],
         (Rmgr::DBASE, 0x00) => &[DATABASE, TABLESPACE, U32("source_database"), U32("source_tablespace")],
         (Rmgr::DBASE, 0x10) => &[DATABASE, TABLESPACE],
@@ -111,10 +120,11 @@ fn fixed(rmgr: Rmgr, info: u8) -> &'static [Member] {
         (Rmgr::TBLSPC, 0x10) => &[TABLESPACE],
         (Rmgr::MULTIXACT, 0x30) => &[
             U32("oldest_multi_database"),
-            U32("first_multi"),
+            Until(18, &U32("first_multi")),
             U32("end_multi"),
-            U32("first_member"),
-            U32("end_member"),
+            Until(18, &U32("first_member")),
+            Until(18, &U32("end_member")),
+            Since(19, &U64("end_member")),
         ],
         (Rmgr::SEQ, 0x00) => &[File("file")],
         (Rmgr::REPLORIGIN, 0x00) => &[Position("remote_lsn"), U16("origin"), Bool("force")],
@@ -125,6 +135,8 @@ fn fixed(rmgr: Rmgr, info: u8) -> &'static [Member] {
 
 fn index(rmgr: Rmgr, info: u8, major: u8) -> &'static [Member] {
     match (rmgr, info, major) {
+        // Their layouts were others, and no command needs them.
+        (_, _, ..=11) => &[],
         (Rmgr::BTREE, 0x00..=0x20 | 0x50, _) | (Rmgr::HASH, 0x20, _) | (Rmgr::BRIN, 0x30, _) => &[OFFNUM],
         (Rmgr::BTREE, 0x30 | 0x40, _) => {
             &[U32("level"), U16("firstrightoff"), U16("newitemoff"), Since(13, &U16("postingoff"))]

@@ -3,27 +3,25 @@
 use std::path::Path;
 
 use crate::base::{Cursor, Major, Malformed, Oid};
+use crate::catalog::layout::oid_in;
 use crate::catalog::{Attribute, CatalogError, Field, Kind, Name};
 use crate::tuple::Tuple;
 use crate::wal::Locator;
 
-/// Both catalogs begin with an OID and a name.
-fn oid_and_name(data: &[u8]) -> Result<(Oid, Name), Malformed> {
+/// Both catalogs begin with an OID and a name, unless that OID is the row's own and so in the header.
+fn oid_and_name(tuple: Tuple<'_>, is_in_header: bool) -> Result<(Oid, Name), Malformed> {
     const NAMEDATALEN: usize = 64;
+    let (header, data) = tuple.split()?;
     let mut data = Cursor::new(data);
-    Ok((Oid(data.u32()?), Name::from_datum(data.take(NAMEDATALEN)?)?))
+    let oid = if is_in_header { oid_in(header)? } else { data.take(4)? };
+    Ok((Oid::from_datum(oid)?, Name::from_datum(data.take(NAMEDATALEN)?)?))
 }
 
 /// The name and storage of one of `pg_attribute`'s own columns; `None` for any other row.
 pub(super) fn attribute(tuple: Tuple<'_>, major: Major) -> Result<Option<Attribute>, Malformed> {
-    let (attlen, attalign) = match major.0 {
-        ..=13 => (76, 94),
-        14 | 15 => (76, 93),
-        16 | 17 => (72, 87),
-        _ => (72, 83),
-    };
+    let [attlen, attalign] = major.offsets().attribute;
     let (_, data) = tuple.split()?;
-    let ((attrelid, attname), mut numbers) = (oid_and_name(data)?, Cursor::at(data, attlen)?);
+    let ((attrelid, attname), mut numbers) = (oid_and_name(tuple, false)?, Cursor::at(data, attlen)?);
     let (attlen, attnum, attalign) = (numbers.i16()?, numbers.i16()?, Cursor::at(data, attalign)?.u8()?);
     let is_own = attrelid == Kind::Attribute.oid() && attnum > 0;
     // No column that can be null comes before a kept one of fixed length.
@@ -41,9 +39,10 @@ pub(super) struct Database {
 
 impl Database {
     pub fn read(tuple: Tuple<'_>, major: Major) -> Result<Self, Malformed> {
-        let (datistemplate, dattablespace) = if major.since(15) { (77, 92) } else { (204, 224) };
+        let [datistemplate, dattablespace] = major.offsets().database;
         let (_, data) = tuple.split()?;
-        let ((database, name), tablespace) = (oid_and_name(data)?, Oid(Cursor::at(data, dattablespace)?.u32()?));
+        let ((database, name), tablespace) =
+            (oid_and_name(tuple, !major.since(12))?, Oid(Cursor::at(data, dattablespace)?.u32()?));
         let is_template = Cursor::at(data, datistemplate)?.u8()? != 0;
         Ok(Self { name, is_template, place: Locator { tablespace, database, number: Oid::INVALID } })
     }

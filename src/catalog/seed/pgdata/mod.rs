@@ -56,7 +56,7 @@ impl Seed {
         pool: &Pool,
     ) -> Result<Self, CatalogError> {
         let start = RecoveryStart::read(&directory)?;
-        let commit_log = CommitLog::read(&directory)?;
+        let commit_log = CommitLog::read(&directory, &start)?;
         let (files, missing, pages, maps) = Default::default();
         let mut disk = Disk { directory, start, commit_log, files, missing, pages, maps };
 
@@ -178,7 +178,7 @@ impl Round<'_> {
                     others.push((kind, locate(found)?));
                     toast.extend(class(found.reltoastrelid).filter(|_| kind.needs_toast()).map(locate).transpose()?);
                 }
-                None if kind == Kind::PublicationNamespace && !start.major.since(15) => {}
+                None if !start.major.since(kind.since()) => {}
                 None => return Err(self.damaged(self.mapped(home, Kind::Class.oid())?, "it lacks a catalog's row")),
             }
         }

@@ -48,5 +48,7 @@ pub(crate) fn last_redo(server: &ConnInfo) -> Result<Lsn, Error> {
 }
 
 fn value(server: &ConnInfo, sql: &str) -> Result<String, SourceError> {
-    Ok(Connection::open(server)?.value(sql)?.unwrap_or_default())
+    let mut connection = Connection::open(server)?;
+    let sql = connection.adapt(sql, server)?;
+    Ok(connection.value(&sql)?.unwrap_or_default())
 }

@@ -18,12 +18,6 @@ CREATE OR REPLACE FUNCTION pg_temp.has_triggers() RETURNS bool LANGUAGE sql STAB
     SELECT EXISTS (SELECT FROM pg_trigger JOIN pg_temp.walrow_reach ON rel = tgrelid WHERE NOT tgisinternal AND tgenabled <> 'D')
 $$;
 
--- Your triggers and checks see the search path that the session has now.
-CREATE OR REPLACE FUNCTION pg_temp.run(statement text, OUT hit bigint) LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ BEGIN
-    EXECUTE statement;
-    GET DIAGNOSTICS hit = ROW_COUNT;
-END $$;
-
 CREATE OR REPLACE FUNCTION pg_temp.with_rows(step pg_temp.walrow_waiting, query text) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog AS $$ BEGIN
     RETURN CASE WHEN step.staging IS NULL THEN query

@@ -136,10 +136,12 @@ impl Maker<'_> {
     fn outline_column(&self, column: &Column) -> Result<OutlineColumn, PrintError> {
         let (attribute, mut writer) = (&column.attribute, Writer::new(self.relation.oid(), self.view, self.session));
         let expression = attribute.atthasdef.then(|| writer.stored(default_of(column, self.view)).ok()).flatten();
-        let (own, mut sequences) = (self.own_sequence(column), Vec::new());
-        for row in writer.relations.iter().filter_map(|(oid, _)| self.view.get::<Sequence>(*oid)) {
-            let class = self.view.get::<Class>(row.seqrelid).ok_or(Malformed("the catalog lacks a sequence"))?;
-            sequences.push((self.name_in(class.relnamespace, &class.relname)?, options(row), own == Some(row)));
+        let (own, owned, mut sequences) = (self.own_sequence(column), self.own_sequence_oid(column), Vec::new());
+        let classes = writer.relations.iter().filter_map(|(oid, _)| self.view.get::<Class>(*oid));
+        for class in classes.filter(|class| class.relkind == b'S') {
+            // Before 10, a sequence's options are in no catalog.
+            let options = self.view.get::<Sequence>(class.oid).map(options).unwrap_or_default();
+            sequences.push((self.name_in(class.relnamespace, &class.relname)?, options, owned == Some(class.oid)));
         }
         let mut text = Vec::new();
         let missing = match &column.missing {

@@ -36,10 +36,15 @@ impl<'a> Maker<'a> {
     }
 
     /// Only `pg_depend` links a column to its sequence, so that is found by the name that the server gave it.
-    pub(super) fn own_sequence(&self, column: &Column) -> Option<&'a Sequence> {
+    pub(super) fn own_sequence_oid(&self, column: &Column) -> Option<crate::base::Oid> {
         let named = self.view.objects_named(ObjectKind::Class, &sql!(self.relation.name(), "_", column.name(), "_seq"));
-        let mut named = named.into_iter().filter(|it| it.namespace == self.relation.class.relnamespace);
-        named.find_map(|it| self.view.get::<Sequence>(it.oid))
+        let mut named =
+            named.into_iter().filter(|it| it.namespace == self.relation.class.relnamespace).map(|it| it.oid);
+        named.find(|&oid| self.view.get::<Class>(oid).is_some_and(|class| class.relkind == b'S'))
+    }
+
+    pub(super) fn own_sequence(&self, column: &Column) -> Option<&'a Sequence> {
+        self.view.get(self.own_sequence_oid(column)?)
     }
 
     pub(super) fn identity(&mut self, column: &Column) -> Result<Vec<u8>, PrintError> {

@@ -17,7 +17,7 @@ use crate::source::blob::{Blob, Sequential};
 use crate::source::datadir::{self, Checker, Checksum, Expected, Files};
 use crate::source::place::Place;
 use crate::source::{Codec, SourceError, Spool};
-use crate::wal::BLOCK_SIZE;
+use crate::wal::USUAL_BLOCK_SIZE;
 
 /// A line of `[target:file]`.
 #[derive(Deserialize)]
@@ -138,7 +138,7 @@ impl Manifest {
         // The map comes after the blocks, and is not compressed.
         let mut map = Vec::new();
         self.packing.decrypt(part(end.saturating_sub(file.map_len)..end)?, true)?.read_to_end(&mut map)?;
-        let block_size = u64::from(file.pages_per_block) * BLOCK_SIZE as u64;
+        let block_size = u64::from(file.pages_per_block) * USUAL_BLOCK_SIZE as u64;
         let shape = Shape { block_size, checksum_len: file.block_checksum_len.unwrap_or(6).into() };
         let runs = block_map::parse(&map, shape).map_err(|_| io::Error::other("its block map is damaged"))?;
         let object = |reference: usize, bundle| Some(self.object(file, Some(self.references.get(reference)?), bundle));

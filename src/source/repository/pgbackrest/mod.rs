@@ -21,8 +21,8 @@ use files::Manifest;
 use info::Info;
 use serde::Deserialize;
 
-use super::shelf::{Listed, major_of};
-use crate::base::{Map, Timestamp, lock};
+use super::shelf::Listed;
+use crate::base::{Major, Map, Timestamp, lock};
 use crate::source::datadir::{Kind, Layer};
 use crate::source::name::timeline_of;
 use crate::source::place::Place;
@@ -94,7 +94,7 @@ pub(super) fn backups(archive: &Place, request: &Request<'_>) -> Result<Vec<List
                 place: place.clone(),
                 layers: None,
                 parent: current.backup_prior,
-                major: major_of(cluster.db_version.split('.').next()?.parse().ok()?),
+                major: Major::of_version(&cluster.db_version),
                 system_id: Some(cluster.db_system_id),
                 timeline: timeline_of(&segment)?,
                 span: current.backup_lsn_start?.parse().ok()?..current.backup_lsn_stop?.parse().ok()?,
