@@ -67,7 +67,7 @@ impl FormatMaker for FormatOptions {
     fn session(&self, asked: &Arc<Session>) -> Result<Arc<Session>, SettingError> {
         let own = match self.name {
             FormatName::Sql | FormatName::Debezium => Some(asked.portable()?),
-            FormatName::TestDecoding | FormatName::Pgoutput | FormatName::Wal2json => asked.of_plugin()?,
+            FormatName::TestDecoding | FormatName::Pgoutput | FormatName::Wal2json => asked.with_old_defaults(true)?,
             _ => None,
         };
         Ok(own.map_or_else(|| Arc::clone(asked), Arc::new))

@@ -7,6 +7,7 @@ use crate::base::{Lsn, Oid, Out, Set, VecWriter, Xid};
 use crate::catalog::{Class, Column, Relation, View};
 use crate::output::{Describe, EncodedRows, Encoder, Format, Origins, Output, Printed, Request, Writer};
 use crate::rows::{Datum, Event, Message, Prepared, PrintError, Row, RowChange, Table, Transaction, Truncate, Value};
+use crate::tuple::Tuple;
 use crate::types::{Context, Form, Session, boolean_word, digits, escape, type_name};
 
 const KNOWN: &str =
@@ -14,6 +15,8 @@ const KNOWN: &str =
 
 struct TestDecoding {
     session: Arc<Session>,
+    /// Whether a table can be WITH OIDS.
+    shows_oids: bool,
     include_xids: bool,
     include_timestamp: bool,
     skip_empty: bool,
@@ -101,7 +104,13 @@ pub(super) fn build(options: &FormatOptions, session: Arc<Session>) -> Result<Fo
     let mut request = Request { messages: true, skips_prepare: Some(skips_prepare), ..Request::default() };
     // Before 11, the server decodes the rows of a rewrite like any others.
     request.rewrites = !session.major().since(11);
-    let mut plugin = TestDecoding { session, include_xids: true, include_timestamp: false, skip_empty: false };
+    let mut plugin = TestDecoding {
+        shows_oids: !session.major().since(12),
+        session,
+        include_xids: true,
+        include_timestamp: false,
+        skip_empty: false,
+    };
     for option in options.iter() {
         match option.name {
             "include-xids" => plugin.include_xids = option.boolean(true)?,
@@ -204,9 +213,17 @@ fn columns(names: &Names, row: Row<'_>, is_old: bool, out: &mut impl Out) -> Pri
     Ok(())
 }
 
+#[cold]
+fn row_oid(oid: Option<Oid>, out: &mut Vec<u8>) {
+    out.extend(oid.map(|oid| format!(" oid[oid]:{oid}")).unwrap_or_default().bytes());
+}
+
 #[inline(never)]
-fn old_columns(names: &Names, old: Row<'_>, has_new: bool, out: &mut Vec<u8>) -> Printed {
+fn old_columns(names: &Names, (oid, old): (Option<Oid>, Row<'_>), has_new: bool, out: &mut Vec<u8>) -> Printed {
     out.extend_from_slice(if has_new { b" old-key:" } else { b"" });
+    if oid.is_some() {
+        row_oid(oid, out);
+    }
     columns(names, old, true, out)?;
     out.extend_from_slice(if has_new { b" new-tuple:" } else { b"" });
     Ok(())
@@ -243,8 +260,12 @@ impl Encoder for TestDecoding {
         }
         let (names, mut line) = (table.prepared::<Names>(), VecWriter::new(out.begin(change.lsn)));
         names.headings[change.action as usize].append_to(&mut line);
+        let oid = self.shows_oids.then(|| Tuple(change.tuple).oid()).flatten();
         if let Some(old) = change.old {
-            line.lend(|line| old_columns(names, old, change.new.is_some(), line))?;
+            line.lend(|line| old_columns(names, (oid, old), change.new.is_some(), line))?;
+        }
+        if oid.is_some() && change.new.is_some() {
+            line.lend(|line| row_oid(oid, line));
         }
         match change.new {
             Some(new) => columns(names, new, false, &mut line)?,

@@ -206,7 +206,7 @@ impl<'a> Cells<'a> {
         fill_plain(cells, relation, tuple).filter(|()| !table.has_unknown_type)?;
         let row = Some(Row { cells, scratch: &[], columns: &relation.columns, context });
         let (old, new) = if action == Action::Delete { (row, None) } else { (None, row) };
-        Some(RowChange { action, relation, lsn, index, xid, old, new, is_old_lost: false, is_moved: false })
+        Some(RowChange { action, relation, lsn, index, xid, old, new, is_old_lost: false, is_moved: false, tuple })
     }
 
     pub fn read<'b>(
@@ -259,6 +259,7 @@ impl<'a> Cells<'a> {
             new,
             is_old_lost,
             is_moved,
+            tuple: if has_new { entry.new } else { entry.old },
         })
     }
 
@@ -318,6 +319,7 @@ impl<'a> Cells<'a> {
             new,
             is_old_lost: false,
             is_moved: false,
+            tuple: &[],
         }
     }
 

@@ -132,6 +132,8 @@ pub struct RowChange<'a> {
     pub(crate) is_old_lost: bool,
     /// Whether it is a delete by an UPDATE, which inserts the row into another partition next.
     pub(crate) is_moved: bool,
+    /// The new tuple, or else the old one. Empty for a row that is not from the log.
+    pub(crate) tuple: &'a [u8],
 }
 
 /// A TRUNCATE.

@@ -1,7 +1,7 @@
 //! Steps through a tuple's columns. PostgreSQL's counterpart: `heap_deform_tuple`.
 
 use super::Stored;
-use crate::base::{Cursor, Malformed};
+use crate::base::{Cursor, Malformed, Oid};
 
 /// How a type's values lie in a tuple or an array: `typlen` and `typalign`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -108,6 +108,14 @@ impl<'a> Tuple<'a> {
     pub fn has_external(self) -> bool {
         const HEAP_HASEXTERNAL: u8 = 0x04;
         self.0.get(2).is_some_and(|infomask| infomask & HEAP_HASEXTERNAL != 0)
+    }
+
+    /// Before 12, a row of a catalog or of a table WITH OIDS has one at the end of its header.
+    #[inline]
+    pub fn oid(self) -> Option<Oid> {
+        const HEAP_HASOID: u8 = 0x08;
+        self.0.get(2).filter(|&infomask| infomask & HEAP_HASOID != 0)?;
+        self.split().ok()?.0.last_chunk().map(|oid| Oid(u32::from_le_bytes(*oid)))
     }
 
     /// Everything before the first column, and the columns.

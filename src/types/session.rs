@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use super::encoding::Conversion;
 use super::float::SHORTEST;
 use super::{Encoding, Lookup, Printed, Printers, SettingError, Settings, Type, datetime, escape, keywords};
-use crate::base::{Major, Map, Oid, Out, Timestamp};
+use crate::base::{Major, Map, Oid, Out, Timestamp, V9_5};
 
 /// What a printer may consult.
 #[derive(Clone, Copy)]
@@ -98,13 +98,18 @@ impl Session {
         Ok(Self { grammar: Major(u8::MAX), database, database_name, ..plain })
     }
 
-    /// With the defaults that an output plugin has on this major: before 12, floats are rounded. `None` if it has them.
-    pub fn of_plugin(&self) -> Result<Option<Self>, SettingError> {
-        if self.major.since(12) || self.settings.given.contains_key(DIGITS) {
+    /// With the defaults that COPY, or else an output plugin, has on an old major. `None` on any other.
+    ///
+    /// Before 12 floats are rounded, and 9.4's `pg_recvlogical` keeps the usual search path.
+    pub fn with_old_defaults(&self, is_plugin: bool) -> Result<Option<Self>, SettingError> {
+        if self.major.since(12) {
             return Ok(None);
         }
         let mut settings = self.asked.clone();
-        settings.set(DIGITS, "0")?;
+        let path = (is_plugin && !self.major.since(V9_5)).then_some(("search_path", "\"$user\", public"));
+        for (name, value) in [(DIGITS, "0")].into_iter().chain(path).filter(|it| !self.asked.given.contains_key(it.0)) {
+            settings.set(name, value)?;
+        }
         let (database, database_name) = (self.database, self.database_name.clone());
         Ok(Some(Self { database, database_name, ..Self::new(self.major, self.encoding, &settings, &self.printers)? }))
     }

@@ -108,7 +108,7 @@ impl<'a> New<'a> {
         let (file, Tid { block, offset }) = (Locator::parse(&mut data)?, Tid::parse(&mut data)?);
         let offset = offset.to_le_bytes();
         self.main = match opcode {
-            0x00 => [&offset[..], &[insert_flags(data.u8()?)]].concat(),
+            0x00 => [&offset[..], &[insert_flags(data.array::<3>()?[2])]].concat(),
             0x70 => offset.into(),
             _ => {
                 let (_padding, xmax, infobits) = (data.take(2)?, data.take(4)?, data.take(1)?);
@@ -143,7 +143,7 @@ impl<'a> New<'a> {
         let (file, block) = (Locator::parse(&mut data)?, data.u32()?);
         self.main = match opcode {
             0x10 => data.take(8)?.into(),
-            0x20 => [data.take(6)?].concat(),
+            0x20 => data.take(6)?.into(),
             0x40 => data.take(4)?.into(),
             // The byte of padding is left out, or the record could grow by one.
             _ => {

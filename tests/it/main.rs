@@ -29,6 +29,7 @@ mod layers;
 mod library;
 mod limits;
 mod log;
+mod majors;
 mod manual;
 mod old_rows;
 mod omissions;

@@ -95,7 +95,11 @@ impl Export {
         }
         let (pool, Inputs { mut source, seed, session: asked }) =
             (Arc::new(Pool::new(options.threads())), Inputs::open(&options)?);
-        let session = if export.format == ExportFormat::Sql { Arc::new(asked.portable()?) } else { asked };
+        let session = match export.format {
+            ExportFormat::Sql => Arc::new(asked.portable()?),
+            ExportFormat::Csv => asked.with_old_defaults(false)?.map_or(asked, Arc::new),
+            _ => asked,
+        };
         source.cache = inputs::cache(&options, true, &seed.files);
         let backup =
             path.map(|path| inputs::backup(&options, &path, &source, Lsn(0)).map(|it| (path, it))).transpose()?;

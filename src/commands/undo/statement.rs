@@ -21,6 +21,7 @@ pub(super) struct Statement<'a> {
     pub shape: &'a Shape,
     /// Whether a row is found by its key alone, and each column goes back by itself. Such rows are always staged.
     pub merges: bool,
+    pub dialect: crate::format::sql::Dialect,
 }
 
 /// What `print` appends. The writer fails only for a datum, or for a value that is missing.
@@ -239,7 +240,7 @@ impl<'a> Statement<'a> {
             // Before PostgreSQL 14, a subquery would be run once for each partition.
             _ => {
                 let change = self.build(" AS t", &old, Some(b"matches AS s"), b"t.tableoid = s.rel AND t.ctid = s.tid");
-                sql!("WITH matches AS MATERIALIZED (", self.matches(staging), ")\n", change)
+                sql!(self.dialect.adapt("WITH matches AS MATERIALIZED ("), self.matches(staging), ")\n", change)
             }
         }
     }

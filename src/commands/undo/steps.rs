@@ -65,7 +65,8 @@ impl<'a, W: Write> Steps<'a, W> {
                 tally.updated_columns.extend(&shape.restored);
             }
         }
-        let (plain, is_insert) = (Statement { target, shape, merges: false }, shape.verb == Verb::Insert);
+        let (plain, is_insert) =
+            (Statement { target, shape, merges: false, dialect: self.dialect }, shape.verb == Verb::Insert);
         let statement = Statement { merges: self.options.merge && plain.can_merge(), ..plain };
         let is_many = statement.merges || run.count >= if is_insert || plain.has_index() { WORTH_STAGING } else { 2 };
         // COPY refuses a table whose policies apply.
@@ -118,7 +119,7 @@ impl<'a, W: Write> Steps<'a, W> {
 
     fn staged(&mut self, statement: Statement<'_>, columns: Vec<u8>, run: &Run) -> io::Result<()> {
         let first = self.staged_rows + 1;
-        let (staging, Statement { target, shape, merges }) = (self.stage(columns, run)?, statement);
+        let (staging, Statement { target, shape, merges, .. }) = (self.stage(columns, run)?, statement);
         let sides = if self.options.conflicts.is_some() { statement.sides_of_record() } else { sql!("NULL::text[]") };
         if merges && shape.restored.len() > 1 {
             let what = sql!("'only part of ' || ", statement.name_of_record(), " || ' goes back'");

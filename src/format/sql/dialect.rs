@@ -6,9 +6,12 @@ use super::syntax::sql;
 use crate::base::{Major, V9_5, V9_6};
 
 /// The major that brought a piece of SQL, the piece, and what stands for it before that.
-const FORMERLY: [(u8, &str, &str); 16] = [
+const FORMERLY: [(u8, &str, &str); 19] = [
     (12, "extra_float_digits = 1", "extra_float_digits = 3"),
     (12, "NOT MATERIALIZED ", ""),
+    (12, "AS MATERIALIZED", "AS"),
+    (12, "SELECT c.*,", "SELECT c.oid, c.*,"),
+    (12, "SELECT k.*,", "SELECT k.oid, k.*,"),
     (12, "attgenerated <> ''", "false"),
     (11, "SET LOCAL jit = off;\n", ""),
     (11, "conparentid = 0", "true"),

@@ -2,6 +2,7 @@
 
 mod consumer;
 mod events;
+mod needs_all_majors;
 mod operation;
 mod random;
 mod shaping;

@@ -85,12 +85,18 @@ impl Builder {
             command("cp").arg("-Rp").arg(self.template()).arg(&data).under_server_account().bytes();
         }
         append(&data.join("postgresql.conf"), &format!("{SETTINGS}{}", self.conf.join("\n")));
+        if self.major < 10 {
+            append(&data.join("pg_hba.conf"), "local replication all trust");
+            append(&data.join("postgresql.conf"), "wal_keep_segments = 1000");
+        }
         if !self.hba.is_empty() {
             let trusted = "local all postgres trust\nlocal replication postgres trust";
             fs::write(data.join("pg_hba.conf"), format!("{trusted}\n{}\n", self.hba.join("\n"))).unwrap();
         }
         cluster.start_new();
-        cluster.query("SELECT pg_create_physical_replication_slot('keep_wal', true)");
+        if self.major >= 10 {
+            cluster.query("SELECT pg_create_physical_replication_slot('keep_wal', true)");
+        }
         cluster
     }
 

@@ -57,8 +57,8 @@ impl Cluster {
     }
 
     pub fn shared(major: u8) -> Self {
-        static SHARED: [OnceLock<Cluster>; 7] = [const { OnceLock::new() }; 7];
-        SHARED[usize::from(major - 12)].get_or_init(|| Self { shared: true, ..Self::builder(major).start() }).clone()
+        static SHARED: [OnceLock<Cluster>; 20] = [const { OnceLock::new() }; 20];
+        SHARED[usize::from(major)].get_or_init(|| Self { shared: true, ..Self::builder(major).start() }).clone()
     }
 
     /// For a cluster of the test's own.
@@ -85,7 +85,7 @@ impl Cluster {
     }
 
     pub fn wal(&self) -> PathBuf {
-        self.data().join("pg_wal")
+        self.data().join(if self.major >= 10 { "pg_wal" } else { "pg_xlog" })
     }
 
     /// For the superuser, on the socket.
@@ -100,7 +100,8 @@ impl Cluster {
 
     /// psql, printing bare values and stopping at the first error.
     pub fn psql(&self, database: &str) -> Command {
-        let mut psql = self.command("psql");
+        // The builds of 9 have a psql that lacks `\gexec`.
+        let mut psql = Installation::of(if self.major < 10 { 10 } else { self.major }).command("psql");
         psql.args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-d", &self.conninfo(database)]);
         psql.env("PGCLIENTENCODING", "UTF8").env("PGOPTIONS", "-c client_min_messages=error");
         psql
@@ -131,6 +132,10 @@ impl Cluster {
 
     /// The end of a record that follows everything done so far, all of it written out.
     pub fn flushed_lsn(&self) -> Lsn {
+        if self.major < 10 {
+            let commit = "SET synchronous_commit = local; CREATE TABLE flush (); DROP TABLE flush";
+            return self.query(&format!("{commit}; SELECT pg_current_xlog_location()")).parse().unwrap();
+        }
         // The message makes the commit wait for the log, and no test decodes this database.
         self.query("SET synchronous_commit = local; SELECT pg_logical_emit_message(true, 'flush', '')").parse().unwrap()
     }

@@ -13,7 +13,11 @@ pub struct Installation {
     pub bin: PathBuf,
 }
 
-static INSTALLED: LazyLock<Vec<Installation>> = LazyLock::new(|| (12..=18).filter_map(Installation::find).collect());
+/// As in [`walrow::Major`], 5 and 6 are 9.5 and 9.6.
+const KNOWN: [u8; 12] = [5, 6, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19];
+
+static INSTALLED: LazyLock<Vec<Installation>> =
+    LazyLock::new(|| KNOWN.into_iter().filter_map(Installation::find).collect());
 
 impl Installation {
     pub fn of(major: u8) -> &'static Self {
@@ -38,8 +42,9 @@ impl Installation {
     }
 
     fn find(major: u8) -> Option<Self> {
-        let system = [format!("/usr/lib/postgresql/{major}/bin"), format!("/usr/pgsql-{major}/bin")];
-        let fetched = homes().into_iter().map(|home| home.join(format!("{major}/bin")));
+        let name = walrow::Major(major);
+        let system = [format!("/usr/lib/postgresql/{name}/bin"), format!("/usr/pgsql-{name}/bin")];
+        let fetched = homes().into_iter().map(|home| home.join(format!("{name}/bin")));
         let mut known = system.map(PathBuf::from).into_iter().chain(fetched);
         let bin = known.find(|bin| bin.join("postgres").exists()).or_else(|| on_path(major))?;
         Some(Self { major, bin })
@@ -64,17 +69,17 @@ pub fn program(path: &str) -> PathBuf {
 fn on_path(major: u8) -> Option<PathBuf> {
     let server = env::split_paths(&env::var_os("PATH")?).find_map(|bin| bin.join("postgres").canonicalize().ok())?;
     let version = command(&server).arg("--version").text();
-    version.contains(&format!("(PostgreSQL) {major}")).then(|| server.parent().unwrap().into())
+    version.contains(&format!("(PostgreSQL) {}", walrow::Major(major))).then(|| server.parent().unwrap().into())
 }
 
-/// The majors to test, oldest first: those in `WALROW_TEST_MAJORS`, or else all that are installed.
+/// The majors to test, oldest first: those in `WALROW_TEST_MAJORS`, or else all from 12 on that are installed.
 pub fn majors() -> Vec<u8> {
     let mut majors: Vec<u8> = match env::var("WALROW_TEST_MAJORS") {
         Ok(list) => {
             let number = |major: &str| major.trim().parse().expect("WALROW_TEST_MAJORS is a list such as 12,18");
             list.split(',').map(|major| Installation::of(number(major)).major).collect()
         }
-        Err(_) => INSTALLED.iter().map(|installation| installation.major).collect(),
+        Err(_) => INSTALLED.iter().map(|installation| installation.major).filter(|&major| major >= 12).collect(),
     };
     assert!(!majors.is_empty(), "no PostgreSQL server is installed: run scripts/test");
     majors.sort_unstable();

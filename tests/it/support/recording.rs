@@ -35,10 +35,11 @@ impl Recording {
         recording
     }
 
-    /// Returns where the range starts: just after a checkpoint. Below `wal_level=logical` there are no slots.
+    /// Returns where the range starts: just after a checkpoint. Below `wal_level=logical` there are no slots, and the
+    /// builds of 9 have no plugin.
     fn create_slots(&self) -> Lsn {
         let cluster = &self.database.cluster;
-        if cluster.query("CHECKPOINT; SHOW wal_level") != "logical" {
+        if cluster.query("CHECKPOINT; SHOW wal_level") != "logical" || cluster.major < 10 {
             return cluster.flushed_lsn();
         }
         let two_phase = if self.case.directive("flag").any(|flag| flag == "--two-phase") { ", true" } else { "" };

@@ -7,6 +7,7 @@ mod keep_triggers;
 mod later;
 mod merge;
 mod messages;
+mod needs_all_majors;
 mod random;
 mod rows;
 mod schema;
