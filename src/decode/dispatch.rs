@@ -56,7 +56,7 @@ pub(super) struct Dispatcher<'a> {
 impl<'a> Dispatcher<'a> {
     pub fn new(transactions: Transactions<'a>, state: &State) -> Self {
         let (notes, sequences, landmarks, shortcuts, gids, touched) = Default::default();
-        let (scope, omissions) = (transactions.scope.clone(), Omissions::new(state.level));
+        let (scope, omissions) = (transactions.scope.clone(), Omissions::new(state.level, transactions.scope.major));
         Self {
             scope,
             transactions,

@@ -3,7 +3,7 @@
 
 use super::describe::is_logged;
 use super::tables::Tables;
-use crate::base::{Lsn, Map, Oid, Set, Xid};
+use crate::base::{Lsn, Major, Map, Oid, Set, V9_6, Xid};
 use crate::catalog::View;
 use crate::catalog::rows::Class;
 use crate::run::Loss;
@@ -26,8 +26,10 @@ pub(super) struct Omissions {
 }
 
 impl Omissions {
-    pub fn new(level: WalLevel) -> Self {
-        let level = if level == WalLevel::Logical { Level::Higher } else { Level::Unknown(Vec::new()) };
+    pub fn new(level: WalLevel, major: Major) -> Self {
+        // Before 9.6, `archive` logs no locks either, and a server at `minimal` gives no catalog.
+        let level =
+            if level == WalLevel::Logical || !major.since(V9_6) { Level::Higher } else { Level::Unknown(Vec::new()) };
         let (pending, plain_files, warned_of) = Default::default();
         Self { level, pending, plain_files, warned_of }
     }

@@ -5,8 +5,8 @@ use crate::types::{Session, identifiers};
 
 /// Each option, and the first major that has it.
 const OPTIONS: [(&str, u8); 7] = [
-    ("proto_version", 12),
-    ("publication_names", 12),
+    ("proto_version", 0),
+    ("publication_names", 0),
     ("binary", 14),
     ("messages", 14),
     ("streaming", 14),

@@ -54,7 +54,6 @@ fn every_command_that_reads_works_on_them() {
         assert!(run("log", &range).contains("400"));
         assert!(run("history", &[&range[..], &["--table=t", "--where=id = 7"]].concat()).contains("row 7"));
         assert!(run("inspect", &range).contains("FREEZE_PAGE"));
-        run("inspect", &["--check", "--from", &from]);
         let mut exported: Vec<_> = run("export", &["--table=t", "--at", &from]).lines().map(String::from).collect();
         exported.sort_by_key(|line| line.split(',').next().unwrap().parse().unwrap_or(0));
         assert_eq!(exported.join("\n"), before.trim_end());

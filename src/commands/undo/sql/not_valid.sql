@@ -33,7 +33,7 @@ BEGIN
         SELECT format('ALTER %s ADD CONSTRAINT %I %s;', c.object, c.conname, pg_get_constraintdef(c.oid)) || string_agg(concat(
             CASE WHEN convalidated THEN format('ALTER TABLE %s VALIDATE CONSTRAINT %I;', conrelid::regclass, conname) END,
             format('COMMENT ON CONSTRAINT %I ON %s IS ', conname, CASE contypid WHEN 0 THEN conrelid::regclass::text ELSE c.object END)
-                || quote_literal(obj_description(oid, 'pg_constraint')) || ';'), '')
+                || quote_literal(obj_description(pg_constraint.oid, 'pg_constraint')) || ';'), '')
         FROM heirs JOIN pg_constraint ON (conrelid, contypid, conname) = (rel, c.contypid, c.conname);
         EXECUTE format('ALTER %s DROP CONSTRAINT %I', c.object, c.conname);
     END LOOP;
