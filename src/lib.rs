@@ -3,6 +3,9 @@
 //! Describe a range with [`Options`], open a [`Decoder`], and either [write](Decoder::write) it in one of the formats
 //! or [visit](Decoder::for_each) its [`Event`]s.
 
+#![cfg_attr(any(test, fuzzing), allow(clippy::unwrap_used, reason = "the harnesses of the fuzzer are tests too"))]
+#![cfg_attr(fuzzing, allow(dead_code, unused_imports, reason = "the other tests' helpers come along"))]
+
 // Each part uses only those above it. The blank lines keep rustfmt from sorting them.
 mod base;
 
@@ -55,15 +58,22 @@ mod cli;
 #[cfg(feature = "python")]
 mod python;
 
+/// Has the Rust on that page compiled and run.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/types.md")]
+struct TypesPage;
+
 #[cfg(feature = "arrow")]
 pub use {arrow_array, arrow_schema};
 
-pub use base::{Choice, Lsn, Major, Oid, SpillError, Timeline, Timestamp, Xid};
+#[cfg(all(fuzzing, not(test)))]
+pub use base::fuzz::guided::FuzzTarget;
+pub use base::{Choice, Lsn, Major, Oid, SpillError, Timeline, Timestamp, Xid, read_text_file};
 pub use catalog::{CatalogError, Column, Relation};
 pub use commands::{
-    Decoder, Export, ExportOptions, Follower, Grouping, Hex, HistoryOptions, InspectOptions, Inspection, LogOptions,
-    Operation, PageName, Server, SlotInfo, Slots, SnapshotRequest, Status, UndoOptions, VerifyOptions, inspect,
-    save_catalog, split, verify,
+    Decoder, DoctorOptions, Export, ExportOptions, Follower, Grouping, Hex, HistoryOptions, InspectOptions, Inspection,
+    LogOptions, Operation, PageName, Server, SlotInfo, Slots, SnapshotRequest, Status, UndoOptions, VerifyOptions,
+    doctor, inspect, save_catalog, split, verify,
 };
 pub use expr::Condition;
 pub use format::{ExportFormat, FormatName, FormatOptions, OptionError};

@@ -22,12 +22,12 @@ impl Compression {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::Compression;
-    use crate::base::fuzz::fuzz;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
-    #[test]
+    fuzzed!(records: no_method_panics_on_damaged_data);
     fn no_method_panics_on_damaged_data() {
         let raw = [&include_bytes!("compression.rs")[..600], &[0; 700]].concat();
         let methods = [Compression::Pglz, Compression::Lz4, Compression::Zstd];

@@ -3,7 +3,7 @@
 mod choice;
 mod compression;
 mod cursor;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod major;
 mod naming;
@@ -11,6 +11,7 @@ mod numbers;
 mod pglz;
 mod pool;
 mod spill_error;
+mod text_file;
 mod vec_writer;
 mod xid_set;
 
@@ -24,6 +25,7 @@ pub(crate) use naming::naming;
 pub use numbers::{Lsn, Oid, Timeline, Timestamp, Xid};
 pub(crate) use pool::{Pool, Task, drop_elsewhere, lock, with_deep_stack};
 pub use spill_error::SpillError;
+pub use text_file::read_text_file;
 pub(crate) use vec_writer::{Out, VecWriter};
 pub(crate) use xid_set::XidSet;
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 /// Values nest as deeply as the server's stack allowed, and printing them recurses. Unoptimised frames are larger.
-const STACK_SIZE: usize = if cfg!(debug_assertions) { 320 << 20 } else { 64 << 20 };
+pub(super) const DEEP_STACK: usize = if cfg!(debug_assertions) { 320 << 20 } else { 64 << 20 };
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -66,7 +66,7 @@ impl Pool {
         let start = |_: &usize| {
             let shared = Arc::clone(&shared);
             let work = move || std::iter::from_fn(|| shared.next_job()).for_each(|job| job());
-            thread::Builder::new().name("walrow worker".into()).stack_size(STACK_SIZE).spawn(work).is_ok()
+            thread::Builder::new().name("walrow worker".into()).stack_size(DEEP_STACK).spawn(work).is_ok()
         };
         // A thread that the system refuses only costs speed.
         let jobs = 1 + (1..jobs).take_while(start).count();
@@ -136,7 +136,7 @@ impl Drop for Pool {
 /// Runs `work` with a stack as deep as a worker's, since it will do a worker's jobs while it waits.
 pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> std::io::Result<T> {
     thread::scope(|scope| {
-        let thread = thread::Builder::new().name("walrow".into()).stack_size(STACK_SIZE).spawn_scoped(scope, work)?;
+        let thread = thread::Builder::new().name("walrow".into()).stack_size(DEEP_STACK).spawn_scoped(scope, work)?;
         Ok(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
 }
@@ -144,5 +144,5 @@ pub(crate) fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> std::
 /// Frees something of many small parts on a thread of its own, which a process that is ending need not wait for.
 pub(crate) fn drop_elsewhere(value: impl Send + 'static) {
     // If there is no thread to be had, it is dropped here.
-    drop(thread::Builder::new().name("walrow clean-up".into()).stack_size(STACK_SIZE).spawn(|| drop(value)));
+    drop(thread::Builder::new().name("walrow clean-up".into()).stack_size(DEEP_STACK).spawn(|| drop(value)));
 }

@@ -21,11 +21,11 @@ mod objects;
 mod relation;
 mod rewind;
 pub(crate) mod rows;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod samples;
 mod seed;
 mod store;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests;
 mod tracker;
 mod view;

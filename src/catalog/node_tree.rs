@@ -150,7 +150,7 @@ impl<'a> Tokens<'a> {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod tests {
     use super::*;
     use crate::base::fuzz::fuzz;

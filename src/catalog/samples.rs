@@ -19,15 +19,21 @@ pub(crate) static VIEW: LazyLock<View<'_>> = LazyLock::new(|| {
     View::new(&STORE, Xid::INVALID, Lsn(1))
 });
 
-pub(crate) static SESSION: LazyLock<Session> = LazyLock::new(|| {
+pub(crate) static SESSION: LazyLock<Session> = LazyLock::new(session);
+
+pub(crate) fn session() -> Session {
     let mut session = Session::new(MAJOR, Encoding::UTF8, &Settings::default(), &Printers::default()).unwrap();
     session.database = SEED.database;
     session
-});
+}
+
+pub(crate) fn class(name: &str) -> &'static Class {
+    VIEW.all::<Class>().find(|class| *class.relname == *name.as_bytes()).unwrap()
+}
 
 /// A table, and the tuples that were inserted into it.
 pub(crate) fn table(name: &str) -> (Relation, Vec<&'static [u8]>) {
-    let class = VIEW.all::<Class>().find(|class| *class.relname == *name.as_bytes()).unwrap();
+    let class = class(name);
     let tuples = FIXTURE.records.iter().filter_map(|bytes| match parse(bytes, Lsn(1), MAJOR).unwrap().2 {
         Content::Heap(heap) if heap.file.number == class.relfilenode => match heap.operation {
             Operation::Insert(insert) => Some(insert.tuple),

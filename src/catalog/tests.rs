@@ -3,7 +3,8 @@
 use super::Tracker;
 use super::edit::Edit;
 use super::samples::SEED;
-use crate::base::{Lsn, Malformed, fuzz::fuzz};
+use crate::base::fuzz::{fuzz, fuzzed};
+use crate::base::{Lsn, Malformed};
 use crate::wal::samples::{FIXTURE, MAJOR, parse};
 
 /// Returns how many edits the record makes.
@@ -13,7 +14,7 @@ fn observe(tracker: &mut Tracker, bytes: &[u8]) -> Result<usize, Malformed> {
     Ok(edits)
 }
 
-#[test]
+fuzzed!(records: a_damaged_write_to_a_catalog_is_followed_or_refused);
 fn a_damaged_write_to_a_catalog_is_followed_or_refused() {
     let (mut tracker, mut samples, mut states) = (Tracker::new(&SEED), Vec::new(), Vec::new());
     for bytes in &FIXTURE.records {

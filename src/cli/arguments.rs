@@ -12,7 +12,7 @@ use walrow::{
     Rewrites, Shortcut, TablePattern, Timeline, Xid,
 };
 
-use super::{size, text_file};
+use super::size;
 
 pub fn choice<T: Choice + FromStr<Err = String> + Send + Sync>() -> impl TypedValueParser<Value = T> {
     choice_of(T::ALL)
@@ -361,7 +361,7 @@ fn mask_key(path: &Path) -> Result<Vec<u8>, Error> {
             path.display()
         ))
     };
-    let text = text_file::read(path).map_err(|error| refuse(&error))?;
+    let text = walrow::read_text_file(path).map_err(|error| refuse(&error))?;
     text.lines().map(str::trim).find(|line| !line.is_empty()).map(Vec::from).ok_or_else(|| refuse(&"it is empty"))
 }
 

@@ -7,9 +7,7 @@ use std::path::{Path, PathBuf};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use toml::{Table, Value};
-use walrow::Error;
-
-use super::text_file;
+use walrow::{Error, read_text_file};
 
 /// What `status` and `snapshot` take from the file.
 const SHARED: [&str; 1] = ["state"];
@@ -40,7 +38,7 @@ fn from_file(
     is_wanted: impl Fn(&str) -> bool,
     given: &ArgMatches,
 ) -> Result<Vec<OsString>, String> {
-    let text = text_file::read(path).map_err(|error| format!("{error}; give --config a TOML file"))?;
+    let text = read_text_file(path).map_err(|error| format!("{error}; give --config a TOML file"))?;
     // The parser's own message would repeat the line, password and all.
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
         let line =

@@ -5,6 +5,7 @@ mod catalog;
 mod config;
 pub mod decode;
 mod destination;
+mod doctor;
 pub mod export;
 mod follow;
 mod help;
@@ -18,7 +19,6 @@ mod snapshot;
 mod split;
 mod status;
 mod terminal;
-mod text_file;
 mod undo;
 mod verify;
 
@@ -55,6 +55,7 @@ enum Command {
     History(history::History),
     Inspect(inspect::Inspect),
     Verify(verify::Verify),
+    Doctor(doctor::Doctor),
     #[command(subcommand)]
     Catalog(catalog::Catalog),
     Split(split::Split),
@@ -76,6 +77,12 @@ fn print(text: impl AsRef<[u8]>) -> Outcome {
     io::stdout().write_all(text.as_ref()).map(|()| Vec::new()).map_err(Error::Output)
 }
 
+/// For a command that looks for problems. A reader that has seen enough does not make them go away.
+fn print_findings(text: Vec<u8>, problems: Vec<Loss>) -> Outcome {
+    let printed = print(text);
+    if problems.is_empty() { printed } else { Ok(problems) }
+}
+
 /// For a command that ends with a report.
 fn conclude(report: Report, resources: &Resources) -> Outcome {
     if resources.stats {
@@ -93,6 +100,7 @@ fn run(arguments: Vec<OsString>) -> Outcome {
         Command::History(history) => history.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Verify(verify) => verify.run(),
+        Command::Doctor(doctor) => doctor.run(),
         Command::Catalog(catalog) => catalog.run(),
         Command::Split(split) => split.run(),
         Command::Serve(serve) => serve.run(),

@@ -46,9 +46,6 @@ impl Verify {
         let (watch, mut text) = (Watch::new(&mut options), Vec::new());
         let problems = walrow::verify(&options, &verify, &mut text)?;
         drop(watch);
-        // A reader that has seen enough does not make the archive whole.
-        super::print(text)
-            .or_else(|error| if problems.is_empty() { Err(error) } else { Ok(Vec::new()) })
-            .map(|_| problems)
+        super::print_findings(text, problems)
     }
 }

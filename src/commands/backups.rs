@@ -212,14 +212,8 @@ impl Usable {
             return Err(Error::UnfitBackup { path, cause: "the repository lists no finished backup".into(), remedy });
         };
         let source = inputs::source_of(options, landmark.or(Some(newest)))?;
-        let (geometry, count) = (source.geometry(), backups.len());
-        backups.retain(|backup @ Listed { timeline, span, .. }| {
-            let first = geometry.segment_start(span.start);
-            backup.is_of(geometry)
-                && source.history().holds(*timeline, span.start)
-                && source.history().holds(*timeline, span.end)
-                && source.segment_from(first) == Some(first)
-        });
+        let count = backups.len();
+        backups.retain(|backup| backup.leads_into(&source));
         if backups.is_empty() {
             let cause = format!(
                 "none of its {count} backups is of this cluster, on the history of timeline {}, and within the WAL at hand",

@@ -4,6 +4,7 @@ mod backups;
 #[cfg(feature = "arrow")]
 mod columns;
 mod decoder;
+mod doctor;
 mod export;
 mod follow;
 mod history;
@@ -20,6 +21,7 @@ mod undo;
 mod verify;
 
 pub use decoder::{Decoder, save_catalog};
+pub use doctor::{DoctorOptions, doctor};
 pub use export::{Export, ExportOptions};
 pub use follow::{Follower, SnapshotRequest, Status};
 pub use history::HistoryOptions;

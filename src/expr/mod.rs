@@ -13,7 +13,7 @@ mod decimal;
 mod expression;
 mod function;
 mod scalar;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests;
 mod text;
 mod tuple;

@@ -1,7 +1,8 @@
-//! Damaged filters, and functions that are given what they do not take.
+//! Damaged filters and conditions, and functions that are given what they do not take.
 
 use super::function::{self, Signature};
 use super::{Decimal, Kind, Rules, *};
+use crate::base::fuzz::{fuzz, fuzzed};
 use crate::base::{Oid, with_deep_stack};
 use crate::catalog::Proc;
 use crate::catalog::Var;
@@ -17,12 +18,31 @@ fn answers(tree: &[u8], table: &Table, tuple: &[u8]) -> bool {
         .is_ok_and(|filter| with_change(table, tuple, |change| filter.passes(Tuple::New(change.new.unwrap())).is_ok()))
 }
 
-#[test]
+fuzzed!(tuples: a_damaged_filter_gives_an_answer_or_an_error);
 fn a_damaged_filter_gives_an_answer_or_an_error() {
     let (relation, tuples) = table("parcel");
     let (entries, table) = (VIEW.members::<PublicationRel>(relation.oid()), Table::unprepared(relation));
     let trees: Vec<_> = entries.iter().filter_map(|entry| entry.prqual.datum()).collect();
     fuzz_trees(&trees, 500, |tree| answers(tree, &table, tuples[0]));
+}
+
+fuzzed!(condition: a_damaged_condition_gives_an_answer_or_an_error);
+fn a_damaged_condition_gives_an_answer_or_an_error() {
+    let mut settings = crate::types::Settings::default();
+    settings.set("TimeZone", "Europe/Oslo").unwrap();
+    let session = std::sync::Arc::new(crate::catalog::samples::session());
+    let samples = [
+        r#"id IN (1, -2.5e3) AND NOT "note" LIKE E'x\n%' ESCAPE '!' OR price BETWEEN 1.50 AND '1'::int"#,
+        "sent >= '2026-01-01 14:02:30+01' OR sent < date '2026-01-01' OR is_paid IS NOT TRUE",
+        r#"ratio IS DISTINCT FROM 'NaN' AND sizes IS NULL OR note COLLATE "C" > 'm' OR note ILIKE '_é%'"#,
+    ];
+    let (class, tuples) = (crate::catalog::samples::class("parcel"), table("parcel").1);
+    fuzz(&samples, 3000, |_, text| {
+        let Ok(condition) = String::from_utf8_lossy(text).parse::<Condition>() else { return false };
+        let mut relation = crate::catalog::Relation::new(class, &VIEW, &session).unwrap();
+        let test = RowCondition::new(&condition, None, &session, &settings).bind(&mut relation, &VIEW);
+        with_change(&Table::unprepared(relation), tuples[0], |change| test.matches(change).is_ok())
+    });
 }
 
 #[test]

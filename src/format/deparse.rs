@@ -347,9 +347,10 @@ impl<'a> Writer<'a> {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::fuzzed;
     use crate::base::with_deep_stack;
     use crate::catalog::node_tree::tests::{deepest, fuzz_trees};
     use crate::catalog::samples::{SESSION, VIEW, table};
@@ -358,7 +359,7 @@ mod tests {
         Writer::new(Oid::INVALID, &VIEW, &SESSION).stored(Some(tree)).is_ok()
     }
 
-    #[test]
+    fuzzed!(tuples: a_damaged_default_is_written_or_refused);
     fn a_damaged_default_is_written_or_refused() {
         let defaults = VIEW.members::<AttrDefault>(table("parcel").0.oid());
         fuzz_trees(&defaults.iter().filter_map(|row| row.adbin.datum()).collect::<Vec<_>>(), 2000, is_written);

@@ -179,24 +179,30 @@ fn expect_request(wire: &mut Wire, expected: u32) -> Result<Vec<u8>, Fault> {
     }
 }
 
-#[test]
-fn no_damaged_exchange_passes_for_scram() {
-    use super::scripted::{messages, saying};
-    let ok = (b'R', &[0u8; 4][..]);
-    let challenge = (b'R', &b"\0\0\0\x0Br=nonce,s=c2FsdA==,i=1"[..]);
-    let samples = [
-        messages(&[(b'N', b"Mnote\0\0"), ok]),
-        messages(&[(b'R', b"\0\0\0\x03"), ok]),
-        messages(&[(b'R', b"\0\0\0\x05salt"), ok]),
-        messages(&[(b'R', b"\0\0\0\x0ASCRAM-SHA-256\0\0"), challenge, (b'R', b"\0\0\0\x0Cv=AA=="), ok]),
-    ];
-    let credentials = Credentials { user: "me", password: &|| Ok(b"secret".to_vec()), end_point: None };
-    crate::base::fuzz::fuzz(&samples, 2000, |index, bytes| {
-        let logs_in = |allowed: &[_]| {
-            let (mut wire, _server) = saying(bytes);
-            Policy { allowed: allowed.to_vec(), binding: Binding::Prefer }.log_in(&mut wire, &credentials).is_ok()
-        };
-        assert!(!logs_in(&["scram-sha-256"]));
-        logs_in(&METHODS) == (index < 3)
-    });
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(protocol: no_damaged_exchange_passes_for_scram);
+    fn no_damaged_exchange_passes_for_scram() {
+        use crate::pgwire::scripted::{messages, saying};
+        let ok = (b'R', &[0u8; 4][..]);
+        let challenge = (b'R', &b"\0\0\0\x0Br=nonce,s=c2FsdA==,i=1"[..]);
+        let samples = [
+            messages(&[(b'N', b"Mnote\0\0"), ok]),
+            messages(&[(b'R', b"\0\0\0\x03"), ok]),
+            messages(&[(b'R', b"\0\0\0\x05salt"), ok]),
+            messages(&[(b'R', b"\0\0\0\x0ASCRAM-SHA-256\0\0"), challenge, (b'R', b"\0\0\0\x0Cv=AA=="), ok]),
+        ];
+        let credentials = Credentials { user: "me", password: &|| Ok(b"secret".to_vec()), end_point: None };
+        fuzz(&samples, 2000, |index, bytes| {
+            let logs_in = |allowed: &[_]| {
+                let (mut wire, _server) = saying(bytes);
+                Policy { allowed: allowed.to_vec(), binding: Binding::Prefer }.log_in(&mut wire, &credentials).is_ok()
+            };
+            assert!(!logs_in(&["scram-sha-256"]));
+            logs_in(&METHODS) == (index < 3)
+        });
+    }
 }

@@ -169,15 +169,23 @@ impl Wire {
     }
 }
 
-#[test]
-fn a_damaged_opening_is_read_or_refused() {
-    let packet =
-        |code: u32, body: &[u8]| [&(8 + body.len() as u32).to_be_bytes()[..], &code.to_be_bytes(), body].concat();
-    let startup = packet(3 << 16 | 2, b"user\0me\0replication\0database\0\0");
-    let samples =
-        [[packet(GSSENC_REQUEST, b""), packet(SSL_REQUEST, b""), startup].concat(), packet(CANCEL_REQUEST, &[7; 8])];
-    crate::base::fuzz::fuzz(&samples, 3000, |_, bytes| {
-        let (mut wire, _client) = super::scripted::saying(bytes);
-        wire.opening(None).is_ok()
-    });
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(protocol: a_damaged_opening_is_read_or_refused);
+    fn a_damaged_opening_is_read_or_refused() {
+        let packet =
+            |code: u32, body: &[u8]| [&(8 + body.len() as u32).to_be_bytes()[..], &code.to_be_bytes(), body].concat();
+        let startup = packet(3 << 16 | 2, b"user\0me\0replication\0database\0\0");
+        let samples = [
+            [packet(GSSENC_REQUEST, b""), packet(SSL_REQUEST, b""), startup].concat(),
+            packet(CANCEL_REQUEST, &[7; 8]),
+        ];
+        fuzz(&samples, 3000, |_, bytes| {
+            let (mut wire, _client) = crate::pgwire::scripted::saying(bytes);
+            wire.opening(None).is_ok()
+        });
+    }
 }

@@ -123,9 +123,10 @@ fn name_matches(pattern: &[u8], host: &str) -> bool {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     #[test]
     fn a_wildcard_stands_for_one_label() {
@@ -135,13 +136,13 @@ mod tests {
         }
     }
 
-    #[test]
+    fuzzed!(protocol: a_damaged_certificate_is_refused_or_fails_its_signature);
     fn a_damaged_certificate_is_refused_or_fails_its_signature() {
         let sound = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/certificate.der")).unwrap();
         let (root, algorithms) =
             (Certificate::parse(&sound).unwrap(), super::super::tls::provider().signature_verification_algorithms.all);
         assert!(root.is_issued_by(&root, algorithms));
-        crate::base::fuzz::fuzz(&[&sound], 1000, |_, der| {
+        fuzz(&[&sound], 1000, |_, der| {
             let Ok(certificate) = Certificate::parse(der) else { return false };
             assert!(certificate.fields() == root.fields() || !certificate.is_issued_by(&root, algorithms));
             certificate.is_for("db.example.test")

@@ -218,21 +218,26 @@ impl Drop for Connection {
     }
 }
 
-#[test]
-fn damaged_answers_are_read_or_refused() {
-    use super::scripted::{messages, session};
-    let ready = (b'Z', &b"I"[..]);
-    let samples = [
-        messages(&[(b'S', b"a\0b\0"), (b'D', b"\0\x02\0\0\0\x01x\xFF\xFF\xFF\xFF"), (b'N', b"Ddetail\0\0"), ready]),
-        messages(&[(b'H', b"\0\0\0"), (b'd', b"1\n"), (b'c', b""), ready]),
-        messages(&[(b'E', b"SERROR\0C28000\0Mno pg_hba.conf entry\0Ddetail\0Hhint\0\0"), ready]),
-    ];
-    crate::base::fuzz::fuzz(&samples, 3000, |index, bytes| {
-        let (mut connection, _server) = session(bytes);
-        match index {
-            0 => connection.query("").is_ok(),
-            1 => connection.copy_out("").is_ok(),
-            _ => connection.execute("", &[]).is_err_and(|error| error.sqlstate().is_some()),
-        }
-    });
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(protocol: damaged_answers_are_read_or_refused);
+    fn damaged_answers_are_read_or_refused() {
+        use crate::pgwire::scripted::{messages, session};
+        let ready = (b'Z', &b"I"[..]);
+        let samples = [
+            messages(&[(b'S', b"a\0b\0"), (b'D', b"\0\x02\0\0\0\x01x\xFF\xFF\xFF\xFF"), (b'N', b"Ddetail\0\0"), ready]),
+            messages(&[(b'H', b"\0\0\0"), (b'd', b"1\n"), (b'c', b""), ready]),
+            messages(&[(b'E', b"SERROR\0C28000\0Mno pg_hba.conf entry\0Ddetail\0Hhint\0\0"), ready]),
+        ];
+        fuzz(&samples, 3000, |index, bytes| {
+            let (mut connection, _server) = session(bytes);
+            match index {
+                0 => connection.query("").is_ok(),
+                1 => connection.copy_out("").is_ok(),
+                _ => connection.execute("", &[]).is_err_and(|error| error.sqlstate().is_some()),
+            }
+        });
+    }
 }

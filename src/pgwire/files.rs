@@ -95,9 +95,10 @@ fn service_in(text: &str, name: &str) -> Result<Option<ConnInfo>, usize> {
     Ok(Some(service))
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     #[test]
     fn a_password_line_has_wildcards_and_escapes() {
@@ -109,9 +110,8 @@ mod tests {
         }
     }
 
-    #[test]
+    fuzzed!(typed: a_damaged_file_is_read_or_refused);
     fn a_damaged_file_is_read_or_refused() {
-        use crate::base::fuzz::fuzz;
         fuzz(&[br"\:\:1:*:app:me:a\:b\\c"], 3000, |_, line| password_in(line, ["::1", "5432", "app", "me"]).is_some());
         fuzz(&["[other]\nport=9\n\n[app]\n# note\nhost=é\r\nuser=me\n[next]"], 3000, |_, text| {
             matches!(service_in(&String::from_utf8_lossy(text), "app"), Ok(Some(_)))

@@ -18,7 +18,7 @@ mod files;
 mod framing;
 mod relay;
 mod replication;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod scripted;
 mod settings;
 mod socket;

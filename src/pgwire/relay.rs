@@ -117,36 +117,42 @@ pub(crate) fn authenticate(
     }
 }
 
-#[test]
-fn a_client_is_admitted_only_on_the_servers_word() {
-    use super::scripted::{messages, saying};
-    let ok = messages(&[(b'R', &[0; 4])]);
-    let offer = (b'R', &b"\0\0\0\x0ASCRAM-SHA-256-PLUS\0SCRAM-SHA-256\0\0"[..]);
-    let challenges = messages(&[(b'v', &[0; 8]), offer, (b'R', b"\0\0\0\x0Br=x"), (b'R', b"\0\0\0\x0Cv=x")]);
-    let sides = [[challenges, ok].concat(), messages(&[(b'p', b"SCRAM-SHA-256\0\0\0\0\x03n,,"), (b'p', b"p=x")])];
-    let startup = Startup { version: 3 << 16, parameters: Vec::new() };
-    crate::base::fuzz::fuzz(&sides, 2000, |index, bytes| {
-        let said = |side: usize| if side == index { bytes } else { &sides[side] };
-        let ((mut server, _kept), (mut client, _also_kept)) = (saying(said(0)), saying(said(1)));
-        let is_admitted = authenticate(&mut client, &mut server, &startup, None).is_ok();
-        assert!(!is_admitted || said(0).windows(9).any(|message| message == messages(&[(b'R', &[0; 4])])));
-        is_admitted
-    });
-}
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
-#[test]
-fn the_search_among_silent_servers_ends_with_the_login() {
-    use std::time::Duration;
-    let silent = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let [one, two] = silent.each_ref().map(|listener| listener.local_addr().unwrap().port());
-    let info = format!("host=one,two hostaddr=127.0.0.1,127.0.0.1 port={one},{two} user=me sslmode=disable");
-    let (info, (done, outcome)) = (info.parse().unwrap(), std::sync::mpsc::channel());
-    let deadline = Instant::now() + Duration::from_millis(50);
-    std::thread::spawn(move || done.send(Upstream::new(&info).unwrap().dial(&info, deadline).err()));
-    let error = outcome.recv_timeout(Duration::from_secs(60)).unwrap().unwrap();
-    let is_timeout = |error: &_| match error {
-        ConnectionError::Unreachable { cause, .. } => cause.kind() == std::io::ErrorKind::TimedOut,
-        _ => false,
-    };
-    assert!(matches!(&error, ConnectionError::Several(errors) if errors.iter().all(is_timeout)), "{error}");
+    fuzzed!(protocol: a_client_is_admitted_only_on_the_servers_word);
+    fn a_client_is_admitted_only_on_the_servers_word() {
+        use crate::pgwire::scripted::{messages, saying};
+        let ok = messages(&[(b'R', &[0; 4])]);
+        let offer = (b'R', &b"\0\0\0\x0ASCRAM-SHA-256-PLUS\0SCRAM-SHA-256\0\0"[..]);
+        let challenges = messages(&[(b'v', &[0; 8]), offer, (b'R', b"\0\0\0\x0Br=x"), (b'R', b"\0\0\0\x0Cv=x")]);
+        let sides = [[challenges, ok].concat(), messages(&[(b'p', b"SCRAM-SHA-256\0\0\0\0\x03n,,"), (b'p', b"p=x")])];
+        let startup = Startup { version: 3 << 16, parameters: Vec::new() };
+        fuzz(&sides, 2000, |index, bytes| {
+            let said = |side: usize| if side == index { bytes } else { &sides[side] };
+            let ((mut server, _kept), (mut client, _also_kept)) = (saying(said(0)), saying(said(1)));
+            let is_admitted = authenticate(&mut client, &mut server, &startup, None).is_ok();
+            assert!(!is_admitted || said(0).windows(9).any(|message| message == messages(&[(b'R', &[0; 4])])));
+            is_admitted
+        });
+    }
+
+    #[test]
+    fn the_search_among_silent_servers_ends_with_the_login() {
+        use std::time::Duration;
+        let silent = [(); 2].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let [one, two] = silent.each_ref().map(|listener| listener.local_addr().unwrap().port());
+        let info = format!("host=one,two hostaddr=127.0.0.1,127.0.0.1 port={one},{two} user=me sslmode=disable");
+        let (info, (done, outcome)) = (info.parse().unwrap(), std::sync::mpsc::channel());
+        let deadline = Instant::now() + Duration::from_millis(50);
+        std::thread::spawn(move || done.send(Upstream::new(&info).unwrap().dial(&info, deadline).err()));
+        let error = outcome.recv_timeout(Duration::from_secs(60)).unwrap().unwrap();
+        let is_timeout = |error: &_| match error {
+            ConnectionError::Unreachable { cause, .. } => cause.kind() == std::io::ErrorKind::TimedOut,
+            _ => false,
+        };
+        assert!(matches!(&error, ConnectionError::Several(errors) if errors.iter().all(is_timeout)), "{error}");
+    }
 }

@@ -286,28 +286,36 @@ fn column<T: FromStr>(row: &Row, index: usize) -> Result<T, Fault> {
     text.parse().map_err(|_| Fault::Protocol(format!("a replication command's answer holds {text:?}")))
 }
 
-#[test]
-fn a_damaged_stream_gives_contiguous_wal_or_an_error() {
-    use super::scripted::{messages, session};
-    let wal = |start: u64| [&b"w"[..], &start.to_be_bytes(), &[0; 16], b"12345678"].concat();
-    let keepalive = [&b"k"[..], &[0; 16], &[1]].concat();
-    let next = (b'D', &b"\0\x02\0\0\0\x012\0\0\0\x040/18"[..]);
-    let stream: [(_, &[u8]); _] =
-        [(b'W', &[0; 3]), (b'd', &wal(8)), (b'd', &keepalive), (b'd', &wal(16)), (b'c', b""), next, (b'Z', b"I")];
-    crate::base::fuzz::fuzz(&[messages(&stream)], 3000, |_, bytes| {
-        let ((connection, _server), info, mut end) = (session(bytes), ConnInfo::default(), Lsn(8));
-        let mut stream =
-            Replication { connection, info, state: State::Idle, received: end, last_status: Instant::now() };
-        _ = stream.start(end, Timeline(1));
-        loop {
-            match stream.next(STATUS_INTERVAL) {
-                Ok(Event::Wal { start, bytes, .. }) => {
-                    assert_eq!(start, end);
-                    end.0 += bytes.len() as u64;
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(protocol: a_damaged_stream_gives_contiguous_wal_or_an_error);
+    fn a_damaged_stream_gives_contiguous_wal_or_an_error() {
+        use crate::pgwire::scripted::{messages, session};
+        let wal = |start: u64| [&b"w"[..], &start.to_be_bytes(), &[0; 16], b"12345678"].concat();
+        let keepalive = [&b"k"[..], &[0; 16], &[1]].concat();
+        let next = (b'D', &b"\0\x02\0\0\0\x012\0\0\0\x040/18"[..]);
+        let stream: [(_, &[u8]); _] =
+            [(b'W', &[0; 3]), (b'd', &wal(8)), (b'd', &keepalive), (b'd', &wal(16)), (b'c', b""), next, (b'Z', b"I")];
+        fuzz(&[messages(&stream)], 3000, |_, bytes| {
+            let ((connection, _server), info, mut end) = (session(bytes), ConnInfo::default(), Lsn(8));
+            let mut stream =
+                Replication { connection, info, state: State::Idle, received: end, last_status: Instant::now() };
+            _ = stream.start(end, Timeline(1));
+            loop {
+                match stream.next(STATUS_INTERVAL) {
+                    Ok(Event::Wal { start, bytes, .. }) => {
+                        assert_eq!(start, end);
+                        end.0 += bytes.len() as u64;
+                    }
+                    Ok(Event::Keepalive { .. }) => {}
+                    last => {
+                        return last.is_ok_and(|last| last == Event::EndOfTimeline { next: Timeline(2), start: end });
+                    }
                 }
-                Ok(Event::Keepalive { .. }) => {}
-                last => return last.is_ok_and(|last| last == Event::EndOfTimeline { next: Timeline(2), start: end }),
             }
-        }
-    });
+        });
+    }
 }

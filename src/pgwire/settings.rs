@@ -275,9 +275,10 @@ fn parse<T: FromStr>(keyword: &str, text: &str, kind: &str) -> Result<Option<T>,
     (!text.is_empty()).then(|| text.trim().parse().map_err(bad)).transpose()
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     fn resolve(text: &str, variables: &[(&str, &str)]) -> Result<Settings, ConnectionError> {
         let variable = |name: &str| variables.iter().find(|(known, _)| *known == name).map(|pair| pair.1.into());
@@ -331,13 +332,13 @@ mod tests {
         assert_eq!(mode("user=u", &[("PGREQUIRESSL", "1"), ("PGSSLMODE", "verify-ca")]), SslMode::VerifyCa);
     }
 
-    #[test]
+    fuzzed!(typed: a_damaged_string_is_refused_or_prints_as_it_is_read);
     fn a_damaged_string_is_refused_or_prints_as_it_is_read() {
         let samples = [
             r"host=a,/b port=1,2 user='it\'s' dbname=é\ x keepalives_idle=5 require_auth=!md5 connect_timeout=9",
             "postgresql://me@[::1]:5,b/d%20?sslmode=require&hostaddr=::1,127.0.0.1",
         ];
-        crate::base::fuzz::fuzz(&samples, 3000, |_, bytes| {
+        fuzz(&samples, 3000, |_, bytes| {
             let Ok(info) = String::from_utf8_lossy(bytes).parse::<ConnInfo>() else { return false };
             assert_eq!(info.to_string().parse::<ConnInfo>().unwrap().to_string(), info.to_string());
             Values::gather(&info, &|_| None, None).and_then(Settings::check).is_ok()

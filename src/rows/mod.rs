@@ -3,7 +3,7 @@
 mod deform;
 mod event;
 mod projection;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod tests;
 mod value;
 

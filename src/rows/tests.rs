@@ -1,7 +1,7 @@
 //! Damaged tuples, read with a real catalog's types.
 
 use super::*;
-use crate::base::fuzz::fuzz;
+use crate::base::fuzz::{fuzz, fuzzed};
 use crate::base::{Lsn, Xid};
 use crate::catalog::samples::{SESSION, VIEW, table};
 use crate::reorder::{Flags, RowEntry, RowKind};
@@ -30,7 +30,7 @@ pub(crate) fn with_change(table: &Table, tuple: &[u8], show: impl FnOnce(&RowCha
     Cells::default().read(&entry, table, toast, &context).is_ok_and(|change| show(&change))
 }
 
-#[test]
+fuzzed!(tuples: a_damaged_tuple_is_printed_or_refused);
 fn a_damaged_tuple_is_printed_or_refused() {
     for (relation, tuples) in ["parcel", "crate", "shelf_low"].map(table) {
         let table = Table::unprepared(relation);

@@ -248,9 +248,19 @@ impl TableFilter {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(typed: a_mistyped_pattern_is_matched_or_refused);
+    fn a_mistyped_pattern_is_matched_or_refused() {
+        fuzz(&[r#""Odd ""Schema""".or*r?"#, "*a*a*a*b"], 2000, |_, text| {
+            let text = String::from_utf8_lossy(text);
+            _ = text.parse::<ColumnPattern>().map(|pattern| matches(&pattern.column, &"a".repeat(63)));
+            text.parse::<TablePattern>().map(|pattern| matches(&pattern.table, "ordérs")).is_ok()
+        });
+    }
 
     #[test]
     fn patterns_match_as_in_psql() {

@@ -120,9 +120,10 @@ impl Ledger {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     fn at(block: u32) -> Option<Tid> {
         Some(Tid { block, offset: 1 })
@@ -137,7 +138,7 @@ mod tests {
         assert_eq!(copy.strays.sorted(), [at(5).unwrap()]);
     }
 
-    #[test]
+    fuzzed!(saved: it_is_read_back_whole_and_damage_is_read_or_refused);
     fn it_is_read_back_whole_and_damage_is_read_or_refused() {
         let mut copy = TableCopy { next_block: 10, ..TableCopy::new(Stage::Begun(Oid(7))) };
         copy.passes(at(3), at(20));
@@ -149,6 +150,6 @@ mod tests {
             last_cut: (Lsn(8), 9),
         };
         assert_eq!(Ledger::from_bytes(&ledger.to_bytes()), Ok(ledger.clone()));
-        crate::base::fuzz::fuzz(&[ledger.to_bytes()], 3000, |_, bytes| Ledger::from_bytes(bytes).is_ok());
+        fuzz(&[ledger.to_bytes()], 3000, |_, bytes| Ledger::from_bytes(bytes).is_ok());
     }
 }

@@ -244,7 +244,7 @@ pub enum Loss {
     #[display("rows of {table} are left out: {cause}")]
     #[non_exhaustive]
     TableRows { table: String, cause: String },
-    /// An archive or its backups are not whole.
+    /// An archive or its backups are not whole, or a server is not ready for an accident.
     #[display("{count} {} found", if *count == 1 { "problem was" } else { "problems were" })]
     #[non_exhaustive]
     Problems { count: usize },

@@ -190,9 +190,10 @@ impl AnySink for Files {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     /// As format version 1 of the state has it: four bytes into file 7 of a series.
     const MARK: &[u8] = b"\x64\x5F\xA8\x3F\x07\0\0\0\0\0\0\0\x04\0\0\0\0\0\0\0";
@@ -230,13 +231,13 @@ mod tests {
         assert!(open(folder.path(), MARK).err().unwrap().to_string().contains("two files"));
     }
 
-    #[test]
+    fuzzed!(saved: a_damaged_mark_or_name_is_read_or_refused);
     fn a_damaged_mark_or_name_is_read_or_refused() {
         let folder = tempfile::tempdir().unwrap();
-        crate::base::fuzz::fuzz(&[MARK], 500, |_, mark| {
+        fuzz(&[MARK], 500, |_, mark| {
             fs::write(folder.path().join(LAST), "one\n").unwrap();
             open(folder.path(), mark).is_ok()
         });
-        crate::base::fuzz::fuzz(&[LAST], 2000, |_, name| parse_name(&String::from_utf8_lossy(name)).is_some());
+        fuzz(&[LAST], 2000, |_, name| parse_name(&String::from_utf8_lossy(name)).is_some());
     }
 }

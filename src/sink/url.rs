@@ -166,9 +166,10 @@ impl fmt::Debug for SinkUrl {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     #[test]
     fn only_the_form_with_slashes_is_percent_encoded() {
@@ -177,10 +178,10 @@ mod tests {
         }
     }
 
-    #[test]
+    fuzzed!(typed: a_damaged_url_is_parsed_or_refused_and_never_repeated);
     fn a_damaged_url_is_parsed_or_refused_and_never_repeated() {
         let samples = ["stdout", "file:///a%20b", "kafka://one:9092?sasl.password=hunter2"];
-        crate::base::fuzz::fuzz(&samples, 2000, |_, bytes| {
+        fuzz(&samples, 2000, |_, bytes| {
             let url = String::from_utf8_lossy(bytes).parse::<SinkUrl>();
             assert!(bytes.starts_with(b"file:") || !format!("{url:?}").contains("hunter2"));
             url.is_ok()

@@ -92,16 +92,22 @@ impl History {
     }
 }
 
-#[test]
-fn a_damaged_history_is_refused_or_has_each_lsn_on_one_timeline() {
-    let samples =
-        ["1\t0/9000000\tno recovery target\n\n# note\n3\tA/FF000028\tat restore point \"x\"\n", "1 0/8\n2 0/4"];
-    crate::base::fuzz::fuzz(&samples, 5000, |_, bytes| {
-        let Ok(history) = History::parse(Timeline(4), bytes, "file") else { return false };
-        for &(timeline, end) in &history.ancestors {
-            assert!(history.holds(history.timeline_at(end), end));
-            assert_eq!(history.up_to(timeline).fork(&history), Some(end));
-        }
-        true
-    });
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(manifests: a_damaged_history_is_refused_or_has_each_lsn_on_one_timeline);
+    fn a_damaged_history_is_refused_or_has_each_lsn_on_one_timeline() {
+        let samples =
+            ["1\t0/9000000\tno recovery target\n\n# note\n3\tA/FF000028\tat restore point \"x\"\n", "1 0/8\n2 0/4"];
+        fuzz(&samples, 5000, |_, bytes| {
+            let Ok(history) = History::parse(Timeline(4), bytes, "file") else { return false };
+            for &(timeline, end) in &history.ancestors {
+                assert!(history.holds(history.timeline_at(end), end));
+                assert_eq!(history.up_to(timeline).fork(&history), Some(end));
+            }
+            true
+        });
+    }
 }

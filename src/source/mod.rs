@@ -260,6 +260,17 @@ impl Source {
         self.segment_from(start).filter(|&found| found == start)
     }
 
+    /// Whether a server has removed or reused a segment since it was listed.
+    pub fn is_removed(error: &WalError) -> bool {
+        match error {
+            WalError::Source(inner) => match inner.downcast_ref() {
+                Some(SourceError::Connection(error)) => error.sqlstate() == Some(server::UNDEFINED_FILE),
+                _ => false,
+            },
+            error => matches!(error, WalError::Recycled { .. }),
+        }
+    }
+
     pub fn missing(&self, lsn: Lsn) -> WalError {
         WalError::Missing { segment: self.segment_name(lsn), lsn, searched: self.places() }
     }

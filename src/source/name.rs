@@ -107,9 +107,10 @@ impl Name {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     #[test]
     fn what_lies_beside_segments_is_not_taken_for_one() {
@@ -132,12 +133,12 @@ mod tests {
         }
     }
 
-    #[test]
+    fuzzed!(manifests: a_damaged_name_is_read_or_passed_over);
     fn a_damaged_name_is_read_or_passed_over() {
         let samples =
             ["000000010000000A000000FE.gz.partial", "FFFFFFFFFFFFFFFFFFFFFFFF", "00000002.history.br", "a.tgz"];
         let geometry = Geometry { segment_size: 1 << 30, ..Geometry::usual(crate::base::Major(18), 1) };
-        crate::base::fuzz::fuzz(&samples, 5000, |_, bytes| {
+        fuzz(&samples, 5000, |_, bytes| {
             let name = Name::parse(&String::from_utf8_lossy(bytes));
             if let Some(Name { kind: Kind::Segment(id), .. }) = name {
                 assert!(id.start(geometry).is_none_or(|start| geometry.segment_start(start) == start));

@@ -141,11 +141,17 @@ impl Label {
     }
 }
 
-#[test]
-fn a_damaged_control_file_or_label_is_read_or_refused() {
-    let sealed = |fields: &[u8]| [fields, &crc32c::crc32c(fields).to_le_bytes()].concat();
-    let control = |fields: &[u8]| RecoveryStart::parse(&sealed(fields), Major(18));
-    crate::base::fuzz::fuzz(&[[0; 292]], 2000, |_, bytes| control(bytes).is_ok());
-    let label = "START WAL LOCATION: 0/2000028 (file 000000010000000000000002)\nBACKUP METHOD: streamed\n";
-    crate::base::fuzz::fuzz(&[label], 3000, |_, bytes| Label::parse(&String::from_utf8_lossy(bytes)).is_ok());
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(manifests: a_damaged_control_file_or_label_is_read_or_refused);
+    fn a_damaged_control_file_or_label_is_read_or_refused() {
+        let sealed = |fields: &[u8]| [fields, &crc32c::crc32c(fields).to_le_bytes()].concat();
+        let control = |fields: &[u8]| RecoveryStart::parse(&sealed(fields), Major(18));
+        fuzz(&[[0; 292]], 2000, |_, bytes| control(bytes).is_ok());
+        let label = "START WAL LOCATION: 0/2000028 (file 000000010000000000000002)\nBACKUP METHOD: streamed\n";
+        fuzz(&[label], 3000, |_, bytes| Label::parse(&String::from_utf8_lossy(bytes)).is_ok());
+    }
 }

@@ -88,9 +88,10 @@ impl Seek for Metered<'_> {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     fn sample() -> Vec<u8> {
         let mut builder = tar::Builder::new(Vec::new());
@@ -130,9 +131,9 @@ mod tests {
         assert!(error.to_string().contains("1 MB of headers"), "{error}");
     }
 
-    #[test]
+    fuzzed!(manifests: damaged_headers_with_sound_checksums_are_read_or_refused);
     fn damaged_headers_with_sound_checksums_are_read_or_refused() {
-        crate::base::fuzz::fuzz(&[sample()], 2000, |_, bytes| {
+        fuzz(&[sample()], 2000, |_, bytes| {
             let mut bytes = bytes.to_vec();
             for block in bytes.chunks_exact_mut(512).filter(|block| block[257..].starts_with(b"ustar")) {
                 let mut header = tar::Header::from_byte_slice(block).clone();

@@ -79,9 +79,10 @@ impl Stored {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     const FIRST: Stored = Stored { name: "note", version: 1, problem: "unreadable", remedy: "restore it" };
 
@@ -93,10 +94,10 @@ mod tests {
         assert!(error.contains("format version 2") && !error.contains(FIRST.remedy), "{error}");
     }
 
-    #[test]
+    fuzzed!(saved: any_damage_is_noticed);
     fn any_damage_is_noticed() {
         let sound = FIRST.seal(b"some fields");
-        crate::base::fuzz::fuzz(&[&sound], 3000, |_, bytes| {
+        fuzz(&[&sound], 3000, |_, bytes| {
             assert_eq!(FIRST.unseal(bytes).is_ok(), bytes == sound);
             true
         });

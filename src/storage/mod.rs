@@ -16,7 +16,7 @@ mod scan;
 mod shard;
 mod spill;
 mod store;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests;
 mod tid_set;
 mod values;

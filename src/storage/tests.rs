@@ -1,7 +1,7 @@
 //! Damaged records and pages.
 
 use super::{Page, Pages};
-use crate::base::fuzz::fuzz;
+use crate::base::fuzz::{fuzz, fuzzed};
 use crate::base::{Lsn, Malformed};
 use crate::wal::Content;
 use crate::wal::samples::{FIXTURE, MAJOR, SHOP, parse};
@@ -14,7 +14,7 @@ fn apply(pages: &mut Pages, bytes: &[u8]) -> Result<(), Malformed> {
     }
 }
 
-#[test]
+fuzzed!(records: a_damaged_record_is_applied_to_the_pages_of_its_time_or_refused);
 fn a_damaged_record_is_applied_to_the_pages_of_its_time_or_refused() {
     let (mut samples, mut states) = (Vec::new(), Vec::new());
     for log in [&*FIXTURE, &*SHOP] {
@@ -49,14 +49,14 @@ fn heap_pages() -> Vec<Vec<u8>> {
     pages.filter(|page| page[16..18] == [0x00, 0x20]).collect()
 }
 
-#[test]
+fuzzed!(pages: a_damaged_page_from_a_file_is_read_or_marked);
 fn a_damaged_page_from_a_file_is_read_or_marked() {
     let pages = heap_pages();
-    // All that is parsed is in the header and the line pointers.
-    let heads: Vec<_> = pages.iter().map(|page| &page[..200]).collect();
+    // Most of what is parsed is in the header and the line pointers. A longer input goes on into the tuples.
+    let heads: Vec<_> = pages.iter().map(|page| &page[..200]).chain(pages.iter().take(3).map(Vec::as_slice)).collect();
     fuzz(&heads, 3000, |index, head| {
-        let (mut bytes, mut page, mut spilled) = (pages[index].clone(), Page::default(), Vec::new());
-        bytes[..head.len()].copy_from_slice(head);
+        let (mut bytes, mut page, mut spilled) = (pages[index % pages.len()].clone(), Page::default(), Vec::new());
+        bytes.iter_mut().zip(head).for_each(|(old, new)| *old = *new);
         page.load(0, &bytes, false);
         page.write(&mut spilled);
         assert!(Page::read(&spilled).unwrap().tuples().eq(page.tuples()));

@@ -38,7 +38,7 @@ mod session;
 mod settings;
 mod statistics;
 mod symbols;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests;
 mod text_search;
 mod xml;

@@ -4,7 +4,8 @@
 //! pageinspect shows it. The containers among them hold `text`.
 
 use super::{MAX_TYPE_DEPTH, MAX_VALUE_DEPTH, *};
-use crate::base::{Major, Oid, fuzz::fuzz, with_deep_stack};
+use crate::base::fuzz::{fuzz, fuzzed};
+use crate::base::{Major, Oid, with_deep_stack};
 use crate::tuple::Storage;
 
 const TEXT: Oid = Oid(25);
@@ -76,7 +77,24 @@ fn session(encoding: &str, choices: &[(&str, &str)]) -> Session {
     Session::new(Major(18), Encoding::from_name(encoding).unwrap(), &settings, &Printers::default()).unwrap()
 }
 
-#[test]
+fuzzed!(typed: a_mistyped_setting_is_taken_or_refused);
+fn a_mistyped_setting_is_taken_or_refused() {
+    let samples = [
+        ("DateStyle", "German, DMY"),
+        ("TimeZone", "INTERVAL '+05:30'"),
+        ("TimeZone", "<+03>-3<+04>,M3.2.0/2,J300"),
+        ("TimeZone", "-7.5"),
+        ("search_path", r#""$user", public"#),
+        ("client_encoding", "win-1252"),
+    ];
+    fuzz(&samples.map(|(_, value)| value), 3000, |index, value| {
+        let mut settings = Settings::default();
+        settings.set(samples[index].0, &String::from_utf8_lossy(value)).is_ok()
+            && Session::new(Major(18), Encoding::UTF8, &settings, &Printers::default()).is_ok()
+    });
+}
+
+fuzzed!(values: no_printer_panics_on_a_damaged_datum);
 fn no_printer_panics_on_a_damaged_datum() {
     let sessions = [
         session("UTF8", &[]),

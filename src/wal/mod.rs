@@ -21,12 +21,12 @@ mod processor;
 mod reader;
 mod record;
 mod records;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod samples;
 mod sequence;
 mod summary;
 mod tally;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests;
 mod thin;
 mod xact;

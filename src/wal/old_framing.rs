@@ -213,20 +213,30 @@ fn delete_flags(flags: u8) -> u8 {
     flags & 0x01 | (flags & 0x0C) >> 1
 }
 
-#[test]
-fn a_record_that_makes_no_sense_behind_a_good_checksum_is_read_or_refused() {
-    let (mut rng, mut read) = (fastrand::Rng::with_seed(1), 0);
-    for _ in 0..50_000 {
-        let data: Vec<u8> = (0..rng.usize(..120)).map(|_| if rng.u8(..4) == 0 { rng.u8(..) } else { 0 }).collect();
-        let (len, mut header) = (data.len() as u32, [0; HEADER]);
-        header[8..12].copy_from_slice(&len.to_le_bytes());
-        header[12..14].copy_from_slice(&[rng.u8(..) & rng.choice([0xF0, 0xF8]).unwrap(), rng.u8(..=10)]);
-        let checksum = crc::legacy(&[&data, &header[..24]]);
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::Major;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    /// An input is the record's `xl_info` and `xl_rmid`, the length of its data, and what follows the header.
+    fn is_read(input: &[u8]) -> bool {
+        let ([info, rmgr, len, rest @ ..], mut header) = (input, [0; HEADER]) else { return false };
+        (header[8], header[12], header[13]) = (*len, *info, *rmgr);
+        let checksum = crc::legacy(&[rest, &header[..24]]);
         header[24..28].copy_from_slice(&checksum.to_le_bytes());
-        let mut bytes = [&header[..], &data].concat();
+        let mut bytes = [&header[..], rest].concat();
         let len = reframe(&mut bytes, None).unwrap();
-        let parsed = Record::new(Lsn(0), Lsn(0), &bytes[..len]).parsed(crate::base::Major(4), |_, _| Ok(()));
-        read += usize::from(parsed == Ok::<(), Malformed>(()));
+        Record::new(Lsn(0), Lsn(0), &bytes[..len]).parsed(Major(4), |_, _| Ok::<(), Malformed>(())).is_ok()
     }
-    assert!((5_000..45_000).contains(&read), "{read}");
+
+    fuzzed!(records: a_record_that_makes_no_sense_behind_a_good_checksum_is_read_or_refused);
+    fn a_record_that_makes_no_sense_behind_a_good_checksum_is_read_or_refused() {
+        let kinds = (0..=Rmgr::HEAP.0).flat_map(|rmgr| (0..16).map(move |kind| [kind << 4, rmgr]));
+        let blank = |[info, rmgr]: [u8; 2], len: u8| [vec![info, rmgr, len], vec![0; len.into()]].concat();
+        let samples =
+            Vec::from_iter(kinds.filter_map(|kind| (20..120).map(|len| blank(kind, len)).find(|it| is_read(it))));
+        assert!(samples.len() > 100, "{}", samples.len());
+        fuzz(&samples, 50_000, |_, input| is_read(input));
+    }
 }

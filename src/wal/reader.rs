@@ -378,7 +378,7 @@ impl<'a, S: ChunkProcessor + ?Sized> Reader<'a, S> {
         match chunk.head {
             Some(head) if is_awaited => {
                 let len = Cursor::new(&self.joint.bytes).u32().map_err(|_| Fault::Cut)? as usize;
-                if head.remaining != len - self.joint.bytes.len() {
+                if head.remaining + self.joint.bytes.len() != len {
                     return Err(Fault::Continuation);
                 }
                 self.joint.bytes.extend_from_slice(&chunk.bytes[..head.len]);

@@ -20,18 +20,18 @@ pub(crate) struct Log {
 }
 
 /// Written at `wal_level=logical`.
-pub(crate) static FIXTURE: LazyLock<Log> = LazyLock::new(|| Log::read("tests/fixtures/catalog-v1/wal"));
-/// Written at `wal_level=replica`.
-pub(crate) static SHOP: LazyLock<Log> = LazyLock::new(|| Log::read("sample/wal"));
+pub(crate) static FIXTURE: LazyLock<Log> = LazyLock::new(|| Log::read("tests/fixtures/catalog-v1/wal", 0));
+/// Written at `wal_level=replica`. The sample's first segment has only the backup's checkpoint.
+pub(crate) static SHOP: LazyLock<Log> = LazyLock::new(|| Log::read("sample/wal", 1));
 
 pub(super) const EVERY_RECORD: &RecordFilter = &|_| true;
 
 impl Log {
-    fn read(folder: &str) -> Self {
+    fn read(folder: &str, first: usize) -> Self {
         let files = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).read_dir().unwrap();
         let mut paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
         paths.sort();
-        let packed: Vec<_> = paths.iter().map(|path| std::fs::read(path).unwrap()).collect();
+        let packed: Vec<_> = paths[first..].iter().map(|path| std::fs::read(path).unwrap()).collect();
         let bytes = zstd::decode_all(&packed.concat()[..]).unwrap();
         let header = SegmentHeader::parse(&bytes, folder).unwrap().unwrap();
         let mut chunk = Chunk { bytes: Buffer::of(&bytes), ..Chunk::default() };

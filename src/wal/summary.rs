@@ -106,10 +106,22 @@ impl Summary {
         let sizes: [u8; 36] = data.array()?;
         let [len, overwrites, remaining, head_len, ending, at, kind, tail_start, tail_len] =
             std::array::from_fn(|index| u32::from_le_bytes(sizes.as_chunks().0[index]) as usize);
+        let inside = self.span.start..=Lsn(self.span.start.0 + len as u64);
+        let has_record = !last.is_empty() && [first.0, last.start, last.end].iter().all(|lsn| inside.contains(lsn));
+        // Only a switch, which is a record, lets the span go on after the chunk.
+        let is_whole = if kind == 1 { has_record } else { *inside.end() == self.span.end && kind < 3 };
+        if !is_whole
+            || !has_record && !last.is_empty()
+            || len > Extent::GOOD_SIZE
+            || at > len
+            || crossed > *inside.end()
+        {
+            return Err(Malformed("a summary's edges are outside it"));
+        }
         let gathered = [None, Some(Gathered::Whole(at)), Some(Gathered::Unfinished), Some(Gathered::Cancelled(at))];
         let tail = tail_start..tail_start + tail_len;
         chunk.head = gathered[ending % 4].map(|gathered| Head { remaining, len: head_len, gathered });
-        chunk.tail = [Tail::Flush, Tail::Switch, Tail::Unfinished(tail.clone())][kind % 3].clone();
+        chunk.tail = [Tail::Flush, Tail::Switch, Tail::Unfinished(tail.clone())][kind].clone();
         (chunk.first, chunk.last) = (!last.is_empty()).then_some((first, last)).unzip();
         (chunk.start, chunk.len, chunk.overwrites, chunk.crossed) = (self.span.start, len, overwrites != 0, crossed);
         chunk.records.clear();
@@ -146,6 +158,9 @@ impl Summary {
 
     pub fn read(data: &mut Cursor<'_>) -> Result<Self, Malformed> {
         let (span, thinned, kept, len) = (Lsn(data.u64()?)..Lsn(data.u64()?), data.u64()?, data.u64()?, data.u64()?);
+        if span.is_empty() || span.end.0.checked_add(Extent::GOOD_SIZE as u64).is_none() {
+            return Err(Malformed("a summary has no place in the log"));
+        }
         let mut files = |count| (0..count).map(|_| Locator::parse(data)).collect::<Result<_, _>>();
         Ok(Self { span, thinned: files(thinned)?, kept: files(kept)?, bytes: data.take(len as usize)?.to_vec() })
     }

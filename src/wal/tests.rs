@@ -1,12 +1,14 @@
-//! Damaged pages, and damaged records whose checksums are right.
+//! Damaged pages, and damaged records and summaries whose checksums are right.
+
+use std::sync::Arc;
 
 use super::buffer::Buffer;
 use super::chunk::{Chunk, find_sound_record};
 use super::page::USUAL_PAGE_SIZE;
 use super::samples::{EVERY_RECORD, FIXTURE, MAJOR, SHOP, parse, records_of};
 use super::*;
-use crate::base::fuzz::fuzz;
-use crate::base::{Lsn, Major, Malformed, Oid, Set};
+use crate::base::fuzz::{fuzz, fuzzed};
+use crate::base::{Cursor, Lsn, Major, Malformed, Oid, Pool, Set, Timeline};
 
 struct Unheard;
 
@@ -37,7 +39,7 @@ fn read_all_of(bytes: &[u8], major: Major) -> Result<(), Malformed> {
     body.blocks().filter_map(|block| block.image).try_for_each(|image| image.restore(&mut Vec::new()))
 }
 
-#[test]
+fuzzed!(records: a_damaged_record_of_any_kind_is_read_or_refused_on_every_major);
 fn a_damaged_record_of_any_kind_is_read_or_refused_on_every_major() {
     let mut seen = Set::default();
     let is_new = |bytes: &&Vec<u8>| {
@@ -57,7 +59,7 @@ fn a_damaged_record_of_any_kind_is_read_or_refused_on_every_major() {
     });
 }
 
-#[test]
+fuzzed!(pages: damaged_pages_yield_no_record_that_was_not_written);
 fn damaged_pages_yield_no_record_that_was_not_written() {
     let (log, size) = (&*FIXTURE, FIXTURE.header.geometry.segment_size as usize);
     let written: Set<&[u8]> = log.records.iter().map(Vec::as_slice).collect();
@@ -74,12 +76,74 @@ fn damaged_pages_yield_no_record_that_was_not_written() {
     });
 }
 
-#[test]
+fuzzed!(pages: a_damaged_segment_header_is_read_or_refused);
 fn a_damaged_segment_header_is_read_or_refused() {
     let header = FIXTURE.header;
     fuzz(&[&FIXTURE.bytes[..SegmentHeader::SIZE]], 3000, |_, bytes| {
         let is_segment = SegmentHeader::parse(bytes, "a file").is_ok_and(|header| header.is_some());
         header.geometry.check_page(bytes, header.address).is_ok() && is_segment
+    });
+}
+
+/// The fixture's WAL, with summaries.
+struct Summarized {
+    summaries: Summaries,
+    /// A reader that goes round in circles uses these up.
+    questions_left: u32,
+}
+
+impl Feed for Summarized {
+    fn geometry(&self) -> Geometry {
+        FIXTURE.header.geometry
+    }
+
+    fn timeline_at(&self, _: Lsn) -> Timeline {
+        Timeline(1)
+    }
+
+    fn extent(&mut self, at: Lsn) -> Result<Option<Extent>, WalError> {
+        let offset = at.0.checked_sub(FIXTURE.header.address.0);
+        let rest = offset.and_then(|offset| FIXTURE.bytes.get(offset as usize..)).filter(|rest| !rest.is_empty());
+        let fill = |rest: &'static [u8]| Box::new(move |buffer: &mut [u8]| std::io::Read::read(&mut &*rest, buffer));
+        Ok(rest.map(|rest| Extent { len: rest.len().min(Extent::GOOD_SIZE), file: "a file".into(), fill: fill(rest) }))
+    }
+
+    fn summaries(&mut self, _: Lsn) -> Option<&mut Summaries> {
+        self.questions_left = self.questions_left.checked_sub(1).expect("the reader does not end");
+        Some(&mut self.summaries)
+    }
+
+    fn segment_from(&self, _: Lsn) -> Option<Lsn> {
+        None
+    }
+}
+
+fuzzed!(cache: a_damaged_summary_is_read_or_the_log_in_its_place);
+fn a_damaged_summary_is_read_or_the_log_in_its_place() {
+    let pool = Pool::new(1);
+    let read = |summaries: Summaries| {
+        let mut feed = Summarized { summaries, questions_left: 1000 };
+        let filter = Arc::new(Skim(|record: Record<'_>| record.bears_on_rows(), |_: &Summary| true));
+        let mut reader = Reader::processing(&mut feed, &pool, FIXTURE.header.address, Lsn::MAX, filter);
+        let outcome = reader.for_each::<WalError>(|_, _, content| {
+            if let Content::Tally(tally) = content {
+                tally.counts().for_each(drop);
+            }
+            Ok(std::ops::ControlFlow::Continue(()))
+        });
+        drop(reader);
+        outcome.map(|()| feed.summaries.known)
+    };
+    let known = read(Summaries { kept_files: Some(Arc::new(|_| false)), ..Summaries::default() }).unwrap();
+    let mut samples = vec![Vec::new(); known.len()];
+    known.values().zip(&mut samples).for_each(|(summary, bytes)| summary.write(bytes));
+    assert!(samples.len() > 2, "records cross the edges of chunks and of a segment");
+    fuzz(&samples, 1000, |index, bytes| {
+        let Ok(damaged) = Summary::read(&mut Cursor::new(bytes)) else { return false };
+        let mut known = known.clone();
+        known.remove(&known.keys().copied().nth(index).unwrap());
+        known.insert(damaged.span.start, Arc::new(damaged));
+        read(Summaries { known, ..Summaries::default() }).is_ok()
     });
 }
 

@@ -15,6 +15,7 @@ mod damage;
 mod ddl;
 mod debezium;
 mod decode;
+mod doctor;
 mod ends;
 mod export;
 mod follow;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::support::database::feed;
+use crate::support::manual::blocks;
 use crate::support::{Cluster, Run, Running, majors, scratch, walrow};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -35,7 +36,7 @@ fn examples(text: &str) -> Vec<(String, Option<String>)> {
     while let Some(line) = lines.next() {
         is_fenced ^= line.trim().starts_with("```");
         let (indent, command) = (line.len() - line.trim_start().len(), line.trim().trim_start_matches("$ "));
-        let is_command = ["walrow ", "psql ", "cp "].iter().any(|program| command.starts_with(program));
+        let is_command = ["walrow ", "psql ", "cp ", "grep "].iter().any(|program| command.starts_with(program));
         if is_command && (is_fenced || indent >= 2) && !command.contains('[') && !command.contains(" DIR") {
             let output = line.trim().starts_with("$ ").then(|| {
                 let shown = std::iter::from_fn(|| lines.next_if(|line| !line.is_empty() && !line.contains("```")));
@@ -62,6 +63,9 @@ impl World {
         let play = |script: &str| feed(&mut old.psql("app"), script).text();
         old.query("CREATE DATABASE app");
         play(concat!(include_str!("../../sample/shop.sql"), "CREATE PUBLICATION orders FOR TABLE orders"));
+        play(
+            "CREATE TYPE colour AS ENUM ('red'); CREATE SCHEMA sales; CREATE TABLE sales.targets (id int PRIMARY KEY)",
+        );
         old.query("CREATE DATABASE copy TEMPLATE app");
         let (server, backup, start) = (old.standby(), old.base_backup(&[]), old.flushed_lsn());
         play(include_str!("../../sample/accident.sql"));
@@ -160,6 +164,24 @@ impl World {
         }
         examples.len()
     }
+
+    /// SQL and configuration files. The SQL of lost-slot.md takes a subscriber, and is run among the tests of `serve`.
+    fn try_other_blocks(&self) {
+        let pages = pages().into_iter().filter(|(name, _)| !name.ends_with("lost-slot.md"));
+        for (name, text) in pages {
+            for sql in blocks(&text, "sql") {
+                assert_ne!(feed(&mut self.server.psql("app"), &sql).text(), "", "{name}: {sql}");
+            }
+            for config in blocks(&text, "toml") {
+                let folder = scratch("a config");
+                let config = config.replace("host=one,two ", "").replace("/var/lib/walrow/", "");
+                fs::write(folder.join("walrow.toml"), config.replace("slot = \"walrow\"", "slot = \"configured\""))
+                    .unwrap();
+                let rows = self.shell(&folder, "walrow follow --config walrow.toml && cat changes/*").text();
+                assert!(rows.contains("Customer 7") && !rows.contains("@example.com"), "{name}: {rows}");
+            }
+        }
+    }
 }
 
 #[test]
@@ -167,6 +189,7 @@ fn the_manuals_commands_and_the_examples_in_help_run() {
     let world = World::new();
     let count: usize = pages().iter().map(|(_, text)| world.try_out(&[text])).sum();
     assert!(count >= 40, "only {count} commands were found");
+    world.try_other_blocks();
     // The later commands look at what the earlier ones made.
     let (of_serve, others): (Vec<_>, _) =
         helps(&[]).into_iter().partition(|(name, _)| name.starts_with("slot") || name == "serve");
@@ -202,10 +225,33 @@ fn each_command_has_an_example_a_man_page_and_completions_and_the_reference_has_
 }
 
 #[test]
-fn the_manuals_links_lead_somewhere() {
+fn the_librarys_example_counts_the_samples_changes() {
+    let command = include_str!("../../docs/library.md").lines().find_map(|line| line.trim().strip_prefix("cargo run "));
+    let ["--example", name, "--", arguments @ ..] = &Vec::from_iter(command.unwrap().split(' '))[..] else { panic!() };
+    // `cargo test` builds the examples, unless it is told to build only some targets.
+    let program = Path::new(walrow().get_program()).with_file_name("examples").join(name);
+    let counts = crate::support::process::command(program).args(arguments).current_dir(ROOT).text();
+    assert!(counts.contains("public.products: 8 changes, last 5"), "{counts}");
+}
+
+/// As GitHub names a heading.
+fn anchor(heading: &str) -> String {
+    let kept = heading.trim_start_matches('#').trim().chars().filter(|it| it.is_alphanumeric() || " -_".contains(*it));
+    kept.collect::<String>().to_lowercase().replace(' ', "-")
+}
+
+#[test]
+fn the_manuals_links_lead_somewhere_and_each_page_is_listed() {
     for (page, text) in pages() {
-        for link in text.split("](").skip(1).map(|rest| rest.split([')', '#']).next().unwrap()) {
-            assert!(link.contains("://") || Path::new(&page).with_file_name(link).exists(), "{page}: {link}");
+        let name = Path::new(&page).file_name().unwrap().to_str().unwrap();
+        assert!(name == "README.md" || include_str!("../../docs/README.md").contains(&format!("]({name})")), "{name}");
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = fs::read_to_string(Path::new(&page).with_file_name(if file.is_empty() { name } else { file }));
+            let target = target.unwrap_or_else(|error| panic!("{page}: {link}: {error}"));
+            let is_it = |line: &str| line.starts_with('#') && anchor(line) == heading;
+            assert!(heading.is_empty() || target.lines().any(is_it), "{page}: {link}");
         }
     }
 }

@@ -237,13 +237,14 @@ fn kind(oid: u32) -> Result<Kind, Malformed> {
     Kind::ALL.iter().copied().find(|kind| kind.oid().0 == oid).ok_or(UNKNOWN_CATALOG)
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
-    use crate::base::{Set, fuzz::fuzz};
+    use crate::base::Set;
+    use crate::base::fuzz::{fuzz, fuzzed};
     use crate::catalog::{Var, rows::AttrDefault, samples::SEED};
 
-    #[test]
+    fuzzed!(saved: damage_behind_the_checksum_is_read_or_refused);
     fn damage_behind_the_checksum_is_read_or_refused() {
         let (mut seed, mut kinds) = (SEED.clone(), Set::default());
         seed.rows.retain(|(row, _)| kinds.insert(row.kind()));

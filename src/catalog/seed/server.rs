@@ -263,13 +263,13 @@ impl<'a> BinaryCopy<'a> {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
-    use crate::base::fuzz::fuzz;
+    use crate::base::fuzz::{fuzz, fuzzed};
     use crate::catalog::samples::SEED;
 
-    #[test]
+    fuzzed!(protocol: a_damaged_answer_is_read_or_refused);
     fn a_damaged_answer_is_read_or_refused() {
         let rows: Vec<_> =
             Kind::ALL.iter().filter_map(|&kind| SEED.rows.iter().rfind(|(row, _)| row.kind() == kind)).collect();

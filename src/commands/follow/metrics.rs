@@ -91,16 +91,17 @@ fn respond(request: impl Read, gauges: &Gauges) -> io::Result<String> {
     Ok(format!("{head}\r\n\r\n{body}"))
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     const REQUEST: &str = "GET /metrics?a=b HTTP/1.1\r\nHost: localhost\r\n\r\n";
 
-    #[test]
+    fuzzed!(protocol: a_damaged_or_endless_request_is_answered_or_dropped);
     fn a_damaged_or_endless_request_is_answered_or_dropped() {
         let gauges = Gauges::default();
-        crate::base::fuzz::fuzz(&[REQUEST, "HEAD /health\n\n"], 2000, |_, bytes| respond(bytes, &gauges).is_ok());
+        fuzz(&[REQUEST, "HEAD /health\n\n"], 2000, |_, bytes| respond(bytes, &gauges).is_ok());
         assert!(respond(io::repeat(b'x'), &gauges).unwrap().starts_with("HTTP/1.1 404"));
     }
 

@@ -75,15 +75,21 @@ impl State {
     }
 }
 
-#[test]
-fn damaged_fields_under_a_sound_checksum_are_read_or_refused() {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/follow-v1");
-    let mut state = State::load(&fixture).unwrap().unwrap();
-    // The catalog is at the end, and has its own parser.
-    state.slot_state = SlotState::from_bytes(&state.slot_state.to_bytes()[..400]).unwrap();
-    crate::base::fuzz::fuzz(&[state.to_bytes()], 5000, |_, bytes| {
-        State::parse(FILE.version, Cursor::new(bytes))
-            .inspect(|state| _ = (state.slot_state.timeline(), state.to_bytes()))
-            .is_ok()
-    });
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(saved: damaged_fields_under_a_sound_checksum_are_read_or_refused);
+    fn damaged_fields_under_a_sound_checksum_are_read_or_refused() {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/follow-v1");
+        let mut state = State::load(&fixture).unwrap().unwrap();
+        // The catalog is at the end, and has its own parser.
+        state.slot_state = SlotState::from_bytes(&state.slot_state.to_bytes()[..400]).unwrap();
+        fuzz(&[state.to_bytes()], 5000, |_, bytes| {
+            State::parse(FILE.version, Cursor::new(bytes))
+                .inspect(|state| _ = (state.slot_state.timeline(), state.to_bytes()))
+                .is_ok()
+        });
+    }
 }

@@ -167,9 +167,10 @@ fn boolean(value: Option<String>) -> Result<Option<bool>, Refusal> {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     fn parse(text: &str) -> Command {
         Command::parse(text.as_bytes()).unwrap().unwrap()
@@ -192,7 +193,7 @@ mod tests {
         }
     }
 
-    #[test]
+    fuzzed!(protocol: a_damaged_command_is_read_or_refused);
     fn a_damaged_command_is_read_or_refused() {
         let samples = [
             r#"START_REPLICATION SLOT s LOGICAL 1E/00A0 ("a-b" 'it''s', c /* /* */ */, d $x$'$x$, e E'\'é')"#,
@@ -200,7 +201,7 @@ mod tests {
             "ALTER_REPLICATION_SLOT s (FAILOVER)",
             "DROP_REPLICATION_SLOT s WAIT",
         ];
-        crate::base::fuzz::fuzz(&samples, 5000, |_, text| matches!(Command::parse(text), Some(Ok(_))));
+        fuzz(&samples, 5000, |_, text| matches!(Command::parse(text), Some(Ok(_))));
     }
 
     #[test]

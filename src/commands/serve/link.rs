@@ -218,25 +218,31 @@ fn parse(server: &mut Wire, message: &[u8], backslash: Backslash, slots: &Slots)
     Ok(rewritten.is_some())
 }
 
-#[test]
-fn damaged_messages_from_either_side_are_passed_on_or_refused() {
-    use crate::pgwire::scripted::{messages, saying, silent};
-    let parse = (b'P', &b"s\0SELECT * FROM pg_replication_slots\0\0\0"[..]);
-    let samples = [
-        messages(&[
-            parse,
-            (b'B', b"\0s\0\0\0\0\0\0\0"),
-            (b'S', b""),
-            (b'c', b""),
-            (b'C', b"Ss\0"),
-            (b'Q', b"SHOW wal_level\0"),
-        ]),
-        messages(&[(b'1', b""), (b'3', b""), (b'E', b"C42601\0\0"), (b'Z', b"T")]),
-    ];
-    let state = tempfile::tempdir().unwrap();
-    crate::base::fuzz::fuzz(&samples, 2000, |index, bytes| {
-        let ((speaker, _kept), (listener, _also_kept)) = (saying(bytes), silent());
-        let link = if index == 0 { Link::new(speaker, listener) } else { Link::new(listener, speaker) };
-        matches!(link.unwrap().relay(&Slots::new(&state), false), Err(Refusal::Gone(_)))
-    });
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(protocol: damaged_messages_from_either_side_are_passed_on_or_refused);
+    fn damaged_messages_from_either_side_are_passed_on_or_refused() {
+        use crate::pgwire::scripted::{messages, saying, silent};
+        let parse = (b'P', &b"s\0SELECT * FROM pg_replication_slots\0\0\0"[..]);
+        let samples = [
+            messages(&[
+                parse,
+                (b'B', b"\0s\0\0\0\0\0\0\0"),
+                (b'S', b""),
+                (b'c', b""),
+                (b'C', b"Ss\0"),
+                (b'Q', b"SHOW wal_level\0"),
+            ]),
+            messages(&[(b'1', b""), (b'3', b""), (b'E', b"C42601\0\0"), (b'Z', b"T")]),
+        ];
+        let state = tempfile::tempdir().unwrap();
+        fuzz(&samples, 2000, |index, bytes| {
+            let ((speaker, _kept), (listener, _also_kept)) = (saying(bytes), silent());
+            let link = if index == 0 { Link::new(speaker, listener) } else { Link::new(listener, speaker) };
+            matches!(link.unwrap().relay(&Slots::new(&state), false), Err(Refusal::Gone(_)))
+        });
+    }
 }

@@ -91,9 +91,10 @@ pub(super) fn text_constant(text: &[u8], encoding: &str) -> String {
     format!("pg_catalog.convert_from(pg_catalog.decode('{}', 'hex'), '{encoding}')", hex::encode(text))
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     fn rewritten(sql: &str) -> Option<String> {
         let text = rewrite(sql.as_bytes(), Backslash::Plain, || Ok(Vec::new())).unwrap()?;
@@ -117,7 +118,7 @@ mod tests {
         }
     }
 
-    #[test]
+    fuzzed!(protocol: damaged_sql_is_passed_on_with_its_strings);
     fn damaged_sql_is_passed_on_with_its_strings() {
         let samples = [
             r#"SELECT 'a''b', $x$ $x$ FROM pg_catalog.pg_replication_slots, "pg_replication_slots" s /* c */"#,
@@ -128,7 +129,7 @@ mod tests {
                 tokens(sql, Backslash::Plain).map(|(token, _)| token).filter(|token| matches!(token, Token::Text(_))),
             )
         };
-        crate::base::fuzz::fuzz(&samples, 2000, |_, sql| {
+        fuzz(&samples, 2000, |_, sql| {
             let Some(rewritten) = rewrite(sql, Backslash::Plain, || Ok(Vec::new())).unwrap() else { return false };
             let mut kept = strings(&rewritten).into_iter();
             assert!(strings(sql).iter().all(|string| kept.any(|other| other == *string)));

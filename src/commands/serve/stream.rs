@@ -214,7 +214,13 @@ fn feedback(status: &[u8]) -> Result<(Lsn, bool), Malformed> {
     Ok((flushed, status.u8()? != 0))
 }
 
-#[test]
-fn damaged_feedback_is_read_or_refused() {
-    crate::base::fuzz::fuzz(&[[1; 33]], 500, |_, status| feedback(status).is_ok());
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(protocol: damaged_feedback_is_read_or_refused);
+    fn damaged_feedback_is_read_or_refused() {
+        fuzz(&[[1; 33]], 500, |_, status| feedback(status).is_ok());
+    }
 }

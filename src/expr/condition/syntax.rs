@@ -230,14 +230,6 @@ fn term(expression: &Expr) -> Result<Term, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::fuzz::fuzz;
-
-    #[test]
-    fn damaged_text_is_read_or_refused() {
-        let samples =
-            ["a IN (1, -2.5e3) AND NOT \"B\" LIKE E'x\\n' ESCAPE '!' OR d BETWEEN date '2026-01-01' AND '1'::int"];
-        fuzz(&samples, 2000, |_, text| String::from_utf8_lossy(text).parse::<Condition>().is_ok());
-    }
 
     #[test]
     fn long_lists_are_read_and_deep_trees_refused() {

@@ -117,12 +117,23 @@ fn abbreviation(name: &str, local: DateTime, own: &TimeZone) -> Result<Offset, S
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     fn in_oslo(text: &str) -> Option<Result<String, String>> {
         parse(text, &"2026-07-01T12:00[Europe/Oslo]".parse().unwrap()).map(|time| time.map(|time| time.to_string()))
+    }
+
+    fuzzed!(typed: a_mistyped_time_is_read_or_refused);
+    fn a_mistyped_time_is_read_or_refused() {
+        let samples =
+            ["2026-03-01 14:30:05.25+01", "2026-03-01 9:30 CET", "yesterday 14:30 Asia/Tokyo", "10 minutes ago"];
+        fuzz(&samples, 3000, |_, text| {
+            let text = String::from_utf8_lossy(text).split_whitespace().collect::<Vec<_>>().join(" ");
+            in_oslo(&text).is_some_and(|time| time.is_ok())
+        });
     }
 
     #[test]

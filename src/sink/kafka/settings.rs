@@ -2,11 +2,13 @@
 //!
 //! Invariant: no message repeats a value from the URL or from the file of settings, since it may be a password.
 
-use std::fs;
+use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
+
+use crate::base::read_text_file;
 
 /// A queue of at most 32 MB, and little waiting to fill a batch.
 const DEFAULTS: [(&str, &str); 3] =
@@ -47,7 +49,7 @@ pub(super) fn parse(url: &str) -> Result<ClientConfig, String> {
             set(&mut config, name, &value)?;
             continue;
         }
-        let text = fs::read_to_string(&*value).map_err(|error| format!("{value}: {error}"))?;
+        let text = read_text_file(Path::new(&*value)).map_err(|error| format!("{value}: {error}"))?;
         let lines = text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
         for (line, number) in lines {
             let setting = line.split_once('=').ok_or_else(|| "write NAME=VALUE".to_owned());

@@ -77,9 +77,10 @@ impl ReadAt for Patched {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
     use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
 
     fn increment(kept: u32, blocks: &[u32]) -> Vec<u8> {
         let words = [INCREMENTAL_MAGIC, blocks.len() as u32, kept].into_iter().chain(blocks.iter().copied());
@@ -105,12 +106,12 @@ mod tests {
         assert_eq!(pages(&increment(5, &[1])).unwrap(), [1, 101, 3, 0, 0]);
     }
 
-    #[test]
+    fuzzed!(pages: a_cut_or_damaged_increment_is_refused_or_read);
     fn a_cut_or_damaged_increment_is_refused_or_read() {
         let whole = increment(3, &[0, 2]);
         assert!((0..whole.len()).step_by(509).all(|len| pages(&whole[..len]).is_err()));
         assert!(pages(&increment(3, &[2, 0])).is_err());
-        crate::base::fuzz::fuzz(&[&whole[..20]], 1000, |_, head| {
+        fuzz(&[&whole[..20]], 1000, |_, head| {
             let mut is_read = false;
             allocation_counter::opt_out(|| is_read = pages(&[head, &whole[20..]].concat()).is_ok());
             is_read

@@ -127,14 +127,20 @@ impl Manifest {
     }
 }
 
-#[test]
-fn a_damaged_manifest_with_a_sound_checksum_is_read_or_refused() {
-    let body = r#"{"Files": [{"Path": "PG_VERSION", "Size": 3, "Checksum-Algorithm": "CRC32C", "Checksum": "64440205"}],
-        "WAL-Ranges": [{"Timeline": 1, "Start-LSN": "0/2000028", "End-LSN": "0/2000120"}],"#;
-    let sealed = |body: &[u8]| {
-        let sum = hex::encode(digest::digest(&digest::SHA256, &[body, b"\n"].concat()));
-        Manifest::parse(&[body, format!("\n\"Manifest-Checksum\": \"{sum}\"}}\n").as_bytes()].concat())
-    };
-    assert_eq!(sealed(body.as_bytes()).unwrap().span, Lsn(0x200_0028)..Lsn(0x200_0120));
-    crate::base::fuzz::fuzz(&[body], 2000, |_, bytes| sealed(bytes).is_ok());
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(manifests: a_damaged_manifest_with_a_sound_checksum_is_read_or_refused);
+    fn a_damaged_manifest_with_a_sound_checksum_is_read_or_refused() {
+        let body = r#"{"Files": [{"Path": "PG_VERSION", "Size": 3, "Checksum-Algorithm": "CRC32C", "Checksum": "64440205"}],
+            "WAL-Ranges": [{"Timeline": 1, "Start-LSN": "0/2000028", "End-LSN": "0/2000120"}],"#;
+        let sealed = |body: &[u8]| {
+            let sum = hex::encode(digest::digest(&digest::SHA256, &[body, b"\n"].concat()));
+            Manifest::parse(&[body, format!("\n\"Manifest-Checksum\": \"{sum}\"}}\n").as_bytes()].concat())
+        };
+        assert_eq!(sealed(body.as_bytes()).unwrap().span, Lsn(0x200_0028)..Lsn(0x200_0120));
+        fuzz(&[body], 2000, |_, bytes| sealed(bytes).is_ok());
+    }
 }

@@ -99,3 +99,17 @@ pub(super) fn layers(newest: &Place, spool: &Arc<Spool>) -> Result<Vec<Layer>, S
         Ok((Layer { wal: server.path(), is_in_repository: true, ..layer }, parent))
     })
 }
+
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(manifests: a_damaged_backup_info_is_read_or_refused);
+    fn a_damaged_backup_info_is_read_or_refused() {
+        let sample = "begin_wal=000000010000000000000002\nbegin_xlog=0/2000028\nend_xlog=0/2000100\nversion=150018\n\
+                      end_time=2026-03-01 02:00:03.5+01:00\nparent_backup_id=None\nsystemid=7\n";
+        let place = Place::Disk("base/20260301T020000".into());
+        fuzz(&[sample], 2000, |_, bytes| Info(String::from_utf8_lossy(bytes).into()).listed(&place).is_some());
+    }
+}

@@ -8,8 +8,8 @@ use super::{Repository, Stanza, barman, pgbackrest, wal_g};
 use crate::base::{Lsn, Major, Timeline, Timestamp};
 use crate::source::datadir::Layer;
 use crate::source::place::{Entries, Place};
-use crate::source::{DataDir, Landmark, RecoveryStart, Request, SourceError, Spool};
-use crate::wal::Geometry;
+use crate::source::{DataDir, Landmark, RecoveryStart, Request, Source, SourceError, Spool};
+use crate::wal::{Feed, Geometry};
 
 /// Far more than are ever taken between two full backups.
 const MAX_CHAIN: usize = 1000;
@@ -55,6 +55,14 @@ impl Listed {
     /// Whether it is of the cluster that wrote this WAL, as far as its tool says.
     pub fn is_of(&self, wal: Geometry) -> bool {
         self.major == wal.major && self.system_id.is_none_or(|id| id == wal.system_id)
+    }
+
+    /// Whether it is of that WAL's cluster and history, and the segment of its start is at hand.
+    pub fn leads_into(&self, source: &Source) -> bool {
+        let first = source.geometry().segment_start(self.span.start);
+        self.is_of(source.geometry())
+            && [self.span.start, self.span.end].iter().all(|&lsn| source.history().holds(self.timeline, lsn))
+            && source.segment_from(first) == Some(first)
     }
 
     pub fn landmark(&self) -> Landmark {

@@ -89,7 +89,17 @@ fn wrong_usage_is_refused_before_anything_is_made() {
 
 #[test]
 fn a_state_of_format_version_1_still_resumes_and_damage_to_it_is_noticed() {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/follow-v1");
+    assert_resumes("follow-v1", &[]);
+}
+
+/// Its ledger has the table `orders`, which `walrow snapshot` added.
+#[test]
+fn a_state_of_format_version_2_still_resumes_with_the_tables_that_were_added() {
+    assert_resumes("follow-v2", &["--table", "products"]);
+}
+
+fn assert_resumes(fixture: &str, arguments: &[&str]) {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(fixture);
     let (root, saved) = (scratch("follow"), fs::read(fixture.join("state")).unwrap());
     let expected = fs::read_to_string(fixture.join("expected.txt")).unwrap();
     let (to, rows) = expected.split_once('\n').unwrap();
@@ -98,7 +108,9 @@ fn a_state_of_format_version_1_still_resumes_and_damage_to_it_is_noticed() {
 
     // With no server to be had, the WAL comes from the archive.
     let mut follow = walrow();
-    follow.args(["follow", "-f", "test_decoding", "--to", to, "-d", &format!("host={}", root.display())]);
+    follow
+        .args(["follow", "-f", "test_decoding", "--to", to, "-d", &format!("host={}", root.display())])
+        .args(arguments);
     assert_eq!(String::from_utf8(follow.arg(fixture.join("wal")).arg("--state").arg(&root).bytes()).unwrap(), rows);
 
     for (at, words) in [(0, "does not start as"), (14, "checksum"), (saved.len() / 2, "checksum")] {

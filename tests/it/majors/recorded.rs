@@ -64,7 +64,8 @@ fn the_other_commands_read_them_too() {
         assert!(recorded.command("inspect").arg("--summary").text().contains("Heap"));
     }
     let rows = Recorded::unpack("9.4-rows");
-    let undo = rows.command("undo").args(["--table=keyed"]).text();
+    // The table is also truncated, which takes a backup to undo.
+    let undo = String::from_utf8(rows.command("undo").args(["--table=keyed"]).exits(3).0).unwrap();
     assert!(undo.contains("SELECT pg_temp.expect(") && !undo.contains("CALL") && !undo.contains("=>"), "{undo}");
 }
 

@@ -1,9 +1,12 @@
 //! Subscribers end with the rows of the source, whatever happens on the way.
 
+use walrow::Lsn;
+
 use super::{DIGEST, LEDGER, Serve, await_writes, writers};
 use crate::support::cluster::wait_for;
 use crate::support::database::Database;
 use crate::support::installation::majors_since;
+use crate::support::manual::blocks;
 use crate::support::{Cluster, Run, majors};
 
 fn publisher(cluster: &Cluster) -> Database {
@@ -70,8 +73,11 @@ fn the_newest_subscriber_keeps_up_with_a_source_at_wal_level_replica_across_a_ki
 }
 
 #[test]
-fn a_subscription_whose_slot_was_dropped_catches_up() {
-    let major = *majors().last().unwrap();
+fn a_subscription_whose_slot_was_dropped_catches_up_and_goes_back_by_the_manuals_steps() {
+    let steps = blocks(include_str!("../../../docs/lost-slot.md"), "sql");
+    let [find_position, point_at_walrow, convert, make_slot, point_back, drop_slot] = &steps[..] else { panic!() };
+    let pointing = |sql: &str, conninfo: &str| sql.replace(sql.split('\'').nth(1).unwrap(), conninfo);
+    let major = *majors_since(14).last().unwrap();
     let (source, subscriber) = (publisher(&Cluster::builder(major).start()), Cluster::builder(major).start());
     let target = subscribe(&subscriber, &source.conninfo(), "orders", "copy_data = off");
     let writing = writers(&source);
@@ -82,14 +88,24 @@ fn a_subscription_whose_slot_was_dropped_catches_up() {
     source.query("SELECT pg_drop_replication_slot('orders'); CHECKPOINT");
     await_writes(&source);
 
-    // The steps of docs/lost-slot.md.
-    let stopped = target.query(
-        "SELECT remote_lsn FROM pg_replication_origin_status JOIN pg_subscription ON external_id = 'pg_' || oid",
-    );
-    let serve = Serve::new(&source, "");
-    assert_eq!(serve.slot(&format!("create orders --plugin pgoutput --from {stopped}")).text(), stopped);
-    let conninfo = serve.conninfo(&source);
-    target.query(&format!("ALTER SUBSCRIPTION orders CONNECTION '{conninfo}'; ALTER SUBSCRIPTION orders ENABLE"));
+    let found = target.query(find_position);
+    let stopped: Lsn = found.strip_prefix("orders|").unwrap().parse().unwrap();
+    let serve = Serve::new(&source, "--slot walrow");
+    assert_eq!(serve.slot(&format!("create orders --plugin pgoutput --from {stopped}")).text(), stopped.to_string());
+    target.query(&pointing(point_at_walrow, &serve.conninfo(&source)));
+    await_writes(&target);
+    assert_eq!(source.query(convert), "16/B374D848");
+
+    let made = source.query(make_slot);
+    let has_passed =
+        format!("SELECT confirmed_flush_lsn >= '{made}' FROM pg_replication_slots WHERE slot_name = 'orders'");
+    wait_for("the new slot to be passed", || serve.psql(&source, "", &[&has_passed]).text() == "t");
+    target.query(&pointing(point_back, &source.conninfo()));
+    source.cluster.wait_until("SELECT active FROM pg_replication_slots WHERE slot_name = 'orders'");
+    drop(serve);
+    source.cluster.wait_until("SELECT NOT active FROM pg_replication_slots WHERE slot_name = 'walrow'");
+    source.query(drop_slot);
+    await_writes(&target);
     drop(writing);
     await_same(&source, &target);
 }

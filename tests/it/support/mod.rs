@@ -20,6 +20,7 @@ pub mod database;
 pub mod files;
 pub mod frozen;
 pub mod installation;
+pub mod manual;
 pub mod pgbackrest;
 pub mod process;
 pub mod random;

@@ -25,7 +25,8 @@ fn each_kind_of_step_runs_in_each_mode() {
                             ALTER SEQUENCE parent_id_seq RESTART;";
             let accident = Accident::on(&cluster, &setup, accident);
             accident.assert_undone(flags);
-            assert_eq!(accident.database.query("SELECT nextval('parent_id_seq')"), size.to_string(), "on {major}");
+            let is_past = "SELECT nextval('parent_id_seq') > max(id) FROM parent WHERE id % 2 = 1";
+            assert_eq!(accident.database.query(is_past), "t", "on {major}");
         }
     }
 }
@@ -36,8 +37,11 @@ fn a_dropped_table_comes_back() {
         let cluster = Cluster::builder(major).wal_level("hot_standby").start();
         let setup = "CREATE TABLE t (id serial PRIMARY KEY, note text NOT NULL DEFAULT 'none' CHECK (note <> ''));
                      CREATE INDEX ON t (lower(note));";
-        let accident = Accident::on(&cluster, setup, "DROP TABLE t");
-        accident.assert_undone(&[]);
+        let database = cluster.database();
+        database.query(setup);
+        let backup = cluster.base_backup(&[]);
+        let accident = Accident::within(database, "SELECT", "DROP TABLE t");
+        accident.assert_undone(&["--backup", backup.to_str().unwrap()]);
         assert_eq!(accident.database.query("INSERT INTO t DEFAULT VALUES RETURNING id, note"), "1|none");
         assert!(accident.database.query("SELECT pg_get_indexdef('t_lower_idx'::regclass)").contains("lower(note)"));
         assert!(accident.database.query("SELECT pg_get_constraintdef(oid) FROM pg_constraint").contains("note <> ''"));

@@ -49,8 +49,9 @@ impl LogicalSlot {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod tests {
+    use crate::base::fuzz::{fuzz, fuzzed};
     use std::ops::ControlFlow;
     use std::path::PathBuf;
     use std::time::Duration;
@@ -90,10 +91,10 @@ mod tests {
         assert_eq!((slot.database.as_str(), slot.temporary, slot.failover), ("app", false, true));
     }
 
-    #[test]
+    fuzzed!(saved: damaged_fields_under_a_sound_checksum_are_read_or_refused);
     fn damaged_fields_under_a_sound_checksum_are_read_or_refused() {
         // The catalog is at the end, and has its own parser.
         let start = &first_version().to_bytes()[..400];
-        crate::base::fuzz::fuzz(&[start], 5000, |_, bytes| LogicalSlot::parse(Cursor::new(bytes)).is_ok());
+        fuzz(&[start], 5000, |_, bytes| LogicalSlot::parse(Cursor::new(bytes)).is_ok());
     }
 }

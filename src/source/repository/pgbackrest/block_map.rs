@@ -126,15 +126,21 @@ fn flags(number: u64) -> [bool; 3] {
     [1, 2, 4].map(|bit| number & bit != 0)
 }
 
-#[test]
-fn a_split_super_block_goes_on_and_a_damaged_map_is_read_or_refused() {
-    // Of the first backup's super block of three blocks, the second backup has replaced the middle one.
-    let sample = [[0, 4, 50, 5 << 3 | 7, 3 << 1, 0, b'a'], [1 << 3 | 2, 9, 3 << 3 | 1, b'b', 7, 1, 1]].concat();
-    let (sample, shape) = ([&sample[..], b"c"].concat(), Shape { block_size: 10, checksum_len: 1 });
-    let run = |reference, bundle, stored, wanted| Run { reference, bundle, stored, wanted };
-    assert_eq!(
-        parse(&sample, shape).unwrap(),
-        [run(0, 0, 50..55, 0..10), run(1, 9, 0..3, 0..10), run(0, 0, 50..55, 20..30)]
-    );
-    crate::base::fuzz::fuzz(&[sample], 5000, |_, bytes| parse(bytes, shape).is_ok());
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(manifests: a_split_super_block_goes_on_and_a_damaged_map_is_read_or_refused);
+    fn a_split_super_block_goes_on_and_a_damaged_map_is_read_or_refused() {
+        // Of the first backup's super block of three blocks, the second backup has replaced the middle one.
+        let sample = [[0, 4, 50, 5 << 3 | 7, 3 << 1, 0, b'a'], [1 << 3 | 2, 9, 3 << 3 | 1, b'b', 7, 1, 1]].concat();
+        let (sample, shape) = ([&sample[..], b"c"].concat(), Shape { block_size: 10, checksum_len: 1 });
+        let run = |reference, bundle, stored, wanted| Run { reference, bundle, stored, wanted };
+        assert_eq!(
+            parse(&sample, shape).unwrap(),
+            [run(0, 0, 50..55, 0..10), run(1, 9, 0..3, 0..10), run(0, 0, 50..55, 20..30)]
+        );
+        fuzz(&[sample], 5000, |_, bytes| parse(bytes, shape).is_ok());
+    }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use aws_lc_rs::cipher::{AES_256, DecryptionContext, StreamingDecryptingKey, UnboundCipherKey};
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
-use crate::base::lock;
+use crate::base::{lock, read_text_file};
 use crate::source::SourceError;
 
 pub(super) const MAGIC: &[u8; 8] = b"Salted__";
@@ -29,11 +29,9 @@ impl UserPassphrase {
         };
         let mut known = lock(&self.0);
         if known.is_none() {
-            let mut bytes = Vec::new();
-            let read = std::fs::File::open(path).and_then(|file| file.take(1 << 16).read_to_end(&mut bytes));
-            read.map_err(|source| SourceError::Io { path: path.to_owned(), source })?;
+            let text = read_text_file(path).map_err(|source| SourceError::Io { path: path.to_owned(), source })?;
             // pgBackRest trims the value in its own configuration too.
-            *known = Some(Passphrase(bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes).trim_ascii().into()));
+            *known = Some(Passphrase(text.trim_ascii().as_bytes().into()));
         }
         Ok(known.clone())
     }

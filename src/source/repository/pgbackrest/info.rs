@@ -107,17 +107,23 @@ fn checksum(sections: &[Section]) -> String {
     hex::encode(hash.finish())
 }
 
-#[test]
-fn any_change_to_a_value_is_noticed() {
-    let sum = aws_lc_rs::digest::digest(
-        &SHA1_FOR_LEGACY_USE_ONLY,
-        br#"{"backrest":{"backrest-format":5},"f":{"a=b":{"size":1},"c":2}}"#,
-    );
-    let text = "[backrest]\nbackrest-format=5\n\n[f]\na=b={\"size\":1}\nc=2\n\n[backrest]\nbackrest-checksum=";
-    let text = format!("{text}\"{}\"\n", hex::encode(sum));
-    let whole = parse(&text).unwrap();
-    assert_eq!(whole[1].1[0], ("a=b".into(), r#"{"size":1}"#.into()));
-    crate::base::fuzz::fuzz(&[text], 3000, |_, bytes| {
-        parse(&String::from_utf8_lossy(bytes)).inspect(|sections| assert_eq!(*sections, whole)).is_ok()
-    });
+#[cfg(any(test, fuzzing))]
+mod tests {
+    use super::*;
+    use crate::base::fuzz::{fuzz, fuzzed};
+
+    fuzzed!(manifests: any_change_to_a_value_is_noticed);
+    fn any_change_to_a_value_is_noticed() {
+        let sum = aws_lc_rs::digest::digest(
+            &SHA1_FOR_LEGACY_USE_ONLY,
+            br#"{"backrest":{"backrest-format":5},"f":{"a=b":{"size":1},"c":2}}"#,
+        );
+        let text = "[backrest]\nbackrest-format=5\n\n[f]\na=b={\"size\":1}\nc=2\n\n[backrest]\nbackrest-checksum=";
+        let text = format!("{text}\"{}\"\n", hex::encode(sum));
+        let whole = parse(&text).unwrap();
+        assert_eq!(whole[1].1[0], ("a=b".into(), r#"{"size":1}"#.into()));
+        fuzz(&[text], 3000, |_, bytes| {
+            parse(&String::from_utf8_lossy(bytes)).inspect(|sections| assert_eq!(*sections, whole)).is_ok()
+        });
+    }
 }

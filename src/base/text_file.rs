@@ -6,8 +6,9 @@ use std::path::Path;
 
 const LIMIT: u64 = 4 << 20;
 
-/// In UTF-8, or in UTF-16 with a byte-order mark.
-pub fn read(path: &Path) -> io::Result<String> {
+/// In UTF-8, or in UTF-16 with a byte-order mark. It is public only for the command's sake.
+#[doc(hidden)]
+pub fn read_text_file(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     if File::open(path)?.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 > LIMIT {
         return Err(io::Error::other("it is larger than 4 MB"));

@@ -1,0 +1,5 @@
+//! Summaries of the WAL, behind a good checksum.
+
+#![no_main]
+
+walrow_fuzz::target!();
