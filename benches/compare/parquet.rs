@@ -73,17 +73,17 @@ fn decode() {
     }
 }
 
-/// Each part is run as a task of Spark runs it: with the saved catalog, and no summaries.
+/// Each part is run as a task of Spark runs it: with the saved catalog, no summaries, and no search for a stream's schema.
 fn parts() {
     heading(&["wal_level", "range MB", "MB between checkpoints", "16 parts read MB", "ratio"]);
-    for level in ["logical", "replica"] {
+    for (level, checkpoints) in [("logical", 50), ("replica", 50), ("replica", 200)] {
         let database = cluster(newest()).wal_level(level).conf("wal_keep_size = 4GB").start().database();
         let (cluster, catalog) = (&database.cluster, scratch("catalog").join("catalog"));
         database.query("CREATE TABLE t (id bigint, note text); CHECKPOINT");
-        let (from, checkpoints) = (cluster.flushed_lsn(), 50);
+        let (from, commits) = (cluster.flushed_lsn(), 20_000 / checkpoints);
         database.query(
-            &"DO $$ BEGIN FOR n IN 1..400 LOOP INSERT INTO t SELECT g, repeat('x', 700) FROM generate_series(1, 100) g;
-            COMMIT; END LOOP; END $$; CHECKPOINT;"
+            &format!("DO $$ BEGIN FOR n IN 1..{commits} LOOP
+                     INSERT INTO t SELECT g, repeat('x', 700) FROM generate_series(1, 100) g; COMMIT; END LOOP; END $$; CHECKPOINT;")
                 .repeat(checkpoints),
         );
         let to = cluster.flushed_lsn();
@@ -95,10 +95,11 @@ fn parts() {
             .args(["-d", &database.conninfo(), &range[0]])
             .bytes();
         let parts = walrow().arg("split").arg(cluster.wal()).args(range).arg("--parts=16").text();
+        let output = scratch("parts");
         let read = |part: &str| {
             let mut job = walrow();
             job.arg("decode").arg(cluster.wal()).arg("--catalog").arg(&catalog).args(part.split(' '));
-            bytes_read(job.args(["--table=t", "--no-cache", "-f", "arrow"]))
+            bytes_read(job.args(["--table=t", "--no-cache", "-f", "parquet", "--output"]).arg(&output))
         };
         let (size, read) = ((to.0 - from.0) >> 20, parts.lines().map(read).sum::<u64>() >> 20);
         println!("| {level} | {size} | {} | {read} | {:.2} |", size / checkpoints as u64, read as f64 / size as f64);

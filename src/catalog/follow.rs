@@ -186,12 +186,10 @@ impl Catalog {
         self.change(|store| if is_known { store.abort(xid, xid) } else { store.commit(xid, lsn) });
     }
 
-    /// `owner` is the top-level transaction of the one that aborts, as far as that is known.
-    pub fn abort(&mut self, outcome: &Outcome<'_>, owner: Xid) {
-        self.change(|store| {
-            store.abort(owner, outcome.xid);
-            outcome.xids().for_each(|xid| store.abort(xid, xid));
-        });
+    /// `owners` has the top-level transaction of each of the outcome's ids, as far as that is known. Any of them may be the
+    /// only one that is known: a savepoint that wrote nothing itself is never linked to its parent.
+    pub fn abort(&mut self, outcome: &Outcome<'_>, owners: impl IntoIterator<Item = Xid>) {
+        self.change(|store| outcome.xids().chain(owners).for_each(|owner| store.abort(owner, outcome.xid)));
     }
 
     /// Takes back the writes of transactions that a crash left without an abort record.

@@ -87,7 +87,7 @@ impl Describer {
     /// One version of a table, and whether its layout or names rest on catalog rows that may be newer than the change.
     /// Unless it `is_printed`, the format is not asked.
     pub fn table<'a>(&self, class: &'a Class, view: &View<'a>, is_printed: bool) -> Result<(Table, bool), PrintError> {
-        let mut stored = Relation::new(class, view, &self.session)?;
+        let mut stored = self.relation(class, view)?;
         // Publications are assumed.
         let is_doubtful = view.met_doubt();
         let (hidden, top) = (self.hiding.of(class, view, &self.session), self.top(class, view));
@@ -105,8 +105,8 @@ impl Describer {
             return Ok((table?, is_doubtful));
         }
 
-        let mut own = self.shown(class, view)?;
-        let mut root = (top.oid != class.oid).then(|| self.shown(top, view)).transpose()?;
+        let mut own = self.shown(class, self.relation(class, view)?, view)?;
+        let mut root = (top.oid != class.oid).then(|| self.shown_above(top, view)).transpose()?;
         root.iter_mut().for_each(|root| adopt_identity(root, &own));
         root.as_mut().unwrap_or(&mut own).shows_rows_of = self.via_root.then_some(class.oid);
         let rows = root.as_ref().unwrap_or(&own);
@@ -143,12 +143,33 @@ impl Describer {
         if view.ancestors(class).iter().any(|it| it.oid == class.oid) {
             return Err(Malformed("the catalog has it as a partition of itself").into());
         }
-        parents.map(|parent| self.shown(parent, view)).collect()
+        parents.map(|parent| self.shown_above(parent, view)).collect()
+    }
+
+    /// A partitioned table has no rows, so the catalog says only of its partitions what the rows from before a column have.
+    fn relation<'a>(&self, class: &'a Class, view: &View<'a>) -> Result<Relation, PrintError> {
+        let mut relation = Relation::new(class, view, &self.session)?;
+        if class.relkind == b'p'
+            && self.request.schema_changes
+            && let Some(leaf) = view.descendants(class.oid).into_iter().find(|it| it.relkind == b'r')
+        {
+            for own in Relation::new(leaf, view, &self.session)?.columns {
+                relation
+                    .column_named(own.name())
+                    .into_iter()
+                    .for_each(|at| relation.columns[at].missing = own.missing.clone());
+            }
+        }
+        Ok(relation)
+    }
+
+    /// A parent or a root, as one of its partitions refers to it.
+    fn shown_above<'a>(&self, class: &'a Class, view: &View<'a>) -> Result<Relation, PrintError> {
+        self.shown(class, Relation::new(class, view, &self.session)?, view)
     }
 
     /// A table without what is hidden of it.
-    fn shown<'a>(&self, class: &'a Class, view: &View<'a>) -> Result<Relation, PrintError> {
-        let mut relation = Relation::new(class, view, &self.session)?;
+    fn shown<'a>(&self, class: &'a Class, mut relation: Relation, view: &View<'a>) -> Result<Relation, PrintError> {
         let hidden = self.hiding.of(class, view, &self.session);
         (relation.hides_columns, relation.parents) = (!hidden.is_empty(), self.parents(class, view)?);
         // For each column that the table has, its index among those that are left.

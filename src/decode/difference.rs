@@ -3,7 +3,7 @@
 use crate::base::Oid;
 use crate::catalog::rows::Type;
 use crate::catalog::{AttrDefault, Attribute, Column, Name, Relation, View};
-use crate::types::{Lookup, type_with_parts};
+use crate::types::{Lookup, base_type, type_with_parts};
 
 /// A table as it is shown, and the catalog at its time.
 #[derive(Clone, Copy)]
@@ -71,8 +71,8 @@ impl<'a> Version<'a> {
 
     /// The type under any domains, and the function that prints it.
     fn base(self, column: &Column) -> (u8, Vec<u8>) {
-        let base = type_with_parts(self.type_of(column), self.view).into_iter().find(|(_, entry)| entry.kind != b'd');
-        let (kind, output) = base.map(|(_, entry)| (entry.kind, entry.output)).unwrap_or_default();
+        let base = base_type(self.type_of(column), self.view);
+        let (kind, output) = base.map(|base| (base.entry.kind, base.entry.output)).unwrap_or_default();
         (kind, if output == b"varcharout" { b"textout".into() } else { output })
     }
 

@@ -154,7 +154,7 @@ impl Transactions<'_> {
             state.catalog.commit(outcome.xid, ending.lsn);
         } else {
             self.replay.batcher.drain()?;
-            state.catalog.abort(outcome, outcome.xid);
+            state.catalog.abort(outcome, []);
         }
         self.buffer.close(txn);
         self.replay.batcher.end_transaction()
@@ -205,9 +205,10 @@ impl Transactions<'_> {
     }
 
     pub fn abort(&mut self, outcome: &Outcome<'_>, ending: Ending, state: &mut State) -> Result<(), Error> {
-        let top = self.buffer.find(outcome.xid);
-        let owner = top.map_or(outcome.xid, |txn| self.buffer[txn].xid);
-        let transaction = top.filter(|&txn| self.buffer[txn].is_streamed).map(|txn| self.transaction(txn, ending, &[]));
+        let known = || outcome.xids().filter_map(|xid| self.buffer.find(xid));
+        let owners = Vec::from_iter(known().map(|txn| self.buffer[txn].xid).filter(|&xid| xid.precedes(outcome.xid)));
+        let top = known().find(|&txn| self.buffer[txn].is_streamed);
+        let transaction = top.map(|txn| self.transaction(txn, ending, &[]));
         let streamed = self.buffer.abort(outcome);
         if let Some(transaction) = transaction.filter(|_| !streamed.is_empty()) {
             self.replay.begin(transaction);
@@ -218,7 +219,7 @@ impl Transactions<'_> {
             }
             self.replay.batcher.end_transaction()?;
         }
-        state.catalog.abort(outcome, owner);
+        state.catalog.abort(outcome, owners);
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use crate::base::{Cursor, Malformed, Map, Oid};
 use crate::catalog::{Column, Relation, View};
 use crate::rows::{Cells, PrintError, Row, Value};
 use crate::tuple::Storage;
-use crate::types::{Lookup, Session, TypeEntry, array_from_binary, type_with_parts};
+use crate::types::{Lookup, Session, TypeEntry, array_from_binary, base_type, type_with_parts};
 use crate::wal::Tid;
 
 #[derive(Clone, PartialEq, Eq)]
@@ -38,9 +38,8 @@ pub(crate) struct Query {
 }
 
 /// The column's type or its domain's base, and the symbol of its send function.
-fn base_type(column: &Column, view: &View<'_>) -> (Oid, Vec<u8>) {
-    let base = type_with_parts(column.type_oid(), view).into_iter().find(|(_, entry)| entry.kind != b'd');
-    base.map(|(oid, entry)| (oid, entry.send)).unwrap_or_default()
+fn base_and_send(column: &Column, view: &View<'_>) -> (Oid, Vec<u8>) {
+    base_type(column.type_oid(), view).map(|base| (base.oid, base.entry.send)).unwrap_or_default()
 }
 
 fn form_of(send: &[u8]) -> Form {
@@ -77,7 +76,7 @@ fn form_of_column(column: &Column, send: &[u8], view: &View<'_>) -> Form {
 
 /// Whether the server's values of a column as it is `now` come out as they would have `then`, if none has been rewritten.
 pub(crate) fn is_read_alike((then, before): (&Column, &View<'_>), (now, after): (&Column, &View<'_>)) -> bool {
-    let ((old_base, old_send), (new_base, new_send)) = (base_type(then, before), base_type(now, after));
+    let ((old_base, old_send), (new_base, new_send)) = (base_and_send(then, before), base_and_send(now, after));
     if form_of(&old_send) != Form::Text {
         return form_of(&old_send) == form_of(&new_send);
     }
@@ -98,7 +97,7 @@ impl Query {
     pub fn new(relation: &mut Relation, view: &View<'_>, session: &Session, wants_binary: bool) -> Self {
         let mut query = Self { sql: b"SELECT ".to_vec(), binary: Vec::new(), forms: Vec::new() };
         for column in &mut relation.columns {
-            let (send, name) = (base_type(column, view).1, session.quoted_name(&[column.name()]));
+            let (send, name) = (base_and_send(column, view).1, session.quoted_name(&[column.name()]));
             let form = match form_of_column(column, &send, view) {
                 Form::Text if wants_binary && column.data_type.has_binary() => Form::TextAndBinary,
                 form => form,
@@ -116,7 +115,7 @@ impl Query {
             let Some(own) = now.columns.iter().find(|it| it.attribute.attnum == column.attribute.attnum) else {
                 continue;
             };
-            let (base, send) = base_type(own, view);
+            let (base, send) = base_and_send(own, view);
             let form = match &send[..] {
                 b"enum_send" => {
                     Form::Label(view.enum_labels(base).into_iter().map(|(oid, label)| (label, oid)).collect())

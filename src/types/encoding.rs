@@ -8,6 +8,7 @@
 use std::sync::LazyLock;
 
 use super::{Printed, ValueError};
+use crate::base::Major;
 
 /// One of PostgreSQL's `pg_enc`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +38,7 @@ impl Encoding {
     const MULE_INTERNAL: Self = Self(7);
     /// This and those after it are for clients only.
     const SJIS: Self = Self(35);
+    const GB18030: Self = Self(39);
 
     /// From `pg_database.encoding`.
     pub fn from_id(id: i32) -> Option<Self> {
@@ -97,14 +99,30 @@ pub(super) struct Conversion {
     runs: Vec<CodeRange>,
     /// Whether some pairs of characters become one, as a kana and its combining mark do in JIS X 0213.
     joins: bool,
+    /// They outrank the runs.
+    revisions: &'static [(char, u64)],
 }
+
+/// Where 19's edition of GB18030 differs from the earlier one. 0 is for a character that it no longer has.
+#[rustfmt::skip]
+const GB18030_2022: &[(char, u64)] = &[
+    ('\u{1E3F}', 0xA8BC), ('\u{9FB4}', 0xFE59), ('\u{9FB5}', 0xFE61), ('\u{9FB6}', 0xFE66), ('\u{9FB7}', 0xFE67),
+    ('\u{9FB8}', 0xFE6D), ('\u{9FB9}', 0xFE7E), ('\u{9FBA}', 0xFE90), ('\u{9FBB}', 0xFEA0), ('\u{E5E5}', 0),
+    ('\u{E78D}', 0), ('\u{E78E}', 0), ('\u{E78F}', 0), ('\u{E790}', 0), ('\u{E791}', 0),
+    ('\u{E792}', 0), ('\u{E793}', 0), ('\u{E794}', 0), ('\u{E795}', 0), ('\u{E796}', 0),
+    ('\u{E7C7}', 0x8135F437), ('\u{E81E}', 0), ('\u{E826}', 0), ('\u{E82B}', 0), ('\u{E82C}', 0),
+    ('\u{E832}', 0), ('\u{E843}', 0), ('\u{E854}', 0), ('\u{E864}', 0), ('\u{FE10}', 0xA6D9),
+    ('\u{FE11}', 0xA6DB), ('\u{FE12}', 0xA6DA), ('\u{FE13}', 0xA6DC), ('\u{FE14}', 0xA6DD), ('\u{FE15}', 0xA6DE),
+    ('\u{FE16}', 0xA6DF), ('\u{FE17}', 0xA6EC), ('\u{FE18}', 0xA6ED), ('\u{FE19}', 0xA6F3),
+];
 
 impl Conversion {
     /// Where PostgreSQL has no such conversion, this one takes only ASCII.
-    pub fn new(from: Encoding, to: Encoding) -> Self {
+    pub fn new(from: Encoding, to: Encoding, major: Major) -> Self {
         let runs = if from == Encoding::SQL_ASCII { Vec::new() } else { read_runs(from, to) };
         let joins = runs.last().is_some_and(|run| run.source > u32::MAX.into());
-        Self { from, to, runs, joins }
+        let is_revised = (from, to) == (Encoding::UTF8, Encoding::GB18030) && major.since(19);
+        Self { from, to, runs, joins, revisions: if is_revised { GB18030_2022 } else { &[] } }
     }
 
     /// Whether PostgreSQL has this conversion.
@@ -113,6 +131,10 @@ impl Conversion {
     }
 
     fn translate(&self, bytes: &[u8]) -> Option<u64> {
+        let is_it = |(char, _): &&(char, u64)| char.encode_utf8(&mut [0; 4]).as_bytes() == bytes;
+        if let Some(&(_, target)) = self.revisions.iter().find(is_it) {
+            return (target != 0).then_some(target);
+        }
         let source = code(bytes);
         let run = self.runs[..self.runs.partition_point(|run| run.source <= source)].last()?;
         (source - run.source < run.len).then(|| run.target + (source - run.source))

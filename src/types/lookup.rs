@@ -17,6 +17,28 @@ pub(crate) trait Lookup: Sync {
     fn objects_named(&self, kind: ObjectKind, name: &[u8]) -> Vec<Object>;
 }
 
+/// The type below any domains.
+pub(crate) struct BaseType {
+    pub oid: Oid,
+    /// The first that a domain on the way there has, or -1.
+    pub modifier: i32,
+    pub entry: TypeEntry,
+}
+
+pub(crate) fn base_type(mut oid: Oid, lookup: &dyn Lookup) -> Option<BaseType> {
+    /// Only a damaged catalog could have a cycle.
+    const MAX_DEPTH: usize = 10_000;
+    let mut modifier = -1;
+    for _ in 0..MAX_DEPTH {
+        let entry = lookup.type_entry(oid)?;
+        if entry.kind != b'd' {
+            return Some(BaseType { oid, modifier, entry });
+        }
+        (oid, modifier) = (entry.base, if modifier < 0 { entry.base_modifier } else { modifier });
+    }
+    None
+}
+
 /// A type and all that it is made of: base types, elements, fields and bounds.
 pub(crate) fn type_with_parts(oid: Oid, lookup: &dyn Lookup) -> Vec<(Oid, TypeEntry)> {
     let (mut found, mut wanted) = (Vec::<(Oid, TypeEntry)>::new(), vec![oid]);

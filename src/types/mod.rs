@@ -54,7 +54,7 @@ pub(crate) use error::ValueError;
 use error::malformed;
 pub(crate) use limits::{MAX_TYPE_DEPTH, MAX_VALUE_SIZE};
 use limits::{MAX_VALUE_DEPTH, check_size};
-pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry, type_with_parts};
+pub(crate) use lookup::{Field, Lookup, Object, ObjectKind, TypeEntry, base_type, type_with_parts};
 pub(crate) use names::type_name;
 #[cfg(feature = "arrow")]
 pub(crate) use numeric::numeric_scaled;

@@ -42,8 +42,8 @@ pub(crate) struct Session {
 
 const DIGITS: &str = "extra_float_digits";
 
-fn conversion(from: Encoding, to: Encoding) -> Option<Conversion> {
-    (from != to && to != Encoding::SQL_ASCII).then(|| Conversion::new(from, to))
+fn conversion(from: Encoding, to: Encoding, major: Major) -> Option<Conversion> {
+    (from != to && to != Encoding::SQL_ASCII).then(|| Conversion::new(from, to, major))
 }
 
 impl Session {
@@ -54,7 +54,7 @@ impl Session {
         printers: &Printers,
     ) -> Result<Self, SettingError> {
         let client = settings.client_encoding.unwrap_or(encoding);
-        let to_client = conversion(encoding, client);
+        let to_client = conversion(encoding, client, major);
         if to_client.as_ref().is_some_and(|conversion| !conversion.exists()) {
             let remedy = format!("the database is in {}, which cannot be converted to it; use that", encoding.name());
             return Err(SettingError::Invalid { name: "client_encoding", value: client.name().into(), remedy });
@@ -76,8 +76,8 @@ impl Session {
             printers: printers.clone(),
             search_path: Vec::new(),
             to_client,
-            to_utf8: Conversion::new(claimed, Encoding::UTF8),
-            from_utf8: conversion(Encoding::UTF8, encoding),
+            to_utf8: Conversion::new(claimed, Encoding::UTF8, major),
+            from_utf8: conversion(Encoding::UTF8, encoding, major),
             builtin_types: Mutex::default(),
         };
         let schemas = settings.search_path.iter().filter_map(|name| match name.as_str() {
@@ -119,7 +119,7 @@ impl Session {
         let [positive, negative] = &mut monetary.layouts;
         for symbol in [&mut monetary.thousands, &mut monetary.currency, &mut positive.sign, &mut negative.sign] {
             if !symbol.is_ascii()
-                && let Some(conversion) = conversion(monetary.encoding, self.encoding)
+                && let Some(conversion) = conversion(monetary.encoding, self.encoding, self.major)
             {
                 conversion.apply(symbol, 0).map_err(|error| SettingError::Invalid {
                     name: "lc_monetary",

@@ -88,7 +88,7 @@ fn script(random: &mut Random, steps: usize) -> String {
 }
 
 /// What a consumer of `json` has applied in the end, in order. The log's own LSNs identify each change.
-fn reassembled(output: &str) -> Vec<String> {
+pub fn reassembled(output: &str) -> Vec<String> {
     let (mut applied, mut open) = (Vec::new(), BTreeMap::<u64, Vec<(u64, String)>>::new());
     for line in output.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
         let (xid, subxid) = (line["xid"].as_u64().unwrap(), line["subxid"].as_u64());

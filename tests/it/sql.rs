@@ -33,7 +33,9 @@ fn assert_replays_on(recording: &Recording, target: &Database, flags: &[&str]) -
     let script = recording.decode(Seed::Live, "sql", &[]).args(flags).bytes();
     let before = contents(target);
     let hostile = "-c DateStyle=German -c IntervalStyle=sql_standard -c TimeZone=Asia/Tokyo -c array_nulls=off \
-                   -c standard_conforming_strings=off -c xmloption=document -c extra_float_digits=-5";
+                   -c xmloption=document -c extra_float_digits=-5";
+    let hostile =
+        [hostile, if target.cluster.major < 19 { " -c standard_conforming_strings=off" } else { "" }].concat();
     let mut psql = target.cluster.psql(&target.name);
     feed(psql.env("PGOPTIONS", hostile).env("PGCLIENTENCODING", "SJIS"), &script).bytes();
     let (expected, actual) = (contents(&recording.database), contents(target));

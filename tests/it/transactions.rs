@@ -114,6 +114,32 @@ fn what_was_streamed_is_taken_back_by_an_abort_and_by_a_crash() {
     assert_eq!(aborted, [1, 0, 2]);
 }
 
+/// No record says whose the savepoint `a` is, and only its abort names the one inside it.
+#[test]
+fn a_savepoint_that_wrote_nothing_itself_takes_back_the_rows_and_the_ddl_of_those_inside_it() {
+    let within = |sql: &str, others: usize| {
+        let others = "SAVEPOINT c; INSERT INTO u VALUES (0); RELEASE c;".repeat(others);
+        format!(
+            "BEGIN; INSERT INTO t VALUES (1); SAVEPOINT a; {others} SAVEPOINT b; INSERT INTO t VALUES (-1); {sql};
+             RELEASE b; ROLLBACK TO a; INSERT INTO t VALUES (2); COMMIT; INSERT INTO t VALUES (3);\n"
+        )
+    };
+    let ddl = ["ALTER TABLE t RENAME id TO wrong", "ALTER TABLE t ALTER id TYPE bigint", "TRUNCATE t"];
+    // The 64th subtransaction brings a record that links those so far.
+    let script = String::from_iter([0, 62, 70].iter().flat_map(|&others| ddl.map(|sql| within(sql, others))));
+    for cluster in Cluster::each_major() {
+        let case = Case::new(&format!("CREATE TABLE t (id int); CREATE TABLE u (id int);\n-- start\n{script}"));
+        let wal = case.seeds(&[Seed::Live, Seed::Before]).record(cluster.major);
+        wal.assert_same("test_decoding", &[]);
+        let streamed = wal
+            .decode(Seed::Live, "json", &["stream-changes=on", "include-schema-changes=off"])
+            .args(["--stream-threshold", "0"])
+            .text();
+        let kept = crate::interleaving::reassembled(&streamed);
+        assert!(kept.len() == 27 && !kept.concat().contains("-1"), "on {}: {kept:?}", cluster.major);
+    }
+}
+
 #[test]
 fn a_prepare_that_is_the_last_record_of_the_range_is_printed() {
     let case = Case::new(

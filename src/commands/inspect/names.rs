@@ -202,7 +202,7 @@ impl Follower {
         self.catalog.catch_up(record.end, parents.top(record.xid()), None);
         match content {
             Content::Outcome(outcome) if matches!(outcome.verdict, Verdict::Abort | Verdict::AbortPrepared) => {
-                self.catalog.abort(&outcome, parents.top(outcome.xid));
+                self.catalog.abort(&outcome, outcome.xids().map(|xid| parents.top(xid)));
             }
             Content::Outcome(outcome) => {
                 let is_readable = self.catalog.assemble(&outcome);

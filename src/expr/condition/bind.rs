@@ -13,7 +13,7 @@ use crate::catalog::{Relation, View};
 use crate::expr::function::midnight;
 use crate::expr::text::unpadded;
 use crate::expr::{Decimal, Expression, Function, Kind, Outcome, Problem, Rules, Scalar, Signature, Source, text};
-use crate::types::{Context, Lookup, ObjectKind, type_name, type_with_parts};
+use crate::types::{Context, Lookup, ObjectKind, base_type, type_name};
 
 const DEFAULT_COLLATION: Oid = Oid(100);
 const C_COLLATION: Oid = Oid(950);
@@ -300,8 +300,8 @@ impl Binder<'_> {
             return Err(Problem::Unsupported(format!("the virtual column {name}")));
         }
         column.is_tested = true;
-        let base = type_with_parts(column.type_oid(), self.view).into_iter().find(|(_, entry)| entry.kind != b'd');
-        let (base_type, entry) = base.ok_or(Malformed("the catalog lacks a column's type"))?;
+        let base = base_type(column.type_oid(), self.view).ok_or(Malformed("the catalog lacks a column's type"))?;
+        let (base_type, entry) = (base.oid, base.entry);
         let sort = if entry.kind == b'e' { Some(Sort::Enum(base_type)) } else { Sort::of(base_type) };
         Ok(Operand { value: Bound::Column { index, base_type }, sort })
     }

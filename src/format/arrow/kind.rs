@@ -7,7 +7,7 @@ use arrow_schema::{DataType, Field, TimeUnit};
 
 use crate::base::Oid;
 use crate::catalog::Column;
-use crate::types::{Lookup, MAX_TYPE_DEPTH, TypeEntry};
+use crate::types::{Lookup, TypeEntry, base_type};
 
 /// Readers turn a wider decimal into a float, or refuse it.
 const MAX_PRECISION: i32 = 38;
@@ -118,16 +118,8 @@ impl Kind {
 }
 
 /// The type below any domains, and the first modifier on the way there.
-fn base_type(mut oid: Oid, mut modifier: i32, lookup: &dyn Lookup) -> Option<(Oid, i32, TypeEntry)> {
-    for _ in 0..=MAX_TYPE_DEPTH {
-        match lookup.type_entry(oid)? {
-            entry if entry.kind == b'd' => {
-                (oid, modifier) = (entry.base, if modifier < 0 { entry.base_modifier } else { modifier })
-            }
-            entry => return Some((oid, modifier, entry)),
-        }
-    }
-    None
+fn modified_base(oid: Oid, modifier: i32, lookup: &dyn Lookup) -> Option<(Oid, i32, TypeEntry)> {
+    base_type(oid, lookup).map(|base| (base.oid, if modifier < 0 { base.modifier } else { modifier }, base.entry))
 }
 
 impl ColumnType {
@@ -139,10 +131,10 @@ impl ColumnType {
 
     /// With the type of its elements, if it is an array.
     pub fn of(column: &Column, lookup: &dyn Lookup) -> (Self, Option<TypeEntry>) {
-        let Some((oid, modifier, entry)) = base_type(column.type_oid(), column.type_modifier(), lookup) else {
+        let Some((oid, modifier, entry)) = modified_base(column.type_oid(), column.type_modifier(), lookup) else {
             return (Self::TEXT, None);
         };
-        match (entry.output == b"array_out").then(|| base_type(entry.element, modifier, lookup)).flatten() {
+        match (entry.output == b"array_out").then(|| modified_base(entry.element, modifier, lookup)).flatten() {
             Some((oid, modifier, element)) => (Self { kind: Kind::of(oid, modifier), is_list: true }, Some(element)),
             None => (Self::single(Kind::of(oid, modifier)), None),
         }

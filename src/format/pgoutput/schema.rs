@@ -12,7 +12,7 @@ use crate::base::{Cursor, Malformed, Map, Oid, Xid};
 use crate::catalog::{Relation, Type, View};
 use crate::output::{Output, Printed};
 use crate::rows::PrintError;
-use crate::types::Session;
+use crate::types::{Session, base_type};
 
 /// A relation's Type messages and its Relation message, each as its kind and what follows the xid.
 #[derive(PartialEq, Eq)]
@@ -88,20 +88,14 @@ impl Definition {
             fields = fields.byte(column.is_identity.into()).string(column.name(), session)?;
             fields = fields.oid(column.type_oid()).int32(column.type_modifier().cast_unsigned());
             if column.type_oid() >= Oid::FIRST_GENBKI {
-                let base = base_type(column.type_oid(), view)?;
+                let base = base_type(column.type_oid(), view).and_then(|base| view.get::<Type>(base.oid));
+                let base = base.ok_or(Malformed("the catalog lacks a domain's base type"))?;
                 messages.push((b'Y', named(column.type_oid(), base.typnamespace, &base.typname)?));
             }
         }
         messages.push((b'R', body));
         Ok(Self { oid: relation.oid(), messages })
     }
-}
-
-fn base_type<'a>(oid: Oid, view: &View<'a>) -> Result<&'a Type, Malformed> {
-    /// Only a damaged catalog could have a cycle.
-    const MAX_DEPTH: usize = 10_000;
-    let mut chain = std::iter::successors(view.get::<Type>(oid), |domain| view.get(domain.typbasetype)).take(MAX_DEPTH);
-    chain.find(|row| row.typtype != b'd').ok_or(Malformed("the catalog lacks a domain's base type"))
 }
 
 /// What one sequence of messages has sent: all those outside streamed blocks, or those of one streamed transaction.

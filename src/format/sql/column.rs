@@ -5,7 +5,7 @@ use crate::base::{Malformed, Oid};
 use crate::catalog::{Attribute, Collation, Column, View};
 use crate::output::Printed;
 use crate::rows::{Datum, PrintError, Value};
-use crate::types::{Context, Lookup, ObjectKind, Session, type_name, type_with_parts};
+use crate::types::{Context, Lookup, ObjectKind, Session, base_type, type_name, type_with_parts};
 
 const MONEY: Oid = Oid(790);
 
@@ -73,8 +73,8 @@ pub(crate) fn not_in_log(what: impl std::fmt::Display) -> PrintError {
 impl SqlColumn {
     pub fn new(column: &Column, view: &View<'_>, session: &Session) -> Result<Self, PrintError> {
         let (name, parts) = (identifier(column.name(), session), type_with_parts(column.type_oid(), view));
-        let base = parts.iter().find(|(_, entry)| entry.kind != b'd').map(|(oid, entry)| (*oid, entry.kind));
-        let (base, kind) = base.ok_or(Malformed("the catalog lacks a column's type"))?;
+        let base = base_type(column.type_oid(), view).ok_or(Malformed("the catalog lacks a column's type"))?;
+        let (base, kind) = (base.oid, base.entry.kind);
         let mut base_type = Vec::new();
         type_name(base, Some(-1), &Context { session, lookup: view }, &mut base_type)?;
         // A domain over an enum has no operators.

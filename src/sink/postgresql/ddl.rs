@@ -59,7 +59,7 @@ impl Applier {
                 self.target.run(&sql!("CALL pg_temp.empty(", table.outline.name.constant, ", false)"))?;
             }
         }
-        pairs.iter().try_for_each(|&pair| self.change_columns(pair, &pairs))?;
+        pairs.iter().try_for_each(|&pair| self.change_columns(pair))?;
 
         for Alteration { after, is_entering, is_leaving, .. } in &alterations {
             let Some(table) = after.as_ref().filter(|_| !is_leaving) else { continue };
@@ -195,8 +195,8 @@ impl Applier {
         Ok(())
     }
 
-    /// Gives columns their new types, and adds the new ones. `all` has the table's partitions, if it has any.
-    fn change_columns(&mut self, pair @ (before, after): Pair<'_>, all: &[Pair<'_>]) -> Applied {
+    /// Gives columns their new types, and adds the new ones.
+    fn change_columns(&mut self, pair @ (before, after): Pair<'_>) -> Applied {
         let Some(found) = self.target.look(&after.name)? else { return Ok(()) };
         for (old, new) in kept(pair) {
             let data_type =
@@ -210,13 +210,7 @@ impl Applier {
             .iter()
             .filter(|new| before.column(new.attribute.attnum).is_none() && found.column(new).is_none())
         {
-            // A partitioned table has no rows, so only its partitions know what the old ones have.
-            let below = all.iter().filter(|(_, it)| it.is_below(after.oid)).flat_map(|(_, it)| &it.columns);
-            let missing = new
-                .missing
-                .as_ref()
-                .or_else(|| below.filter(|it| it.name == new.name).find_map(|it| it.missing.as_ref()));
-            self.add_column(after, new, missing)?;
+            self.add_column(after, new, new.missing.as_ref())?;
         }
         Ok(())
     }

@@ -55,7 +55,8 @@ fn a_base_backups_folder_gives_the_wal_in_its_tar_files() {
         let mut decode = walrow();
         decode.arg("decode").arg(&backup).args(["-d", &cluster.conninfo("postgres")]);
         let label = command("tar").arg("-xOf").arg(base_tar(&backup)).arg("backup_label").text();
-        decode.fails(0, &[&format!("starting at LSN {},", label.split_whitespace().nth(3).unwrap())]);
+        let start: walrow::Lsn = label.split_whitespace().nth(3).unwrap().parse().unwrap();
+        decode.fails(0, &[&format!("starting at LSN {start},")]);
     }
 }
 

@@ -16,7 +16,7 @@ use crate::support::{Run, scratch, walrow};
 fn the_slot_moves_only_as_far_as_the_restart_point() {
     let database = own_database("");
     let (cluster, follow) = (&database.cluster, Follow::new(&database.conninfo(), &["--slot", "held"]));
-    let held = || cluster.query("SELECT restart_lsn FROM pg_replication_slots WHERE slot_name = 'held'");
+    let held = || cluster.query_lsn("SELECT restart_lsn FROM pg_replication_slots WHERE slot_name = 'held'");
     follow.up_to_now(cluster).bytes();
     let first = held();
 
@@ -28,7 +28,7 @@ fn the_slot_moves_only_as_far_as_the_restart_point() {
 
     open.run("COMMIT; CHECKPOINT");
     follow.up_to_now(cluster).bytes();
-    let redo = cluster.query("SELECT redo_lsn FROM pg_control_checkpoint()");
+    let redo = cluster.query_lsn("SELECT redo_lsn FROM pg_control_checkpoint()");
     assert_eq!([held(), follow.status("restart_lsn")], [redo.clone(), redo]);
     assert!(follow.has("slow"));
 }

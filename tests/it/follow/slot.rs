@@ -6,7 +6,7 @@ use crate::support::installation::majors_since;
 use crate::support::{Cluster, Run, Running, majors, scratch, walrow};
 
 fn held(cluster: &Cluster) -> String {
-    cluster.query("SELECT restart_lsn FROM pg_replication_slots WHERE slot_name = 'held'")
+    cluster.query_lsn("SELECT restart_lsn FROM pg_replication_slots WHERE slot_name = 'held'")
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn moving_the_slot_releases_no_commit_that_waits_for_a_standby() {
         for _ in 0..5 {
             cluster.query("CHECKPOINT");
             follow.up_to_now(cluster).bytes();
-            assert_eq!(held(cluster), cluster.query("SELECT redo_lsn FROM pg_control_checkpoint()"));
+            assert_eq!(held(cluster), cluster.query_lsn("SELECT redo_lsn FROM pg_control_checkpoint()"));
         }
         assert_eq!(database.query("SELECT count(*) FROM parcel"), "0", "PostgreSQL {major}");
     }

@@ -164,7 +164,8 @@ fn each_record_has_the_header_the_blocks_and_the_fields_that_pg_waldump_prints()
             for (nth, (prefix, name, labels)) in FIELDS.iter().enumerate() {
                 if let Some(ours) = record["fields"].get(name).filter(|_| kind.starts_with(prefix)) {
                     let theirs = labels.iter().find_map(|label| after(line, label));
-                    assert_eq!(Some(text(ours).as_str()), theirs, "{name} in {line}");
+                    let theirs = theirs.map(|it| if name.ends_with("lsn") { lsn(it).to_string() } else { it.into() });
+                    assert_eq!(Some(text(ours)), theirs, "{name} in {line}");
                     checked.insert(nth);
                 }
             }

@@ -22,7 +22,7 @@ pub fn newest() -> u8 {
 
 /// Plays a script at `wal_level=replica`, with checksums on the even majors. No other script runs there meanwhile.
 pub fn at_replica(major: u8, case: &Case) -> Recording {
-    static CLUSTERS: [OnceLock<Mutex<Cluster>>; 7] = [const { OnceLock::new() }; 7];
+    static CLUSTERS: [OnceLock<Mutex<Cluster>>; 8] = [const { OnceLock::new() }; 8];
     if case.needs_own_cluster() {
         return case.clone().conf("wal_level = replica").record(major);
     }

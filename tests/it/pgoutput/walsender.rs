@@ -54,7 +54,9 @@ fn each_message_has_the_lsn_that_a_walsender_gives_it() {
                 actual.push(format!("{}|{lsn}", char::from(message[0])));
             }
         }
-        assert_eq!(actual, rows.lines().filter(|row| !row.starts_with(['R', 'Y'])).collect::<Vec<_>>(), "on {major}");
+        let rows = rows.lines().filter(|row| !row.starts_with(['R', 'Y'])).map(|row| row.split_at(2));
+        let expected = Vec::from_iter(rows.map(|(tag, lsn)| format!("{tag}{}", lsn.parse::<Lsn>().unwrap())));
+        assert_eq!(actual, expected, "on {major}");
     }
 }
 

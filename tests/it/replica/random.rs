@@ -40,8 +40,8 @@ fn churn_and_kill((from, level): (u8, &str), to: u8, kills: usize, extra: &[&str
         std::thread::sleep(delay);
         runs.iter_mut().for_each(Logged::assert_alive);
     }
-    let kinds: usize = source.query("SELECT count(DISTINCT choice) FROM extra.done").parse().unwrap();
-    assert!(kinds >= if kills < 50 { 15 } else { 22 }, "only {kinds} kinds of DDL have succeeded");
+    let failed = source.query("SELECT generate_series(0, 21) EXCEPT SELECT choice FROM extra.done");
+    assert!(failed.lines().count() <= if kills < 50 { 7 } else { 0 }, "these kinds of DDL never succeeded: {failed}");
     replica.catch_up();
     // An old row may lack a value that was written before the run and has been replaced since, which is a loss.
     let log = String::from_utf8(json.up_to_now().output().unwrap().stderr).unwrap();

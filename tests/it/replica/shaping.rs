@@ -137,3 +137,21 @@ fn every_format_can_name_a_partitions_rows_after_its_root() {
     source.query("TRUNCATE leaf");
     assert!(pipelines[0].catch_up().contains("one of its partitions was truncated"));
 }
+
+#[test]
+fn a_column_that_is_added_to_a_root_has_its_default_in_the_rows_of_its_partitions() {
+    let (source, target) = (Cluster::newest().database(), Cluster::newest().database());
+    source.query(
+        "CREATE TABLE root (id int PRIMARY KEY) PARTITION BY RANGE (id);
+         CREATE TABLE middle PARTITION OF root DEFAULT PARTITION BY RANGE (id); CREATE TABLE leaf PARTITION OF middle DEFAULT;
+         INSERT INTO root VALUES (1)",
+    );
+    let options = ["--snapshot", "--via-root"];
+    let (replica, json) = (Pipeline::to(&source, &target, &options), Pipeline::to_files(&source, &options));
+    for sql in ["", "ALTER TABLE root ADD n int DEFAULT 92; INSERT INTO root VALUES (2, NULL)"] {
+        source.query(sql);
+        [&replica, &json].iter().for_each(|pipeline| drop(pipeline.catch_up()));
+    }
+    assert_eq!(target.query("TABLE root ORDER BY 1"), "1|92\n2|");
+    json.assert_mirrors(&["public.root"]);
+}

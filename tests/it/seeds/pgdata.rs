@@ -17,7 +17,7 @@ fn file_of(database: &Database, relation: &str) -> PathBuf {
 
 /// Changes `pg_control`, and gives it the checksum to match.
 fn forge_control(pg: &Cluster, change: impl FnOnce(&mut [u8])) {
-    let (file, checked) = (pg.data().join("global/pg_control"), if pg.major >= 18 { 292 } else { 288 });
+    let (file, checked) = (pg.data().join("global/pg_control"), [288, 292, 308][usize::from(pg.major.max(17) - 17)]);
     let mut bytes = fs::read(&file).unwrap();
     let (fields, rest) = bytes.split_at_mut(checked);
     change(fields);
@@ -117,8 +117,8 @@ fn a_stopped_cluster_needs_no_wal_and_its_damage_is_named() {
             command.fails(1, &[attributes.to_str().unwrap(), "missing"]);
         }
     }
-    fs::write(pg.data().join("PG_VERSION"), "9.6\n").unwrap();
-    command.fails(1, &["PostgreSQL 9.6"]);
+    fs::write(pg.data().join("PG_VERSION"), "9.3\n").unwrap();
+    command.fails(1, &["PostgreSQL 9.3"]);
     walrow().args(["decode", "--pgdata"]).arg(pg.root()).fails(1, &["not a data directory"]);
 }
 
@@ -129,7 +129,8 @@ fn a_catalog_in_several_segment_files_is_read_whole() {
     let (expected, file) = (wal.server("test_decoding", &[]), file_of(&wal.database, "pg_attribute"));
     pg.stop();
     // Files of 40 pages stand in for those of a gigabyte.
-    forge_control(&pg, |control| control[220..224].copy_from_slice(&40_u32.to_le_bytes()));
+    let relseg_size = if pg.major >= 19 { 228 } else { 220 };
+    forge_control(&pg, |control| control[relseg_size..][..4].copy_from_slice(&40_u32.to_le_bytes()));
     let pages = fs::read(&file).unwrap();
     fs::write(file.with_extension("1"), &pages[40 * 8192..]).unwrap();
     fs::write(&file, &pages[..40 * 8192]).unwrap();

@@ -59,7 +59,8 @@ fn a_cancel_request_reaches_the_statement() {
 
 #[test]
 fn strings_end_where_the_session_takes_them_to() {
-    let source = Cluster::newest().database();
+    // From 19 on, the setting cannot be turned off.
+    let source = Cluster::shared(crate::support::majors()[0].min(18)).database();
     let serve = Serve::new(&source, "");
     serve.slot("create only_in_walrow").bytes();
     let slot = "slot_name FROM pg_replication_slots WHERE database = current_database()";

@@ -113,6 +113,12 @@ impl Cluster {
         feed(&mut self.psql("postgres"), sql).text()
     }
 
+    /// The same for a query that gives an LSN, in walrow's spelling. From 19 on, the server's has leading zeros.
+    #[track_caller]
+    pub fn query_lsn(&self, sql: &str) -> String {
+        self.query(sql).parse::<Lsn>().unwrap().to_string()
+    }
+
     /// A new empty database.
     pub fn database(&self) -> Database {
         Database::create(self, "")
@@ -202,7 +208,8 @@ impl Cluster {
     pub fn base_backup(&self, arguments: &[&str]) -> PathBuf {
         let folder = scratch("backup").join("data");
         let mut backup = self.command("pg_basebackup");
-        backup.args(["--no-sync", "-c", "fast", "-d", &self.conninfo("postgres")]).args(arguments);
+        backup.args((self.major >= 10).then_some("--no-sync"));
+        backup.args(["-c", "fast", "-d", &self.conninfo("postgres")]).args(arguments);
         backup.arg("-D").arg(&folder).under_server_account().bytes();
         folder
     }

@@ -64,8 +64,9 @@ END $$;
 
 CREATE OR REPLACE PROCEDURE pg_temp.attempt(statement text, rel regclass, probe text, staging regclass = NULL,
     first bigint = 1, last bigint = 1) LANGUAGE plpgsql SET search_path = pg_catalog AS $$
-DECLARE step pg_temp.walrow_waiting := (nextval('pg_temp.walrow_steps'), statement, rel, probe, staging, first, last, NULL, NULL);
+DECLARE step pg_temp.walrow_waiting;
 BEGIN
+    step := (nextval('pg_temp.walrow_steps'), statement, rel, probe, staging, first, last, NULL, NULL);
     SELECT * INTO step.state, step.why FROM pg_temp.try(ARRAY[step]);
     IF step.state IS NOT NULL THEN
         INSERT INTO pg_temp.walrow_waiting SELECT step.*;

@@ -121,10 +121,6 @@ impl Outline {
     pub fn depth(&self) -> usize {
         self.parents.iter().map(|parent| parent.depth() + 1).max().unwrap_or(0)
     }
-
-    pub fn is_below(&self, table: Oid) -> bool {
-        self.parents.iter().any(|parent| parent.oid == table || parent.is_below(table))
-    }
 }
 
 impl Maker<'_> {
