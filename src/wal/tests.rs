@@ -71,7 +71,10 @@ fn damaged_pages_yield_no_record_that_was_not_written() {
         _ = (SegmentHeader::parse(bytes, "a file"), find_sound_record(bytes, start, geometry, start, Lsn(0)));
         let mut chunk = Chunk { bytes: Buffer::of(bytes), ..Chunk::default() };
         chunk.scan(start, bytes.len(), geometry, EVERY_RECORD);
-        assert!(records_of(&chunk).all(|record| written.contains(record)));
+        // A guided fuzzer learns the checksum that a record needs from the comparison.
+        let is_forged =
+            |it: &[u8]| crc32c::crc32c_append(crc32c::crc32c(&it[24..]), &it[..20]).to_le_bytes() == it[20..24];
+        assert!(records_of(&chunk).all(|record| written.contains(record) || cfg!(fuzzing) && is_forged(record)));
         !chunk.records.is_empty()
     });
 }
