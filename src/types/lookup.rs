@@ -21,6 +21,7 @@ pub(crate) trait Lookup: Sync {
 pub(crate) struct BaseType {
     pub oid: Oid,
     /// The first that a domain on the way there has, or -1.
+    #[cfg_attr(not(feature = "arrow"), expect(dead_code, reason = "only Arrow's decimals need it"))]
     pub modifier: i32,
     pub entry: TypeEntry,
 }

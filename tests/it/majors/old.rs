@@ -76,3 +76,20 @@ fn below_archive_it_says_what_to_set() {
     cluster.stop();
     walrow().args(["log", "--pgdata"]).arg(cluster.data()).fails(1, &words);
 }
+
+#[test]
+fn doctor_names_the_level_that_the_major_has_and_then_how_far_back_it_reaches() {
+    for (major, enough) in [(5, "hot_standby"), (6, "replica"), (11, "replica")] {
+        let server = Cluster::builder(major).start();
+        let doctor = |status| {
+            let printed = walrow().args(["doctor", "-d", &server.conninfo("postgres")]).exits(status).0;
+            String::from_utf8(printed).unwrap()
+        };
+        assert!(doctor(0).contains("Recoverable: changes since"), "on {major}");
+        server.query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots");
+        let without = ["wal_level = minimal", "max_wal_senders = 0", "max_replication_slots = 0"];
+        without.iter().for_each(|setting| drop(server.query(&format!("ALTER SYSTEM SET {setting}"))));
+        server.restart();
+        assert!(doctor(3).contains(&format!("SET wal_level = {enough};")), "on {major}");
+    }
+}

@@ -223,6 +223,14 @@ fn stanza(root: &Path, name: &str) -> (Database, PgBackRest, String) {
 }
 
 #[test]
+fn doctor_names_the_backup_from_which_tables_can_be_had() {
+    let root = scratch("repository");
+    let (database, _tool, label) = stanza(&root, "app");
+    let said = walrow().arg("doctor").arg(&root).args(["-d", &database.conninfo()]).text();
+    assert!(said.lines().any(|line| line.starts_with("ok       backups:") && line.ends_with(&label)), "{said}");
+}
+
+#[test]
 fn stanzas_are_told_apart_by_the_clusters_identity_or_else_listed() {
     let root = scratch("pgbackrest");
     for (name, (database, _, label)) in at_once(&["north", "south"], |&name| (name, stanza(&root, name))) {
