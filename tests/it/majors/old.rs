@@ -85,6 +85,8 @@ fn doctor_names_the_level_that_the_major_has_and_then_how_far_back_it_reaches() 
             let printed = walrow().args(["doctor", "-d", &server.conninfo("postgres")]).exits(status).0;
             String::from_utf8(printed).unwrap()
         };
+        // Before 10, initdb runs at the level minimal.
+        server.query("CHECKPOINT");
         assert!(doctor(0).contains("Recoverable: changes since"), "on {major}");
         server.query("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots");
         let without = ["wal_level = minimal", "max_wal_senders = 0", "max_replication_slots = 0"];
