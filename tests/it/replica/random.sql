@@ -5,6 +5,7 @@ CREATE SCHEMA extra;
 CREATE TYPE app.mood AS ENUM ('m1', 'm2', 'm3');
 CREATE SEQUENCE extra.names;
 CREATE TABLE extra.done (choice int, xid bigint, statement text);
+CREATE TABLE extra.detached (n serial, root regclass, leaf regclass, low int);
 DO $$ BEGIN
     FOR i IN 1..20 LOOP
         EXECUTE format('CREATE TABLE app.t%s (id bigint NOT NULL %s, n int, note text, body text, mood app.mood, moods app.mood[]) %s', i,
@@ -56,7 +57,7 @@ END $$;
 
 CREATE FUNCTION extra.ddl(t regclass, choice int) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
-    c name; d name; kind oid; leaf regclass; loose regclass; k int := extra.dice(3);
+    c name; d name; kind oid; leaf regclass; gap extra.detached; bounds text; k int := extra.dice(3);
     root regclass := (SELECT oid FROM pg_class WHERE relkind = 'p' AND relnamespace = 'app'::regnamespace ORDER BY random() LIMIT 1);
     own name := (SELECT relname FROM pg_class WHERE oid = t);
     made text := extra.fresh('x');
@@ -65,7 +66,9 @@ BEGIN
     SELECT attname, atttypid INTO c, kind FROM pg_attribute WHERE attrelid = t AND attnum > 1 AND NOT attisdropped ORDER BY random();
     SELECT attname INTO d FROM pg_attribute WHERE attrelid = t AND attnum > 1 AND NOT attisdropped ORDER BY random();
     SELECT inhrelid INTO leaf FROM pg_inherits WHERE inhparent = root ORDER BY random();
-    SELECT oid INTO loose FROM pg_class WHERE relnamespace = 'spare'::regnamespace AND relkind = 'r' AND NOT relispartition ORDER BY random();
+    SELECT pg_get_expr(relpartbound, oid) INTO bounds FROM pg_class WHERE oid = leaf;
+    -- A range that was picked at random would seldom be free.
+    SELECT * INTO gap FROM extra.detached ORDER BY n DESC;
     RETURN CASE choice
         WHEN 0 THEN format('ALTER TABLE %s ALTER %I DROP DEFAULT, ALTER %2$I TYPE int USING length(%2$I::text)', t, c)
         WHEN 1 THEN format('ALTER TABLE %s ALTER %I DROP DEFAULT, ALTER %2$I TYPE text USING %2$I::text || ''!''', t, c)
@@ -76,12 +79,13 @@ BEGIN
         WHEN 6 THEN format('ALTER TYPE app.mood RENAME VALUE %L TO %L', a, made)
         WHEN 7 THEN format('ALTER TYPE app.mood RENAME VALUE %L TO %3$L; ALTER TYPE app.mood RENAME VALUE %2$L TO %1$L;
                             ALTER TYPE app.mood RENAME VALUE %3$L TO %2$L', a, b, made)
-        WHEN 8 THEN format('ALTER TABLE %s DETACH PARTITION %s', root, leaf)
-        WHEN 9 THEN format('ALTER TABLE %s ATTACH PARTITION %s FOR VALUES FROM (%s) TO (%s)', root, loose, 100 * k, 100 * k + 100)
+        WHEN 8 THEN format('ALTER TABLE %s DETACH PARTITION %s; INSERT INTO extra.detached VALUES (DEFAULT, %1$L, %2$L, %3$s)',
+            root, leaf, substring(bounds FROM '\d+'))
+        WHEN 9 THEN format('ALTER TABLE %s ATTACH PARTITION %s FOR VALUES FROM (%s) TO (%3$s + 100)', gap.root, gap.leaf, gap.low)
         WHEN 10 THEN format('CREATE TABLE spare.%I (LIKE %s); INSERT INTO spare.%1$I (id) VALUES (%3$s), (%3$s + 1);
-                             ALTER TABLE %2$s ATTACH PARTITION spare.%1$I FOR VALUES FROM (%3$s) TO (%3$s + 100)', made, root, 100 * k)
+                             ALTER TABLE %2$s ATTACH PARTITION spare.%1$I FOR VALUES FROM (%3$s) TO (%3$s + 100)', made, gap.root, gap.low)
         WHEN 11 THEN format('ALTER TABLE %s DETACH PARTITION %s; UPDATE %2$s SET id = id + 1 WHERE id = (SELECT max(id) FROM %2$s); ALTER TABLE %1$s ATTACH PARTITION %2$s %3$s',
-            root, leaf, (SELECT pg_get_expr(relpartbound, oid) FROM pg_class WHERE oid = leaf))
+            root, leaf, bounds)
         WHEN 12 THEN format('ALTER TABLE %s RENAME %I TO %4$I; ALTER TABLE %1$s RENAME %3$I TO %2$I; ALTER TABLE %1$s RENAME %4$I TO %3$I', t, c, d, made)
         WHEN 13 THEN format('ALTER TABLE %s RENAME TO %I', t, (SELECT made WHERE own <> 'late'))
         WHEN 14 THEN format('CREATE TABLE app.%I (LIKE %s INCLUDING INDEXES); INSERT INTO app.%1$I SELECT * FROM %2$s WHERE id %% 2 = 0;
@@ -109,6 +113,11 @@ BEGIN
             END IF;
             BEGIN
                 choice := extra.dice(22 * 7);
+                -- The test wants every kind of DDL, so those that have yet to succeed get more turns.
+                IF extra.dice(20) = 0 THEN
+                    choice := coalesce((SELECT kind FROM generate_series(0, 21) AS kind
+                        WHERE NOT EXISTS (SELECT FROM extra.done AS done WHERE done.choice = kind) ORDER BY random() LIMIT 1), choice);
+                END IF;
                 statement := CASE WHEN choice < 22 THEN extra.ddl(t, choice) ELSE extra.dml(t) END;
                 EXECUTE statement;
                 INSERT INTO extra.done VALUES (CASE WHEN choice < 22 THEN choice END, txid_current(), statement);
