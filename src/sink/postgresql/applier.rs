@@ -30,6 +30,8 @@ pub(super) struct Applier {
     pub plans: Map<Oid, Arc<Plan>>,
     /// The tables that have been made or altered, and are not complete yet.
     pub unsettled: Map<Oid, Arc<SourceTable>>,
+    /// The tables that have been renamed since. An unsettled table's outline may have a parent under its former name.
+    pub renamed: Map<Oid, Arc<SourceTable>>,
     pub sequences: Sequences,
     skipped: Skipped,
     /// The commit of the first source transaction in the target's, if that is open.
@@ -51,6 +53,7 @@ impl Applier {
             via_root: options.via_root,
             plans,
             unsettled,
+            renamed: Map::default(),
             sequences,
             skipped,
             first,

@@ -47,6 +47,11 @@ impl Applier {
                 self.target.rename("TABLE", after.oid, &before.name, &after.name)?;
             }
         }
+        for (before, after) in alterations.iter().filter_map(|it| it.before.as_ref().zip(it.after.as_ref())) {
+            if before.outline.name != after.outline.name {
+                self.renamed.insert(after.outline.oid, Arc::clone(after));
+            }
+        }
         self.alter_types(&pairs)?;
         for step in [Self::drop_columns, Self::rename_columns, Self::loosen] {
             pairs.iter().try_for_each(|&pair| {

@@ -166,6 +166,7 @@ impl Applier {
             self.plans.remove(&table.outline.oid);
             self.settle_outline(&table.outline)?;
         }
+        self.renamed.clear();
         Ok(())
     }
 
@@ -234,6 +235,8 @@ impl Applier {
     /// A partition inherits from a parent that could not be made as a partitioned table.
     fn link(&mut self, outline: &Outline, found: &Found) -> Applied {
         for parent in &outline.parents {
+            let renamed = self.renamed.get(&parent.oid).cloned();
+            let parent = renamed.as_ref().map_or(parent, |table| &table.outline);
             let above = self.ensure_parent(parent)?;
             if found.parents.iter().any(|(oid, _)| *oid == above.oid) {
                 continue;

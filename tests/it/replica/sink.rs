@@ -45,6 +45,31 @@ fn every_kind_of_value_and_name_arrives_by_snapshot_and_by_change() {
 }
 
 #[test]
+fn a_table_keeps_its_parent_when_that_is_renamed_later_in_the_transaction() {
+    let source = source(
+        "CREATE TABLE a (id int) PARTITION BY LIST (id); CREATE TABLE a1 PARTITION OF a FOR VALUES IN (1);
+         CREATE TABLE b (id int) PARTITION BY LIST (id); CREATE SCHEMA elsewhere; CREATE TABLE c (id int)",
+    );
+    let target = target();
+    let replica = Pipeline::to(&source, &target, &["--snapshot"]);
+    replica.catch_up();
+    let tables =
+        "SELECT c.oid::regclass::text, inhparent::regclass FROM pg_class c LEFT JOIN pg_inherits ON inhrelid = c.oid
+                  WHERE relname ~ '^[a-d][0-9]?$' ORDER BY 1";
+    for transaction in [
+        "CREATE TABLE b1 PARTITION OF b FOR VALUES IN (1); INSERT INTO b VALUES (1); ALTER TABLE b SET SCHEMA elsewhere",
+        "ALTER TABLE a ADD n int; INSERT INTO a VALUES (1, 1); ALTER TABLE a RENAME TO a8; INSERT INTO a8 VALUES (1, 2);
+         ALTER TABLE a8 RENAME TO a9",
+        "CREATE TABLE c1 () INHERITS (c); INSERT INTO c1 VALUES (1); ALTER TABLE c RENAME TO d; CREATE TABLE c (id int)",
+    ] {
+        source.query(&format!("BEGIN; {transaction}; COMMIT"));
+        replica.catch_up();
+        assert_eq!(target.query(tables), source.query(tables), "{transaction}");
+    }
+    assert_equal(&source, &target, &["a9", "elsewhere.b", "c", "d"]);
+}
+
+#[test]
 fn a_target_that_was_made_beforehand_keeps_its_own_and_fires_nothing() {
     const SCHEMA: &str = "
         CREATE TABLE owner (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text UNIQUE, size int GENERATED ALWAYS AS (length(name)) STORED);
