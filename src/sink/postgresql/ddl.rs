@@ -42,16 +42,7 @@ impl Applier {
             self.unlink(before)?;
         }
         self.drop_tables(&alterations)?;
-        for &(before, after) in pairs.iter().filter(|(before, after)| before.name != after.name) {
-            if self.target.look(&before.name)?.is_some() {
-                self.target.rename("TABLE", after.oid, &before.name, &after.name)?;
-            }
-        }
-        for (before, after) in alterations.iter().filter_map(|it| it.before.as_ref().zip(it.after.as_ref())) {
-            if before.outline.name != after.outline.name {
-                self.renamed.insert(after.outline.oid, Arc::clone(after));
-            }
-        }
+        self.rename_tables(&alterations)?;
         self.alter_types(&pairs)?;
         for step in [Self::drop_columns, Self::rename_columns, Self::loosen] {
             pairs.iter().try_for_each(|&pair| {
@@ -114,6 +105,18 @@ impl Applier {
             names.extend((!alteration.is_leaving).then(|| table.outline.name.sql()));
         }
         if names.is_empty() { Ok(()) } else { self.target.run(&sql!("DROP TABLE IF EXISTS ", join(names, ", "))) }
+    }
+
+    fn rename_tables(&mut self, alterations: &[Alteration]) -> Applied {
+        let lasting = alterations.iter().filter_map(|it| Some((&it.before.as_ref()?.outline, it.after.as_ref()?)));
+        for (before, table) in lasting.filter(|(before, table)| before.name != table.outline.name) {
+            let after = &table.outline;
+            if self.target.look(&before.name)?.is_some() {
+                self.target.rename("TABLE", after.oid, &before.name, &after.name)?;
+            }
+            self.renamed.insert(after.oid, Arc::clone(table));
+        }
+        Ok(())
     }
 
     fn alter_types(&mut self, pairs: &[Pair<'_>]) -> Applied {

@@ -55,7 +55,7 @@ fn a_table_keeps_its_parent_when_that_is_renamed_later_in_the_transaction() {
     replica.catch_up();
     let tables =
         "SELECT c.oid::regclass::text, inhparent::regclass FROM pg_class c LEFT JOIN pg_inherits ON inhrelid = c.oid
-                  WHERE relname ~ '^[a-d][0-9]?$' ORDER BY 1";
+         WHERE relname ~ '^[a-d][0-9]?$' ORDER BY 1";
     for transaction in [
         "CREATE TABLE b1 PARTITION OF b FOR VALUES IN (1); INSERT INTO b VALUES (1); ALTER TABLE b SET SCHEMA elsewhere",
         "ALTER TABLE a ADD n int; INSERT INTO a VALUES (1, 1); ALTER TABLE a RENAME TO a8; INSERT INTO a8 VALUES (1, 2);
